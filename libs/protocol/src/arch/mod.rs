@@ -1,0 +1,48 @@
+//! The counter and the restartable commits, once for each processor.
+//!
+//! A commit keeps its inputs in registers that it never changes, so it can start over from its first
+//! instruction at any point before the store of the head has run.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod processor;
+
+use crate::record::{CALL_WORDS, MESSAGE_WORDS};
+use crate::ring::Producer;
+pub use processor::{COUNTER_CLOCKSOURCE, counter, counter_hz, interrupted_pc};
+
+unsafe extern "C" {
+    fn jtrace_commit_call(producer: &Producer, first: u64, second: u64, third: u64) -> u64;
+    fn jtrace_commit_parts(
+        producer: &Producer,
+        words: *const u64,
+        word_bytes: usize,
+        text: *const u8,
+        text_bytes: usize,
+    ) -> u64;
+    safe static jtrace_commit_call_done: u8;
+    safe static jtrace_commit_parts_done: u8;
+}
+
+#[inline(always)]
+pub(crate) fn commit_call(producer: &Producer, [first, second, third]: [u64; CALL_WORDS]) -> u64 {
+    // SAFETY: it writes three words at a masked offset of the producer's ring, if there is one.
+    unsafe { jtrace_commit_call(producer, first, second, third) }
+}
+
+/// `text` must not be longer than the ring's spare words allow.
+pub(crate) fn commit_parts(producer: &Producer, words: &[u64; MESSAGE_WORDS], text: &[u8]) -> u64 {
+    // SAFETY: as above; both sources are live slices, and the caller has bounded their sum.
+    unsafe { jtrace_commit_parts(producer, words.as_ptr(), size_of_val(words), text.as_ptr(), text.len()) }
+}
+
+/// Where a thread that a signal interrupted at `pc` must resume, if that is inside a commit.
+pub fn restart_point(pc: usize) -> Option<usize> {
+    [
+        jtrace_commit_call as *const () as usize..&raw const jtrace_commit_call_done as usize,
+        jtrace_commit_parts as *const () as usize..&raw const jtrace_commit_parts_done as usize,
+    ]
+    .into_iter()
+    .find(|sequence| sequence.contains(&pc))
+    .map(|sequence| sequence.start)
+}

@@ -1,0 +1,127 @@
+//! The shared-memory contract.
+//!
+//! ```text
+//! control segment              arena 0              arena 1 ...
+//! +------------------+         +--------------+     +--------------+
+//! | switches         |         | slot 0: ring |     | slot 8       |
+//! | arenas[] --------+-------> | slot 1       |     | ...          |
+//! | owners[]         |         | ...          |     |              |
+//! +------------------+         +--------------+     +--------------+
+//! ```
+//!
+//! All are System V segments that the collector creates and marks for removal at once: they attach
+//! without a descriptor or a file system, and vanish with their last user.
+//!
+//! A slot's life: a thread swaps its owner from [`FREE`] to its own [`Owner`] and becomes the ring's only
+//! producer. The collector drains the ring, and once the thread is gone it clears the slot and stores
+//! [`FREE`] again. Nothing else frees a slot, so a thread may die at any instruction.
+//!
+//! Every field is atomic because the other side may write anything at any time.
+
+use crate::ring::Ring;
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
+
+/// Arenas are small because each one that a process attaches counts against `RLIMIT_AS` and `mlockall`.
+pub const SLOTS_PER_ARENA: usize = 8;
+/// Half of the usual system-wide limit on segments.
+pub const MAX_ARENAS: usize = 2048;
+pub const MAX_SLOTS: usize = MAX_ARENAS * SLOTS_PER_ARENA;
+/// The table's functions, then system calls by number.
+pub const MAX_FUNCTIONS: usize = 2048;
+/// Functions below this index can be counted without a record.
+pub const COUNTED_FUNCTIONS: usize = 8;
+
+/// The collector raises `heartbeat` this often, however busy it is.
+pub const HEARTBEAT_MS: u64 = 100;
+/// A program stops waiting for a collector whose heartbeat stood still this long.
+pub const PATIENCE_MS: u64 = 2000;
+
+pub const FREE: u64 = 0;
+
+/// The values of `Control::switches`.
+pub mod switch {
+    pub const OFF: u8 = 0;
+    /// Record, with time from the processor's counter.
+    pub const COUNTER: u8 = 1;
+    /// Record, with time from `CLOCK_MONOTONIC`.
+    pub const SYSTEM_CLOCK: u8 = 2;
+}
+
+#[repr(C)]
+pub struct Control {
+    // Written by the collector, and seldom: every traced call reads its switch.
+    pub switches: [AtomicU8; MAX_FUNCTIONS],
+    /// Tells this session from a later one that got the same segment id, and from another build's.
+    pub cookie: AtomicU64,
+    /// The switch value of a function that is being recorded.
+    pub clock: AtomicU32,
+    /// By hand, the process that started the collector and waits for it at its end. Otherwise 0.
+    pub root_pid: AtomicU32,
+    /// Stored after the new entry of `arenas`.
+    pub arena_count: AtomicU32,
+    pub heartbeat: AtomicU32,
+    /// A futex, raised whenever slots become free.
+    pub slots_offered: AtomicU32,
+    /// 1 while no slot is free and no arena can be added, so that threads do not wait for one.
+    pub out_of_arenas: AtomicU32,
+    /// A futex: 1 once the first process need wait no longer for the summaries.
+    pub reported: AtomicU32,
+
+    // Written by programs.
+    /// A futex that the collector sleeps on.
+    pub doorbell: AtomicU32,
+    /// Set by the collector before a long sleep and taken by the first to ring.
+    pub collector_asleep: AtomicU32,
+    /// Set by a thread that is waiting for a slot.
+    pub slots_wanted: AtomicU32,
+    /// One more than the heartbeat at which a program ran out of patience, so that others need not wait.
+    pub abandoned_at: AtomicU32,
+    pub next_process: AtomicU32,
+    /// By hand: 1 once the first process is ending, stored after its `waitpid`-style status.
+    pub root_ending: AtomicU32,
+    pub root_status: AtomicI32,
+    /// Calls that found no ring, or a full one and no collector.
+    pub lost_calls: AtomicU64,
+
+    pub arenas: [AtomicI32; MAX_ARENAS],
+    pub owners: [AtomicU64; MAX_SLOTS],
+}
+
+/// Process and thread ids, as the owning thread sees them.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Owner {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Owner {
+    pub fn pack(self) -> u64 {
+        u64::from(self.pid) << 32 | u64::from(self.tid)
+    }
+
+    pub fn unpack(word: u64) -> Self {
+        Self { pid: (word >> 32) as u32, tid: word as u32 }
+    }
+}
+
+#[repr(C, align(4096))]
+pub struct Slot {
+    /// Calls that were counted and not timed, by function. Only ever raised by the owner.
+    pub counts: [AtomicU64; COUNTED_FUNCTIONS],
+    pub calls: Ring,
+}
+
+#[repr(C)]
+pub struct Arena {
+    pub slots: [Slot; SLOTS_PER_ARENA],
+}
+
+/// What `Control::cookie` holds for the cookie in the session variable.
+pub fn sealed_cookie(cookie: u64, table_fingerprint: u64) -> u64 {
+    cookie ^ build_id(table_fingerprint)
+}
+
+/// Equal for a library and a collector that understand each other.
+pub fn build_id(table_fingerprint: u64) -> u64 {
+    table_fingerprint.wrapping_add(crate::VERSION)
+}

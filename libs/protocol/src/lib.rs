@@ -1,0 +1,27 @@
+//! Everything that crosses shared memory between a traced program and the collector.
+//!
+//! Both sides come from one build, so nothing here is a lasting format.
+#![no_std]
+
+pub mod arch;
+pub mod layout;
+pub mod record;
+pub mod ring;
+
+/// Raised whenever `layout` or `record` changes.
+pub const VERSION: u64 = 1;
+
+/// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
+pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";
+
+/// The hidden subcommand by which a library preloaded by hand starts its collector.
+pub const COLLECT_COMMAND: &str = "__collect";
+
+/// The descriptor on which that collector answers with the session's value.
+pub const ANSWER_FD: i32 = 3;
+
+/// The answer that stops the program before it starts, as the launcher would have.
+pub const ANSWER_REFUSED: &[u8] = b"refused";
+
+/// The exit status of jtrace's own failure.
+pub const EXIT_FAILURE: i32 = 125;

@@ -1,0 +1,172 @@
+//! A ring with one producing thread, whose signal handlers may produce too.
+//!
+//! A busy flag would lose the handler's records, and would stick after `siglongjmp`. Instead a record is
+//! committed by one short restartable sequence (see `arch`) that reads the head first and stores it
+//! last. Whoever enters a handler calls [`restart_point`] on the interrupted address, so a half-written
+//! record is written again, after the handler's.
+//!
+//! Positions are byte counts that never wrap. A record that starts near the end runs on into the spare
+//! words behind it, so it is always in one piece.
+
+use crate::arch;
+use crate::record::{CALL_WORDS, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, split_header};
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU64, Ordering::*};
+
+pub use arch::restart_point;
+
+/// About 11,000 calls: a third of a millisecond at full speed, which covers the collector's wake-up.
+pub const CAPACITY: u64 = 512 << 10;
+const SPARE_WORDS: usize = MESSAGE_WORDS + MAX_TEXT / 8;
+
+/// Keeps the two sides' positions off each other's cache lines, and off the prefetched neighbour.
+#[repr(C, align(128))]
+pub struct Position(pub AtomicU64);
+
+#[repr(C)]
+pub struct Ring {
+    pub head: Position,
+    pub tail: Position,
+    pub words: [AtomicU64; CAPACITY as usize / 8 + SPARE_WORDS],
+}
+
+/// The producing thread's own state. All zeros is a producer with no ring, whose commits fail.
+#[repr(C)]
+pub struct Producer {
+    pub(crate) ring: Cell<Option<&'static Ring>>,
+    /// Commits fail past this position, which spares them a look at the consumer's cache line.
+    pub(crate) limit: Cell<u64>,
+}
+
+impl Producer {
+    pub const fn detached() -> Self {
+        Self { ring: Cell::new(None), limit: Cell::new(0) }
+    }
+
+    pub fn attach(&self, ring: Option<&'static Ring>) {
+        self.limit.set(0);
+        self.ring.set(ring);
+    }
+
+    pub fn ring(&self) -> Option<&'static Ring> {
+        self.ring.get()
+    }
+
+    /// Returns the record's token, or `None` when [`Self::renew`] is due.
+    #[inline(always)]
+    pub fn push_call(&self, words: [u64; CALL_WORDS]) -> Option<u64> {
+        Some(arch::commit_call(self, words)).filter(|token| *token != 0)
+    }
+
+    /// As [`Self::push_call`]. The header must state the length of `text`, at most [`MAX_TEXT`].
+    pub fn push_message(&self, words: &[u64; MESSAGE_WORDS], text: &[u8]) -> Option<u64> {
+        let text = text.get(..MAX_TEXT).unwrap_or(text);
+        Some(arch::commit_parts(self, words, text)).filter(|token| *token != 0)
+    }
+
+    /// Moves the limit on, by at most an eighth of the ring so that the caller gets to wake the consumer
+    /// in good time. Returns the bytes not yet consumed, or `None` if the largest record would not fit.
+    pub fn renew(&self) -> Option<u64> {
+        let ring = self.ring.get()?;
+        let tail = ring.tail.0.load(Acquire);
+        let head = ring.head.0.load(Relaxed);
+        let used = head.wrapping_sub(tail);
+        let room = CAPACITY.checked_sub(used).filter(|room| *room >= SPARE_WORDS as u64 * 8)?;
+        self.limit.set(head.wrapping_add(room.min(CAPACITY / 8)));
+        Some(used)
+    }
+}
+
+/// A record still in the ring, valid until the consumer's next [`Consumer::release`].
+#[derive(Clone, Copy)]
+pub struct Record<'ring> {
+    pub tag: u64,
+    pub code: u16,
+    pub value: u64,
+    pub time: u64,
+    pub token: u64,
+    /// The words after the time.
+    pub body: &'ring [AtomicU64],
+}
+
+impl Record<'_> {
+    #[inline(always)]
+    pub fn word(&self, index: usize) -> u64 {
+        self.body.get(index).map_or(0, |word| word.load(Relaxed))
+    }
+
+    pub fn text(&self) -> impl Iterator<Item = u8> {
+        let words = self.body.iter().skip(MESSAGE_WORDS - 2);
+        words.flat_map(|word| word.load(Relaxed).to_ne_bytes()).take(self.value as usize)
+    }
+}
+
+/// The ring holds something that no producer wrote. The consumer has skipped to the head.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Damaged;
+
+/// Trusts nothing in the ring, and keeps its own position outside it.
+pub struct Consumer<'ring> {
+    ring: &'ring Ring,
+    position: u64,
+    end: u64,
+}
+
+impl<'ring> Consumer<'ring> {
+    pub fn new(ring: &'ring Ring) -> Self {
+        Self { ring, position: 0, end: 0 }
+    }
+
+    /// Takes in what has been committed so far, and returns its size in bytes.
+    pub fn refresh(&mut self) -> Result<u64, Damaged> {
+        self.end = self.ring.head.0.load(Acquire);
+        match self.end.wrapping_sub(self.position) {
+            pending @ 0..=CAPACITY => Ok(pending),
+            _ => Err(self.skip_damage()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn peek(&mut self) -> Result<Option<Record<'ring>>, Damaged> {
+        let pending = self.end.wrapping_sub(self.position);
+        if pending == 0 {
+            return Ok(None);
+        }
+        let start = (self.position % CAPACITY / 8) as usize;
+        let (tag, code, value) = split_header(self.ring.words[start].load(Relaxed));
+        let words = match tag {
+            TAG_ENTER | TAG_EXIT => CALL_WORDS,
+            TAG_MESSAGE if value <= MAX_TEXT as u64 => MESSAGE_WORDS + (value as usize).div_ceil(8),
+            _ => return Err(self.skip_damage()),
+        };
+        if words as u64 * 8 > pending {
+            return Err(self.skip_damage());
+        }
+        let time = self.ring.words[start + 1].load(Relaxed);
+        let token = self.position.wrapping_add(words as u64 * 8);
+        Ok(Some(Record { tag, code, value, time, token, body: &self.ring.words[start + 2..start + words] }))
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, past: &Record) {
+        self.position = past.token;
+    }
+
+    /// Gives the room of all records passed so far back to the producer.
+    pub fn release(&self) {
+        self.ring.tail.0.store(self.position, Release);
+    }
+
+    /// Empties a ring whose producer is gone.
+    pub fn reset(&mut self) {
+        (self.position, self.end) = (0, 0);
+        self.ring.head.0.store(0, Relaxed);
+        self.release();
+    }
+
+    #[cold]
+    fn skip_damage(&mut self) -> Damaged {
+        self.position = self.end;
+        Damaged
+    }
+}

@@ -1,0 +1,175 @@
+use jtrace_protocol::arch::interrupted_pc;
+use jtrace_protocol::record::{MAX_TEXT, TAG_ENTER, TAG_MESSAGE, header};
+use jtrace_protocol::ring::{CAPACITY, Consumer, Producer, Ring, restart_point};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+
+fn new_ring() -> &'static Ring {
+    // SAFETY: a ring is all atomics, for which zero is valid.
+    Box::leak(unsafe { Box::<Ring>::new_zeroed().assume_init() })
+}
+
+fn text_of(serial: u64, length: usize) -> Vec<u8> {
+    (0..length).map(|at| (serial as usize * 31 + at) as u8).collect()
+}
+
+fn push(producer: &Producer, source: u16, serial: u64, text: Option<&[u8]>) -> Option<u64> {
+    match text {
+        None => producer.push_call([header(TAG_ENTER, source, serial), serial, !serial]),
+        Some(text) => producer
+            .push_message(&[header(TAG_MESSAGE, source, text.len() as u64), serial, !serial, 0, 0, 0], text),
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Push { count: usize, text: Option<usize> },
+    Drain(usize),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        (1..9000usize).prop_map(|count| Step::Push { count, text: None }),
+        (1..60usize, 0..=MAX_TEXT).prop_map(|(count, length)| Step::Push { count, text: Some(length) }),
+        (1..12000usize).prop_map(Step::Drain),
+    ];
+    prop::collection::vec(step, 1..40)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_ring_behaves_as_a_queue(steps in steps()) {
+        let (ring, producer) = (new_ring(), Producer::detached());
+        producer.attach(Some(ring));
+        let mut consumer = Consumer::new(ring);
+        let (mut model, mut serial) = (VecDeque::new(), 0);
+        for step in steps.into_iter().chain([Step::Drain(usize::MAX)]) {
+            match step {
+                Step::Push { count, text } => for _ in 0..count {
+                    let text = text.map(|length| text_of(serial, length));
+                    let attempt = || push(&producer, 0, serial, text.as_deref());
+                    let Some(token) = attempt().or_else(|| producer.renew().map(|_| attempt().unwrap())) else {
+                        let used = ring.head.0.load(Relaxed) - ring.tail.0.load(Relaxed);
+                        prop_assert!(used > CAPACITY - 2 * MAX_TEXT as u64, "full at {used} bytes");
+                        break;
+                    };
+                    model.push_back((serial, token, text));
+                    serial += 1;
+                },
+                Step::Drain(count) => {
+                    consumer.refresh().unwrap();
+                    for (serial, token, text) in model.drain(..count.min(model.len())) {
+                        let record = consumer.peek().unwrap().expect("a record was lost");
+                        prop_assert_eq!((record.time, record.word(0), record.token), (serial, !serial, token));
+                        prop_assert_eq!((record.tag == TAG_MESSAGE).then(|| record.text().collect()), text);
+                        consumer.advance(&record);
+                    }
+                    consumer.release();
+                }
+            }
+        }
+        prop_assert!(consumer.peek().unwrap().is_none());
+    }
+
+    #[test]
+    fn a_consumer_gets_to_the_end_of_any_contents(
+        words in prop::collection::vec(any::<u64>().prop_map(|word| word & 0x1fff_fff3), 0..200),
+        head in prop_oneof![0..2000u64, any::<u64>()],
+    ) {
+        let ring = new_ring();
+        ring.words.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+        ring.head.0.store(head, Relaxed);
+        let mut consumer = Consumer::new(ring);
+        let _ = consumer.refresh();
+        while let Ok(Some(record)) = consumer.peek() {
+            consumer.advance(&record);
+        }
+        consumer.release();
+        prop_assert_eq!(ring.tail.0.load(Relaxed), head);
+    }
+}
+
+thread_local!(static PRODUCER: Producer = const { Producer::detached() });
+static FROM_HANDLER: AtomicU64 = AtomicU64::new(0);
+static RESTARTS: AtomicU64 = AtomicU64::new(0);
+const TEXT: [u8; 301] = [7; 301];
+
+fn push_waiting(source: u16, serial: u64) {
+    let text = serial.is_multiple_of(3).then_some(&TEXT[..]);
+    PRODUCER.with(|producer| {
+        while push(producer, source, serial, text).is_none() {
+            if producer.renew().is_none() {
+                std::thread::yield_now();
+            }
+        }
+    });
+}
+
+extern "C" fn on_signal(_: i32, _: *mut libc::siginfo_t, context: *mut usize) {
+    // SAFETY: the kernel passes this thread's saved registers.
+    let pc = unsafe { &mut *interrupted_pc(context) };
+    if let Some(start) = restart_point(*pc) {
+        *pc = start;
+        RESTARTS.fetch_add(1, Relaxed);
+    }
+    push_waiting(1, FROM_HANDLER.fetch_add(1, Relaxed));
+}
+
+#[test]
+fn a_signal_storm_tears_and_loses_no_record() {
+    let (ring, done) = (new_ring(), &*Box::leak(Box::new(AtomicBool::new(false))));
+    let consumer = std::thread::spawn(move || {
+        let (mut consumer, mut next) = (Consumer::new(ring), [0, 0]);
+        loop {
+            let last_round = done.load(Acquire);
+            if consumer.refresh().unwrap() == 0 {
+                std::thread::yield_now();
+            }
+            while let Some(record) = consumer.peek().unwrap() {
+                let serial = &mut next[record.code as usize];
+                assert_eq!((record.time, record.word(0)), (*serial, !*serial));
+                assert_eq!(record.tag == TAG_MESSAGE, *serial % 3 == 0);
+                assert!(record.tag != TAG_MESSAGE || record.text().eq(TEXT));
+                *serial += 1;
+                consumer.advance(&record);
+            }
+            consumer.release();
+            if last_round {
+                return next;
+            }
+        }
+    });
+
+    PRODUCER.with(|producer| producer.attach(Some(ring)));
+    let mut timer = std::ptr::null_mut();
+    let delay = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
+    let once = libc::itimerspec { it_value: delay, it_interval: libc::timespec { tv_nsec: 0, ..delay } };
+    // SAFETY: plain libc calls on zeroed C structures; the signal goes to this thread only.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (on_signal as *const () as usize, libc::SA_SIGINFO);
+        assert_eq!(libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut()), 0);
+        let mut event: libc::sigevent = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR1);
+        event.sigev_notify_thread_id = libc::gettid();
+        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
+    }
+    // Armed again after each signal: a periodic timer could starve a slow machine.
+    let mut from_thread = 0;
+    while RESTARTS.load(Relaxed) < 500 {
+        let handled = FROM_HANDLER.load(Relaxed);
+        assert!(handled < 1_000_000, "signals do not land inside commits");
+        // SAFETY: the timer exists.
+        assert_eq!(unsafe { libc::timer_settime(timer, 0, &once, std::ptr::null_mut()) }, 0);
+        while FROM_HANDLER.load(Relaxed) == handled {
+            push_waiting(0, from_thread);
+            from_thread += 1;
+        }
+    }
+    done.store(true, Release);
+    assert_eq!(consumer.join().unwrap(), [from_thread, FROM_HANDLER.load(Relaxed)]);
+}

@@ -1,0 +1,200 @@
+// x17 holds the Entry. A Frame ends with a frame record.
+//
+// Jumps out of here go through x16, which a function's `bti c` accepts. The stubs neither sign nor
+// authenticate x30, so they work with and without pointer authentication.
+
+.macro jtrace_export name, index, stub
+    .p2align 4
+    .globl \name
+    .type \name, @function
+\name:
+    adrp x17, {entries} + {entry_size} * \index
+    add x17, x17, :lo12:{entries} + {entry_size} * \index
+    b jtrace_stub_\stub
+    .size \name, . - \name
+.endm
+
+.macro jtrace_in_frame
+    .cfi_def_cfa_offset {return_address} + 8
+    .cfi_offset x29, -16
+    .cfi_offset x30, -8
+.endm
+
+.macro jtrace_open_frame
+    sub sp, sp, {return_address} + 8
+    .cfi_def_cfa_offset {return_address} + 8
+    stp x29, x30, [sp, {return_address} - 8]
+    jtrace_in_frame
+    add x29, sp, {return_address} - 8
+.endm
+
+.macro jtrace_close_frame
+    ldp x29, x30, [sp, {return_address} - 8]
+    .cfi_restore x29
+    .cfi_restore x30
+    add sp, sp, {return_address} + 8
+    .cfi_def_cfa_offset 0
+.endm
+
+// Leaves the real function in x16, and its arguments in their registers.
+.macro jtrace_run_pre_hook
+    stp x0, x1, [sp, {args}]
+    stp x2, x3, [sp, {args} + 16]
+    stp x4, x5, [sp, {args} + 32]
+    stp x6, x17, [sp, {entry} - 8]
+    ldr x16, [x17, {pre}]
+    mov x0, sp
+    mov x1, x17
+    blr x16
+    mov x16, x0
+    ldp x0, x1, [sp, {args}]
+    ldp x2, x3, [sp, {args} + 16]
+    ldp x4, x5, [sp, {args} + 32]
+    ldr x6, [sp, {args} + 48]
+.endm
+
+.p2align 6
+jtrace_private jtrace_stub_call
+    .cfi_startproc
+    jtrace_open_frame
+jtrace_stub_call_in_frame:
+    jtrace_run_pre_hook
+    blr x16
+    ldr x16, [sp, {entry}]
+    ldr x16, [x16, {post}]
+    mov x1, sp
+    blr x16
+    jtrace_close_frame
+    ret
+    .cfi_endproc
+
+jtrace_private jtrace_stub_jump
+    .cfi_startproc
+    jtrace_open_frame
+    jtrace_run_pre_hook
+    jtrace_close_frame
+    br x16
+    .cfi_endproc
+
+jtrace_private jtrace_stub_variadic
+    .cfi_startproc
+    jtrace_open_frame
+    stp x0, x1, [sp, {scratch}]
+    stp x2, x3, [sp, {scratch} + 16]
+    stp x4, x5, [sp, {scratch} + 32]
+    stp x6, x7, [sp, {scratch} + 48]
+    stp q0, q1, [sp, {scratch} + 64]
+    stp q2, q3, [sp, {scratch} + 96]
+    stp q4, q5, [sp, {scratch} + 128]
+    stp q6, q7, [sp, {scratch} + 160]
+    b jtrace_stub_call_in_frame
+    .cfi_endproc
+
+.macro jtrace_push_record bytes
+    stp x29, x30, [sp, -\bytes]!
+    .cfi_def_cfa_offset \bytes
+    .cfi_offset x29, -\bytes
+    .cfi_offset x30, 8 - \bytes
+.endm
+
+.macro jtrace_pop_record bytes
+    ldp x29, x30, [sp], \bytes
+    .cfi_def_cfa_offset 0
+    .cfi_restore x29
+    .cfi_restore x30
+.endm
+
+.macro jtrace_gate name, gate
+.p2align 4
+jtrace_private \name
+    .cfi_startproc
+    jtrace_push_record 32
+    stp x0, x17, [sp, 16]
+    mov x1, x17
+    bl \gate
+    ldp x1, x17, [sp, 16]
+    jtrace_pop_record 32
+    tbnz w0, 31, 2f
+    ret
+2:  mov x0, x1
+    b jtrace_stub_call
+    .cfi_endproc
+.endm
+jtrace_gate jtrace_stub_lock, {lock_gate}
+jtrace_gate jtrace_stub_unlock, {unlock_gate}
+
+jtrace_private jtrace_stub_vfork
+    .cfi_startproc
+    jtrace_push_record 16
+    mov x0, x30
+    mov x1, x17
+    bl {pre_vfork}
+    jtrace_pop_record 16
+    mov x16, x0
+    cbz x1, 2f
+    br x16
+2:  .cfi_undefined x30
+    blr x16
+    bl {post_vfork}
+    mov x30, x1
+    ret
+    .cfi_endproc
+
+jtrace_private jtrace_signal_entry
+    .cfi_startproc
+    jtrace_push_record 48
+    stp x0, x1, [sp, 16]
+    str x2, [sp, 32]
+    add x1, sp, 48 + 128 // The kernel's ucontext_t, behind its siginfo_t.
+    bl {dispatch}
+    mov x16, x0
+    ldp x0, x1, [sp, 16]
+    ldr x2, [sp, 32]
+    jtrace_pop_record 48
+    br x16
+    .cfi_endproc
+
+.cfi_startproc
+jtrace_private memmove
+    sub x3, x0, x1
+    cmp x3, x2
+    b.hs memcpy
+2:  subs x2, x2, 1
+    ldrb w3, [x1, x2]
+    strb w3, [x0, x2]
+    b.ne 2b
+    ret
+jtrace_private memcpy
+    mov x3, 0
+    b 3f
+2:  ldrb w4, [x1, x3]
+    strb w4, [x0, x3]
+    add x3, x3, 1
+3:  cmp x3, x2
+    b.ne 2b
+    ret
+jtrace_private memset
+    cbz x2, 3f
+2:  subs x2, x2, 1
+    strb w1, [x0, x2]
+    b.ne 2b
+3:  ret
+jtrace_private memcmp
+jtrace_private bcmp
+    mov w3, 0
+2:  cbz x2, 3f
+    ldrb w3, [x0], 1
+    ldrb w4, [x1], 1
+    sub x2, x2, 1
+    subs w3, w3, w4
+    b.eq 2b
+3:  mov w0, w3
+    ret
+jtrace_private strlen
+    mov x1, x0
+2:  ldrb w2, [x1], 1
+    cbnz w2, 2b
+    sub x0, x1, x0
+    sub x0, x0, 1
+    ret
+.cfi_endproc

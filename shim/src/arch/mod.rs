@@ -1,0 +1,77 @@
+//! All that the shim needs to know about a processor. A port is one `.rs` and one `.s` file here, and one
+//! file in `jtrace_protocol::arch`.
+//!
+//! Each export loads the address of its `Entry` into a scratch register and jumps to one of these stubs:
+//!
+//! | stub | does |
+//! | --- | --- |
+//! | `call` | builds a `Frame`; calls the pre hook, the real function and the post hook |
+//! | `variadic` | the same, after saving all argument registers for a `va_list` |
+//! | `lock`, `unlock` | asks a gate first, and goes on to `call` only if that says so |
+//! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
+//! | `vfork` | keeps nothing on the stack, which the child overwrites |
+//!
+//! The `.s` file also has private `memcpy` and its kin: the compiler calls them, and the program's own
+//! versions, or a sanitizer's, must not see our memory.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod processor;
+
+use crate::entry::{ENTRIES, Entry};
+use crate::frame::Frame;
+use crate::hooks::{fork, mutex, signals};
+use crate::thread::Thread;
+use core::mem::offset_of;
+pub use processor::GOT_RELOCATIONS;
+pub(crate) use processor::{ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, increment, start_va_list, syscall, thread_block};
+
+macro_rules! assemble {
+    ($stubs:literal) => {
+        core::arch::global_asm!(
+            ".pushsection .tbss.jtrace_thread, \"awT\", @nobits",
+            ".globl jtrace_thread; .hidden jtrace_thread",
+            ".p2align 4",
+            "jtrace_thread: .zero {thread_size}",
+            ".popsection",
+            ".macro jtrace_private name",
+            ".globl \\name; .hidden \\name; .type \\name, @function",
+            "\\name:",
+            ".endm",
+            ".pushsection .text.jtrace_stubs, \"ax\", @progbits",
+            include_str!($stubs),
+            ".cfi_startproc",
+            include_str!(concat!(env!("OUT_DIR"), "/exports.s")),
+            ".cfi_endproc",
+            ".popsection",
+            thread_size = const size_of::<Thread>(),
+            entries = sym ENTRIES,
+            entry_size = const size_of::<Entry>(),
+            pre = const offset_of!(Entry, pre),
+            post = const offset_of!(Entry, post),
+            args = const offset_of!(Frame, args),
+            entry = const offset_of!(Frame, entry),
+            scratch = const offset_of!(Frame, scratch),
+            return_address = const offset_of!(Frame, return_address),
+            lock_gate = sym mutex::lock_gate,
+            unlock_gate = sym mutex::unlock_gate,
+            pre_vfork = sym fork::pre_vfork,
+            post_vfork = sym fork::post_vfork,
+            dispatch = sym signals::dispatch,
+        );
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+assemble!("x86_64.s");
+#[cfg(target_arch = "aarch64")]
+assemble!("aarch64.s");
+
+unsafe extern "C" {
+    fn jtrace_signal_entry();
+}
+
+/// The handler that the kernel is given in place of the program's.
+pub(crate) fn signal_entry() -> usize {
+    jtrace_signal_entry as *const () as usize
+}

@@ -1,0 +1,49 @@
+use crate::frame::Frame;
+use core::arch::asm;
+use core::sync::atomic::AtomicU64;
+
+pub const ELF_MACHINE: u16 = libc::EM_X86_64;
+pub const REGISTER_ARGUMENTS: usize = 6;
+pub const SYS_FORK: Option<libc::c_long> = Some(libc::SYS_fork);
+/// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
+pub const GOT_RELOCATIONS: [u32; 2] = [6, 7];
+
+/// # Safety
+/// As for `sys::raw`.
+#[inline(always)]
+pub unsafe fn syscall(number: libc::c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
+            in("r10") d, in("r8") e, in("r9") f, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+/// Rust's `thread_local!` would go through `__tls_get_addr`, which may allocate.
+#[inline(always)]
+pub fn thread_block() -> *const u8 {
+    let block;
+    // SAFETY: the initial-exec sequence, which reads only the thread pointer and our GOT.
+    unsafe {
+        asm!("mov {0}, fs:[0]", "add {0}, [rip + jtrace_thread@GOTTPOFF]", out(reg) block,
+            options(nostack, pure, nomem));
+    }
+    block
+}
+
+/// Indivisible for this thread's signal handlers, without the cost of a locked instruction.
+#[inline(always)]
+pub fn increment(counter: &AtomicU64) {
+    // SAFETY: a live counter that no other thread writes.
+    unsafe { asm!("inc qword ptr [{}]", in(reg) counter.as_ptr(), options(nostack)) };
+}
+
+/// Builds a `va_list` behind the 6 integer and 8 vector registers that the stub saved.
+pub fn start_va_list(frame: &mut Frame, named: usize) -> usize {
+    let offsets = (named * 8) | (REGISTER_ARGUMENTS * 8) << 32;
+    let list = [offsets, frame.stack_arguments() as usize, frame.scratch.as_ptr() as usize];
+    frame.scratch[22..25].copy_from_slice(&list);
+    &raw const frame.scratch[22] as usize
+}

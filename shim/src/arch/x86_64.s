@@ -1,0 +1,184 @@
+// r11 holds the Entry. A Frame ends with the return address that the caller pushed.
+
+.macro jtrace_export name, index, stub
+    .p2align 4
+    .globl \name
+    .type \name, @function
+\name:
+    lea r11, [rip + {entries} + {entry_size} * \index]
+    jmp jtrace_stub_\stub
+    .size \name, . - \name
+.endm
+
+.macro jtrace_save_arguments at
+    mov [rsp + \at], rdi
+    mov [rsp + \at + 8], rsi
+    mov [rsp + \at + 16], rdx
+    mov [rsp + \at + 24], rcx
+    mov [rsp + \at + 32], r8
+    mov [rsp + \at + 40], r9
+.endm
+
+.macro jtrace_open_frame
+    sub rsp, {return_address}
+    .cfi_adjust_cfa_offset {return_address}
+.endm
+
+.macro jtrace_close_frame
+    add rsp, {return_address}
+    .cfi_adjust_cfa_offset -{return_address}
+.endm
+
+// Leaves the real function in r11, and its arguments in their registers.
+.macro jtrace_run_pre_hook
+    jtrace_save_arguments {args}
+    mov [rsp + {entry}], r11
+    mov rdi, rsp
+    mov rsi, r11
+    call [r11 + {pre}]
+    mov r11, rax
+    mov rdi, [rsp + {args}]
+    mov rsi, [rsp + {args} + 8]
+    mov rdx, [rsp + {args} + 16]
+    mov rcx, [rsp + {args} + 24]
+    mov r8, [rsp + {args} + 32]
+    mov r9, [rsp + {args} + 40]
+    xor eax, eax // No vector arguments, should the function be variadic.
+.endm
+
+.p2align 6
+jtrace_private jtrace_stub_call
+    .cfi_startproc
+    jtrace_open_frame
+jtrace_stub_call_in_frame:
+    jtrace_run_pre_hook
+    call r11
+    mov rdi, rax
+    mov rsi, rsp
+    mov rax, [rsp + {entry}]
+    call [rax + {post}]
+    jtrace_close_frame
+    ret
+    .cfi_endproc
+
+jtrace_private jtrace_stub_jump
+    .cfi_startproc
+    jtrace_open_frame
+    jtrace_run_pre_hook
+    jtrace_close_frame
+    jmp r11
+    .cfi_endproc
+
+jtrace_private jtrace_stub_variadic
+    .cfi_startproc
+    jtrace_open_frame
+    jtrace_save_arguments {scratch}
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    movups [rsp + {scratch} + 48 + 16 * \n], xmm\n
+    .endr
+    jmp jtrace_stub_call_in_frame
+    .cfi_endproc
+
+.macro jtrace_gate name, gate
+.p2align 4
+jtrace_private \name
+    .cfi_startproc
+    sub rsp, 24
+    .cfi_adjust_cfa_offset 24
+    mov [rsp], rdi
+    mov [rsp + 8], r11
+    mov rsi, r11
+    call \gate
+    mov rdi, [rsp]
+    mov r11, [rsp + 8]
+    add rsp, 24
+    .cfi_adjust_cfa_offset -24
+    test eax, eax
+    js jtrace_stub_call
+    ret
+    .cfi_endproc
+.endm
+jtrace_gate jtrace_stub_lock, {lock_gate}
+jtrace_gate jtrace_stub_unlock, {unlock_gate}
+
+jtrace_private jtrace_stub_vfork
+    .cfi_startproc
+    mov rdi, [rsp]
+    mov rsi, r11
+    push rax
+    .cfi_adjust_cfa_offset 8
+    call {pre_vfork}
+    pop rcx
+    .cfi_adjust_cfa_offset -8
+    test rdx, rdx
+    jz 2f
+    jmp rax
+2:  pop rcx
+    .cfi_undefined rip
+    call rax
+    mov rdi, rax
+    call {post_vfork}
+    push rdx
+    ret
+    .cfi_endproc
+
+jtrace_private jtrace_signal_entry
+    .cfi_startproc
+    .irp register, rdi, rsi, rdx
+    push \register
+    .cfi_adjust_cfa_offset 8
+    .endr
+    lea rsi, [rsp + 32] // The kernel's ucontext_t, behind the return address.
+    call {dispatch}
+    mov r11, rax
+    .irp register, rdx, rsi, rdi
+    pop \register
+    .cfi_adjust_cfa_offset -8
+    .endr
+    xor eax, eax
+    jmp r11
+    .cfi_endproc
+
+.cfi_startproc
+jtrace_private memmove
+    mov rax, rdi
+    sub rax, rsi
+    cmp rax, rdx
+    jae memcpy
+    mov rax, rdi
+2:  mov cl, [rsi + rdx - 1]
+    mov [rdi + rdx - 1], cl
+    dec rdx
+    jnz 2b
+    ret
+jtrace_private memcpy
+    mov rax, rdi
+    mov rcx, rdx
+    rep movsb
+    ret
+jtrace_private memset
+    mov r8, rdi
+    mov eax, esi
+    mov rcx, rdx
+    rep stosb
+    mov rax, r8
+    ret
+jtrace_private memcmp
+jtrace_private bcmp
+    xor eax, eax
+    xor r8d, r8d
+2:  cmp r8, rdx
+    je 3f
+    movzx eax, byte ptr [rdi + r8]
+    movzx ecx, byte ptr [rsi + r8]
+    inc r8
+    sub eax, ecx
+    jz 2b
+3:  ret
+jtrace_private strlen
+    mov rax, -1
+2:  inc rax
+    cmp byte ptr [rdi + rax], 0
+    jne 2b
+    ret
+.cfi_endproc

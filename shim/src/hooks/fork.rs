@@ -1,0 +1,90 @@
+//! Calls that return in two processes. `Thread::notice_fork` does the child's part.
+
+use super::timed;
+use crate::entry::Entry;
+use crate::frame::Frame;
+use crate::sys;
+use crate::thread::{self, Forking, Thread};
+use jtrace_protocol::record::Message;
+
+/// Returns the state to restore afterwards: a signal handler or a `vfork` child may fork too.
+fn begin(thread: &Thread, shares_memory: bool) -> Forking {
+    let outer = thread.forking.replace(Forking { pid: sys::getpid(), shares_memory });
+    thread.switches.set(None);
+    outer
+}
+
+/// In the parent only.
+fn finish(thread: &Thread, outer: Forking, token: u64, result: usize) {
+    let time = Thread::exit_time(token);
+    thread.notice_fork();
+    if !thread.is_borrowed() {
+        thread.release_borrower_mapping();
+    }
+    thread.forking.set(outer);
+    if result as i32 > 0 {
+        thread.message(Message::Spawned, [result as u32 as u64], b"");
+    }
+    if token != 0 {
+        thread.exit(token, time, result);
+    }
+}
+
+/// To be called after the enter record, and followed by [`post`].
+pub fn expect_child(frame: &mut Frame, shares_memory: bool) {
+    let outer = begin(thread::current(), shares_memory);
+    frame.kept = [sys::getpid() as usize, outer.pid as usize, outer.shares_memory.into(), 0];
+}
+
+pub extern "C" fn pre_fork(frame: &mut Frame, entry: &Entry) -> usize {
+    let real = timed::pre_any(frame, entry);
+    expect_child(frame, false);
+    real
+}
+
+pub extern "C" fn pre_clone(frame: &mut Frame, entry: &Entry) -> usize {
+    let (real, flags) = (timed::pre_seven_arguments(frame, entry), frame.args[2] as i32);
+    match (flags & libc::CLONE_VM != 0, flags & libc::CLONE_VFORK != 0) {
+        (true, false) => frame.kept[0] = 0, // A thread, in effect.
+        (shares_memory, _) => expect_child(frame, shares_memory),
+    }
+    real
+}
+
+pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
+    let (thread, [parent, outer_pid, outer_shares, _]) = (thread::current(), frame.kept);
+    if parent == 0 {
+        return timed::post_result(result, frame);
+    }
+    if sys::getpid() as usize == parent {
+        finish(thread, Forking { pid: outer_pid as u32, shares_memory: outer_shares != 0 }, frame.token, result);
+    } else {
+        thread.notice_fork();
+    }
+    result
+}
+
+/// Two words that the `vfork` stub gets back in registers.
+#[repr(C)]
+pub struct Pair(usize, usize);
+
+/// Returns the real function, and whether the stub is to jump to it instead of calling it.
+pub extern "C" fn pre_vfork(return_address: usize, entry: &Entry) -> Pair {
+    let (thread, real) = (thread::current(), entry.real());
+    if thread.forking.get().pid != 0 {
+        return Pair(real, 1); // There is room to remember only one.
+    }
+    thread.vfork.set((return_address, thread.enter(entry.function, return_address, &|| 0)));
+    begin(thread, true);
+    Pair(real, 0)
+}
+
+/// Runs in the child and then in the parent. Returns the result and the address to return to.
+pub extern "C" fn post_vfork(result: usize) -> Pair {
+    let thread = thread::current();
+    let (return_address, token) = thread.vfork.get();
+    if result as i32 != 0 {
+        finish(thread, Forking { pid: 0, shares_memory: false }, token, result);
+    }
+    Pair(result, return_address)
+}

@@ -1,0 +1,49 @@
+//! The typed halves of each call: a pre hook before the real function, and a post hook after it.
+
+pub(crate) mod fork;
+mod launch;
+pub(crate) mod lifecycle;
+mod mapping;
+pub(crate) mod mutex;
+mod shell;
+pub mod signals;
+mod stream;
+mod syscall;
+mod timed;
+
+use crate::entry::{Post, Pre};
+use jtrace_protocol::layout::COUNTED_FUNCTIONS;
+use jtrace_table::{FUNCTIONS, Hook, Returns, Subject};
+
+pub(crate) const fn choose(function: usize) -> (Pre, Post) {
+    let row = &FUNCTIONS[function];
+    let counted = matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen);
+    assert!(!counted || function < COUNTED_FUNCTIONS, "counted functions come first in the table");
+    let pre: Pre = match row.subject {
+        Subject::Stream(_) => timed::pre_stream,
+        Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) => timed::pre_any,
+        _ => timed::pre_argument,
+    };
+    let post: Post = match (row.subject, row.returns) {
+        (Subject::Path(_) | Subject::PathAt(_), _) => timed::post_any,
+        (_, Returns::NewStream | Returns::NewDir | Returns::FdPair(_)) => timed::post_any,
+        (_, Returns::Items(_) | Returns::Char | Returns::Line | Returns::Bytes) => stream::post_transfer,
+        (_, Returns::Text(_) | Returns::Unsized) => stream::post_transfer,
+        _ => timed::post_result,
+    };
+    match row.hook {
+        Hook::Timed | Hook::MutexLock | Hook::MutexUnlock => (pre, post),
+        Hook::SevenArguments => (timed::pre_seven_arguments, post),
+        Hook::Variadic(..) => (timed::pre_variadic, post),
+        Hook::Syscall => (syscall::pre, syscall::post),
+        Hook::Fork | Hook::Vfork => (fork::pre_fork, fork::post),
+        Hook::Clone => (fork::pre_clone, fork::post),
+        Hook::Launch(..) => (launch::pre, launch::post),
+        Hook::Shell => (shell::pre, shell::post),
+        Hook::Sigaction => (signals::pre_sigaction, signals::post_sigaction),
+        Hook::Signal => (signals::pre_signal, signals::post_signal),
+        Hook::Dlopen => (lifecycle::pre_dlopen, post),
+        Hook::Exit => (lifecycle::pre_exit, post),
+        Hook::QuickExit => (lifecycle::pre_quick_exit, post),
+    }
+}

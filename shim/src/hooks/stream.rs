@@ -1,0 +1,59 @@
+//! stdio. Its many kinds of result are recorded as one: the bytes moved, or -1 for an error.
+
+use crate::frame::Frame;
+use crate::text::bytes_at;
+use crate::thread::{self, Thread};
+use jtrace_table::{Returns, Subject};
+
+/// The parts of glibc's `FILE` that inline functions in its headers have frozen.
+#[repr(C)]
+struct File {
+    flags: i32,
+    buffers: [usize; 13],
+    descriptor: i32,
+}
+
+const ERROR_SEEN: i32 = 0x20;
+
+/// # Safety
+/// `file` must be null or a `FILE`.
+#[inline(always)]
+pub unsafe fn descriptor(file: usize) -> i32 {
+    // SAFETY: the caller's promise.
+    unsafe { (file as *const File).as_ref() }.map_or(-1, |file| file.descriptor)
+}
+
+pub extern "C" fn post_transfer(result: usize, frame: &mut Frame) -> usize {
+    if frame.token != 0 {
+        let time = Thread::exit_time(frame.token);
+        let recorded = bytes_moved(result, frame).unwrap_or_else(|| if is_error(frame) { usize::MAX } else { 0 });
+        thread::current().exit(frame.token, time, recorded);
+    }
+    result
+}
+
+/// `None` for `EOF` and its like.
+#[inline(always)]
+fn bytes_moved(result: usize, frame: &Frame) -> Option<usize> {
+    let not_eof = result as i32 >= 0;
+    match frame.entry.returns {
+        Returns::Char => not_eof.then_some(1),
+        Returns::Items(size) => (result != 0).then(|| result.wrapping_mul(frame.arg(size))),
+        Returns::Bytes => not_eof.then_some(result as u32 as usize),
+        // SAFETY: the real function has just written this string.
+        Returns::Line => (result != 0).then(|| unsafe { bytes_at(result as *const _) }.len()),
+        // SAFETY: the real function has just read this string.
+        Returns::Text(extra) => not_eof.then(|| unsafe { bytes_at(frame.args[0] as _) }.len() + extra as usize),
+        _ => not_eof.then_some(0),
+    }
+}
+
+/// Tells an error from the end of a file.
+#[cold]
+fn is_error(frame: &Frame) -> bool {
+    match frame.entry.subject {
+        // SAFETY: the real function has just used the stream, and none of these closes it.
+        Subject::Stream(at) => unsafe { (*(frame.arg(at) as *const File)).flags & ERROR_SEEN != 0 },
+        subject => subject != Subject::Standard(0),
+    }
+}

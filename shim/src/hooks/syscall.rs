@@ -1,0 +1,40 @@
+//! `syscall`, recorded under its number. Some numbers need what their named functions get.
+
+use super::{fork, launch, timed};
+use crate::entry::Entry;
+use crate::frame::Frame;
+use crate::{HOST, arch, thread};
+use jtrace_protocol::layout::MAX_FUNCTIONS;
+use jtrace_table::SYSCALL_BASE;
+
+fn forks(number: libc::c_long) -> bool {
+    number == libc::SYS_clone || number == libc::SYS_clone3 || Some(number) == arch::SYS_FORK
+}
+
+pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
+    frame.forward_seventh();
+    let (real, number) = (entry.real(), frame.args[0]);
+    let function = match SYSCALL_BASE.saturating_add(number) {
+        function @ ..MAX_FUNCTIONS => function as u16,
+        _ => entry.function,
+    };
+    match number as libc::c_long {
+        libc::SYS_exit_group => (HOST.ending)((frame.args[1] as i32 & 0xff) << 8),
+        libc::SYS_execve => launch::enter(frame, function, launch::SYSCALL_EXECVE),
+        number => {
+            frame.token = thread::current().enter(function, frame.return_address, &|| frame.args[1] as u64);
+            if forks(number) {
+                fork::expect_child(frame, false);
+            }
+        }
+    }
+    real
+}
+
+pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
+    match frame.args[0] as libc::c_long {
+        libc::SYS_execve => launch::post(result, frame),
+        number if forks(number) => fork::post(result, frame),
+        _ => timed::post_result(result, frame),
+    }
+}

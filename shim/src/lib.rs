@@ -1,0 +1,40 @@
+//! The stubs and hooks that stand between a traced program and glibc.
+//!
+//! This code, and `inject` above it, lives in somebody else's process. The rules:
+//!
+//! - No allocation, no lock, no panic. A hook may run inside the program's allocator, in a signal
+//!   handler, on a 2 KB stack, after `fork`, before our constructor or after our destructor.
+//! - No call through the dynamic linker, which could reach the program or a sanitizer: system calls are
+//!   raw (`sys`), and glibc's functions are found by `loader`. A test lists the library's imports.
+//! - `errno`, `dlerror`, descriptors, threads, children and signal state stay as the program left them.
+//! - No Rust frame is live while the real function runs, so cancellation and exceptions pass through.
+//! - When something of ours fails, the call goes through unrecorded.
+#![no_std]
+
+pub mod arch;
+mod entry;
+mod frame;
+mod hooks;
+pub mod loader;
+mod recorder;
+pub mod session;
+mod slots;
+pub mod sys;
+pub mod text;
+pub mod thread;
+
+pub use hooks::lifecycle::watch_quick_exit;
+pub use hooks::signals;
+
+/// What the shim needs from the library that it is linked into.
+pub struct Host {
+    /// Joins or starts a session. Called once, with signals blocked, before the first call is recorded.
+    pub start: fn() -> Option<session::Session>,
+    /// The process is about to end with this `waitpid`-style status.
+    pub ending: fn(status: i32),
+}
+
+unsafe extern "Rust" {
+    #[link_name = "jtrace_host"]
+    safe static HOST: Host;
+}

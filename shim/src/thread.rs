@@ -1,0 +1,203 @@
+//! Each thread's state, and how it comes to own a ring: at its first call, and again after a fork.
+
+use crate::session::{self, PID, PID_NAMESPACE, PROCESS, Session};
+use crate::{arch, loader, slots, sys};
+use core::cell::Cell;
+use core::ffi::c_void;
+use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use jtrace_protocol::layout::{MAX_FUNCTIONS, Owner, Slot};
+use jtrace_protocol::record::Message;
+use jtrace_protocol::ring::Producer;
+
+pub(crate) type Switches = [AtomicU8; MAX_FUNCTIONS];
+
+/// Stands in for the session's switches in a process that records nothing.
+static ALL_OFF: Switches = [const { AtomicU8::new(0) }; _];
+
+/// A fork in progress. The child may make calls before the forking function returns, or never return from
+/// it, so until then each call checks which process it is in.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Forking {
+    /// The forking process, or 0 when there is no fork in progress.
+    pub pid: u32,
+    /// The child runs in the parent's memory while the parent waits, and so borrows its ring.
+    pub shares_memory: bool,
+}
+
+/// Lives in initial-exec TLS, and starts as all zeros. Signal handlers use it too, hence the cells.
+#[repr(C)]
+pub struct Thread {
+    pub(crate) producer: Producer,
+    /// `None` sends the next call through [`Thread::prepare`].
+    pub(crate) switches: Cell<Option<&'static Switches>>,
+    pub(crate) slot: Cell<Option<&'static Slot>>,
+    /// Valid whenever there is a slot.
+    pub(crate) errno: Cell<*mut i32>,
+    pub(crate) forking: Cell<Forking>,
+    /// The pid of the child that has borrowed the ring, or 0.
+    borrower: Cell<u32>,
+    /// Has looked for a slot, with or without success.
+    joined: Cell<bool>,
+    joining: Cell<bool>,
+    /// Whether the latest `dlopen` asked for `RTLD_DEEPBIND`.
+    pub deep_binding: Cell<bool>,
+    /// The return address and token of a `vfork` in progress, whose child overwrites the stack.
+    pub(crate) vfork: Cell<(usize, u64)>,
+    /// Memory that a borrower mapped for its `exec`, and that outlives it here.
+    pub(crate) borrower_mapping: Cell<(usize, usize)>,
+}
+
+unsafe extern "C" {
+    #[link_name = "__errno_location"]
+    pub(crate) safe fn errno_location() -> *mut i32;
+}
+
+#[inline(always)]
+pub fn current() -> &'static Thread {
+    // SAFETY: the block is this thread's own and valid when zeroed. `Thread` is not `Sync`, so the
+    // reference stays on the thread.
+    unsafe { &*arch::thread_block().cast() }
+}
+
+impl Thread {
+    /// Starts whatever has not started yet, and returns the switches that apply to this call.
+    #[cold]
+    #[inline(never)]
+    pub fn prepare(&self) -> &'static Switches {
+        if self.joining.get() {
+            return &ALL_OFF;
+        }
+        if !self.joined.get() {
+            self.join(|| {
+                let session = session::start()?;
+                session.begin_process();
+                Some((Message::Exec, sys::getppid(), session.command))
+            });
+        }
+        self.notice_fork();
+        let switches = match session::current() {
+            Some(session) if loader::is_glibc() => &session.control.switches,
+            _ => &ALL_OFF,
+        };
+        if self.forking.get().pid == 0 && self.joined.get() {
+            self.switches.set(Some(switches));
+        }
+        switches
+    }
+
+    /// The session, if this process records into one.
+    pub fn session(&self) -> Option<&'static Session> {
+        if self.switches.get().is_none() {
+            self.prepare();
+        }
+        session::current().filter(|_| loader::is_glibc())
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.borrower.get() != 0
+    }
+
+    /// Claims a slot. `begin` runs first, and returns the message that announces a new process, if any.
+    fn join(&self, begin: impl FnOnce() -> Option<(Message, u32, &'static [u8])>) {
+        sys::with_signals_blocked(|| {
+            if self.joined.get() {
+                return; // A signal handler got here first.
+            }
+            self.joining.set(true);
+            let errno = errno_location();
+            // SAFETY: this thread's `errno`.
+            let saved_errno = unsafe { errno.read() };
+            let announcement = begin();
+            if let Some(session) = session::current() {
+                let owner = Owner { pid: PID.load(Relaxed), tid: sys::gettid() };
+                let slot = slots::claim(session, owner);
+                self.errno.set(errno);
+                self.slot.set(slot);
+                self.producer.attach(slot.map(|slot| &slot.calls));
+                self.announce(PROCESS.load(Relaxed), owner);
+                if let Some((message, parent, text)) = announcement {
+                    self.message(message, [PROCESS.load(Relaxed).into(), parent.into()], text);
+                }
+                match loader::is_glibc() {
+                    true => watch_for_end(),
+                    false => self.message(Message::ForeignLibc, [], b""),
+                }
+            }
+            // SAFETY: as above.
+            unsafe { errno.write(saved_errno) };
+            self.joined.set(session::has_started());
+            self.joining.set(false);
+        });
+    }
+
+    fn announce(&self, process: u32, owner: Owner) {
+        self.message(Message::Thread, [process.into(), owner.pack(), PID_NAMESPACE.load(Relaxed)], b"");
+    }
+
+    /// While a fork is in progress, moves the ring to the process that we turn out to be in.
+    pub(crate) fn notice_fork(&self) {
+        let (forking, Some(session)) = (self.forking.get(), session::current()) else { return };
+        if forking.pid == 0 {
+            return;
+        }
+        let pid = sys::getpid();
+        if !forking.shares_memory && pid != forking.pid {
+            self.join_as_child(session);
+        } else if forking.shares_memory {
+            let borrower = if pid == PID.load(Relaxed) { 0 } else { pid };
+            if self.borrower.replace(borrower) == borrower {
+                return;
+            }
+            let (parent, owner) = (PROCESS.load(Relaxed), Owner { pid, tid: sys::gettid() });
+            if borrower == 0 {
+                return self.announce(parent, owner);
+            }
+            let process = session.new_process_number();
+            self.announce(process, owner);
+            self.message(Message::Fork, [process.into(), parent.into()], b"");
+        }
+    }
+
+    fn join_as_child(&self, session: &Session) {
+        sys::with_signals_blocked(|| {
+            if self.forking.replace(Forking { pid: 0, shares_memory: false }).pid == 0 {
+                return; // A signal handler got here first.
+            }
+            self.producer.attach(None);
+            self.slot.set(None);
+            self.borrower.set(0);
+            self.joined.set(false);
+            self.join(|| Some((Message::Fork, session.begin_process(), b"")));
+        });
+    }
+
+    /// Says that the thread is ending, and what it used.
+    pub fn report_end(&self) {
+        let cpu = sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+        self.message(Message::ThreadEnding, [cpu], &sys::thread_name());
+    }
+}
+
+/// Has glibc tell us when this thread ends, so that its slot is free again soon.
+fn watch_for_end() {
+    type KeyCreate = unsafe extern "C" fn(*mut u32, extern "C" fn(*mut c_void)) -> i32;
+    type SetSpecific = unsafe extern "C" fn(u32, usize) -> i32;
+    /// glibc allocates memory for the values of later keys.
+    const KEYS_WITHOUT_ALLOCATION: u32 = 32;
+    static KEY: AtomicU32 = AtomicU32::new(u32::MAX);
+    static SET_SPECIFIC: loader::Lazy<SetSpecific> = loader::Lazy::new("pthread_setspecific");
+
+    extern "C" fn on_end(_: *mut c_void) {
+        current().report_end();
+    }
+    // SAFETY: the types are the functions' own. The key is made by the first thread, before any other.
+    unsafe {
+        if KEY.load(Relaxed) == u32::MAX {
+            loader::glibc::<KeyCreate>("pthread_key_create").map(|create| create(KEY.as_ptr(), on_end));
+        }
+        if KEY.load(Relaxed) < KEYS_WITHOUT_ALLOCATION {
+            SET_SPECIFIC.get().map(|set| set(KEY.load(Relaxed), 1));
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What one line of the table can say. Numbers in these types are argument positions, from 0.
+
+#[derive(Clone, Copy)]
+pub struct Function {
+    /// Symbols with one signature, separated by spaces and reported under the first one's name, or
+    /// under a leading `name:`.
+    ///
+    /// A bare symbol catches every version. `symbol@2.2.5,2.3.2` exports each version apart, which is
+    /// needed where versions differ in behaviour, and for anything newer than glibc 2.27: a bare export
+    /// would make `dlsym` and weak references find a function that an old glibc lacks.
+    pub symbols: &'static str,
+    pub class: Class,
+    pub subject: Subject,
+    pub returns: Returns,
+    pub effect: Effect,
+    pub hook: Hook,
+}
+
+/// What a thread is doing when it spends time in the function.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Class {
+    Io,
+    Lock,
+    Sleep,
+    /// Waiting for work, or for another thread or process to finish.
+    Idle,
+    Other,
+}
+
+/// The argument that matters.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Subject {
+    Nothing,
+    Fd(u8),
+    /// A descriptor followed by a command, as in `fcntl`.
+    FdCommand(u8),
+    /// A `FILE *`, recorded as its descriptor.
+    Stream(u8),
+    /// The implied standard stream with this descriptor.
+    Standard(u8),
+    /// A `DIR *`, recorded as its descriptor.
+    Dir(u8),
+    Path(u8),
+    /// A directory descriptor followed by a path.
+    PathAt(u8),
+    Address(u8),
+    Number(u8),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Returns {
+    Void,
+    /// An `int`, negative on failure.
+    Int,
+    /// A `long` or a mapping, -1 on failure.
+    Long,
+    /// Null on failure.
+    Pointer,
+    /// An error number, or zero.
+    Code,
+    /// An `int` that cannot tell of failure.
+    Value,
+    /// A `FILE *`, recorded as its descriptor.
+    NewStream,
+    /// A `DIR *`, recorded as its descriptor.
+    NewDir,
+    /// Zero, with two descriptors stored through this argument and recorded as the result.
+    FdPair(u8),
+    // The rest are stdio transfers, recorded as the bytes moved.
+    /// A count of items, whose size is in this argument.
+    Items(u8),
+    /// One character, or `EOF`.
+    Char,
+    /// The line that was read, or null.
+    Line,
+    /// A count of bytes, or `EOF`.
+    Bytes,
+    /// Not `EOF` if the string in argument 0 was written, with this many bytes after it.
+    Text(u8),
+    /// `EOF` or a value that says nothing about size.
+    Unsized,
+}
+
+/// What the call does to its subject or to the descriptor table.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Effect {
+    Nothing,
+    Reads,
+    Writes,
+    Opens,
+    Closes,
+    Duplicates,
+    ChangesDirectory,
+    Acquires,
+    Releases,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Hook {
+    Timed,
+    /// Has a seventh argument, which x86-64 passes on the stack.
+    SevenArguments,
+    /// Has this many named arguments, then `...`; is forwarded to this function that takes a `va_list`.
+    Variadic(u8, &'static str),
+    MutexLock,
+    MutexUnlock,
+    Syscall,
+    Fork,
+    Clone,
+    Vfork,
+    /// Starts a program; is forwarded to the named function that takes an environment, if any.
+    Launch(Launch, &'static str),
+    /// Runs argument 0 through the shell.
+    Shell,
+    Sigaction,
+    Signal,
+    /// Depends on its caller's address, so it is counted and jumped to, never called.
+    Dlopen,
+    /// Ends the process without exit handlers. Not recorded.
+    Exit,
+    /// Ends the process after its own handlers. Not recorded.
+    QuickExit,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Launch {
+    Execve,
+    Execvpe,
+    Execv,
+    Execvp,
+    Execl,
+    Execlp,
+    Execle,
+    Fexecve,
+    Execveat,
+    Spawn,
+    Spawnp,
+}
+
+pub(crate) const fn f(symbols: &'static str, class: Class, subject: Subject, returns: Returns) -> Function {
+    Function { symbols, class, subject, returns, effect: Effect::Nothing, hook: Hook::Timed }
+}
+
+impl Function {
+    pub(crate) const fn does(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    pub(crate) const fn via(self, hook: Hook) -> Self {
+        Self { hook, ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.symbols.split([' ', ':', '@']).next().unwrap_or(self.symbols)
+    }
+}
