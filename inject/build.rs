@@ -29,8 +29,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The dynamic linker lets an unversioned reference bind to the first version, so the oldest is first.
     let processor = env::var("CARGO_CFG_TARGET_ARCH")?;
     let numbers = |version: &str| version.split('.').filter_map(|part| part.parse().ok()).collect();
-    let versions: BTreeSet<(Vec<u32>, &str)> =
-        jtrace_table::exports(&processor).filter_map(|export| export.version).map(|v| (numbers(v), v)).collect();
+    let versions: BTreeSet<(Vec<u32>, &str)> = jtrace_table::exports(&processor)
+        .filter_map(|export| export.version)
+        .map(|v| (numbers(v), v))
+        .collect();
     let mut script: String = versions.iter().map(|(_, version)| format!("GLIBC_{version} {{}};\n")).collect();
     script += "JTRACE_PRIVATE { local: _ZN*; _R*; rust_*; __rust*; anon.*; DW.ref.*; jtrace_versioned_*; jtrace_host; };\n";
     fs::write(out.join("versions.map"), script)?;

@@ -32,7 +32,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("exports.s"), assembly)?;
-    fs::write(out.join("entries.rs"), format!("pub(crate) static ENTRIES: [Entry; {count}] = [\n{entries}];"))?;
+    fs::write(
+        out.join("entries.rs"),
+        format!("pub(crate) static ENTRIES: [Entry; {count}] = [\n{entries}];"),
+    )?;
     println!("cargo::rerun-if-changed=build.rs");
     Ok(())
 }

@@ -13,9 +13,17 @@ fn is_root(control: &Control) -> bool {
 }
 
 /// Puts the session's value into `answer` and returns its length.
-pub fn start_collector(library: &CStr, environment: List, answer: &mut [u8], spare: &mut [u8]) -> Option<usize> {
+pub fn start_collector(
+    library: &CStr,
+    environment: List,
+    answer: &mut [u8],
+    spare: &mut [u8],
+) -> Option<usize> {
     if !loader::is_glibc() {
-        sys::write(2, b"jtrace: not tracing: this program does not use glibc. Build it with glibc to trace it.\n");
+        sys::write(
+            2,
+            b"jtrace: not tracing: this program does not use glibc. Build it with glibc to trace it.\n",
+        );
         return None;
     }
     let length = find_collector(library, environment, spare).and_then(|path| run(path, environment, answer));
@@ -30,7 +38,11 @@ pub fn start_collector(library: &CStr, environment: List, answer: &mut [u8], spa
 const NOT_FOUND: &[u8] = b"jtrace: not tracing: cannot start the jtrace program of this libjtrace.so. \
     Put it beside the library or on PATH, or name it in JTRACE_BIN.\n";
 
-fn find_collector<'buffer>(library: &CStr, environment: List, buffer: &'buffer mut [u8]) -> Option<&'buffer CStr> {
+fn find_collector<'buffer>(
+    library: &CStr,
+    environment: List,
+    buffer: &'buffer mut [u8],
+) -> Option<&'buffer CStr> {
     if let Some(named) = environment.variable("JTRACE_BIN").filter(|named| !named.is_empty()) {
         return join(buffer, &[named]);
     }
@@ -49,7 +61,8 @@ fn run(collector: &CStr, environment: List, answer: &mut [u8]) -> Option<usize> 
     // SAFETY: the kernel fills the pair. The first child sends no signal when it ends and the second is
     // orphaned at once; both make only raw system calls.
     unsafe {
-        (sys::raw(libc::SYS_pipe2, [pipe.as_mut_ptr() as usize, libc::O_CLOEXEC as usize]) == 0).then_some(())?;
+        (sys::raw(libc::SYS_pipe2, [pipe.as_mut_ptr() as usize, libc::O_CLOEXEC as usize]) == 0)
+            .then_some(())?;
         let child = sys::raw(libc::SYS_clone, [0]);
         if child == 0 {
             if sys::raw(libc::SYS_clone, [libc::SIGCHLD as usize]) == 0 {

@@ -46,23 +46,31 @@ pub fn notice_new_objects() {
     }
     if thread::current().deep_binding.take() {
         let late = || loader::objects().skip(INITIAL.load(Relaxed));
-        late().for_each(|object| rebind(object, &|name| late().any(|late| late.definition(name, b"").is_some())));
+        late().for_each(|object| {
+            rebind(object, &|name| late().any(|late| late.definition(name, b"").is_some()))
+        });
     }
 }
 
 fn rebind(object: &Object, is_defined_late: &dyn Fn(&[u8]) -> bool) {
     let Some(ours) = loader::objects().find(|object| object.is_ours()) else { return };
     for (table, size) in [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)] {
-        let (Some(start), Some(bytes)) = (object.table::<Relocation>(table), object.value(size)) else { continue };
+        let (Some(start), Some(bytes)) = (object.table::<Relocation>(table), object.value(size)) else {
+            continue;
+        };
         // SAFETY: the loader has just applied these relocations.
         let relocations = unsafe { core::slice::from_raw_parts(start, bytes / size_of::<Relocation>()) };
         for relocation in relocations.iter().filter(|entry| arch::GOT_RELOCATIONS.contains(&entry.kind)) {
             // SAFETY: the index and the name come from the object's own tables.
-            let Some((name, version)) = (unsafe { imported_from_glibc(object, relocation.symbol) }) else { continue };
+            let Some((name, version)) = (unsafe { imported_from_glibc(object, relocation.symbol) }) else {
+                continue;
+            };
             // With anyone else's definition in play, our stub would change which one the library gets.
             if let Some(stub) = ours.definition(name, version)
                 && loader::next_definition(name, version).is_some_and(|(_, next)| next.is_glibc())
-                && !loader::objects().take_while(|early| !early.is_ours()).any(|o| o.definition(name, b"").is_some())
+                && !loader::objects()
+                    .take_while(|early| !early.is_ours())
+                    .any(|o| o.definition(name, b"").is_some())
                 && !is_defined_late(name)
             {
                 // SAFETY: a GOT entry for the function that the stub stands for.
@@ -85,7 +93,10 @@ unsafe fn imported_from_glibc(object: &Object, index: u32) -> Option<(&[u8], &[u
             let mut version = file.byte_add((*file).first_offset as usize).cast::<NeededVersion>();
             for _ in 0..(*file).versions {
                 if (*version).index == wanted {
-                    return Some((object.string(symbol.st_name), object.string((*version).name).strip_prefix(b"GLIBC_")?));
+                    return Some((
+                        object.string(symbol.st_name),
+                        object.string((*version).name).strip_prefix(b"GLIBC_")?,
+                    ));
                 }
                 version = version.byte_add((*version).next_offset as usize);
             }
@@ -108,7 +119,8 @@ unsafe fn overwrite(object: &Object, offset: usize, value: usize) {
             segment.p_type == libc::PT_GNU_RELRO && (page_of(start)..page_of(end)).contains(&offset)
         });
         let protect = |access: i32| {
-            !protected || sys::raw(libc::SYS_mprotect, [object.bias + page_of(offset), 1, access as usize]) == 0
+            !protected
+                || sys::raw(libc::SYS_mprotect, [object.bias + page_of(offset), 1, access as usize]) == 0
         };
         if protect(libc::PROT_READ | libc::PROT_WRITE) {
             ((object.bias + offset) as *mut usize).write_volatile(value);

@@ -32,7 +32,9 @@ pub fn take_session(environment: *mut *const c_char, library: &[u8], buffer: &mu
         // SAFETY: both places are within the list, whose strings are on the writable initial stack.
         unsafe {
             let entry = environment.add(at).replace(core::ptr::null());
-            if value_of(bytes_at(entry), SESSION_VARIABLE).is_none() && restore_preload(entry.cast_mut(), library) {
+            if value_of(bytes_at(entry), SESSION_VARIABLE).is_none()
+                && restore_preload(entry.cast_mut(), library)
+            {
                 environment.add(kept).write(entry);
                 kept += 1;
             }

@@ -13,8 +13,10 @@ use jtrace_shim::{Host, sys, thread};
 #[unsafe(export_name = "jtrace_host")]
 static HOST: Host = Host { start: start::start, ending: start::ending };
 
-/// Lets a second copy of the library in the same process see that it must stand aside.
+/// Lets a second copy of the library in the same process see that it must stand aside. By its section the
+/// collector knows the library under any name.
 #[unsafe(export_name = "jtrace_preloaded")]
+#[unsafe(link_section = ".jtrace")]
 static MARKER: u8 = 1;
 
 #[used]
@@ -32,6 +34,7 @@ static CONSTRUCTOR: extern "C" fn() = {
 extern "C" fn __gmon_start__() {
     if thread::current().session().is_some() {
         deep_bind::notice_new_objects();
+        jtrace_shim::modules::announce_changes(thread::current());
     }
     if let Some((next, _)) = jtrace_shim::loader::next_definition(b"__gmon_start__", b"") {
         // SAFETY: the hook takes and returns nothing.

@@ -63,7 +63,9 @@ fn first_copy() -> Option<&'static Object> {
 fn absolute(path: &[u8], buffer: &'static mut [u8], spare: &mut [u8]) -> Option<&'static CStr> {
     let directory = (!path.starts_with(b"/")).then(|| sys::getcwd(spare)).flatten();
     match directory.and_then(|length| spare.get(..length)) {
-        Some(directory) if !directory.iter().any(|byte| b" :".contains(byte)) => join(buffer, &[directory, b"/", path]),
+        Some(directory) if !directory.iter().any(|byte| b" :".contains(byte)) => {
+            join(buffer, &[directory, b"/", path])
+        }
         _ => join(buffer, &[path]),
     }
 }
@@ -97,7 +99,7 @@ fn watch_exit() {
 pub fn ending(status: i32) {
     let thread = thread::current();
     if let Some(session) = thread.session() {
-        thread.report_end();
+        thread.report_end(true);
         by_hand::wait_for_summaries(session, status);
     }
 }

@@ -24,7 +24,8 @@ pub struct Entry {
     pub position: u8,
     pub subject: Subject,
     pub returns: Returns,
-    /// For a variadic function, the number of named arguments.
+    /// For a variadic function, the number of named arguments; for one that starts a thread, the position of
+    /// the start function.
     pub named: u8,
     pub launch: Launch,
 }
@@ -41,7 +42,8 @@ impl Entry {
         let position = match row.subject {
             Subject::Nothing | Subject::Standard(_) => 0,
             Subject::Fd(at) | Subject::FdCommand(at) | Subject::Stream(at) | Subject::Dir(at) => at,
-            Subject::Path(at) | Subject::PathAt(at) | Subject::Address(at) | Subject::Number(at) => at,
+            Subject::Path(at) | Subject::PathAt(at) | Subject::Socket(at) => at,
+            Subject::Address(at) | Subject::Number(at) => at,
         };
         Self {
             pre,
@@ -52,7 +54,7 @@ impl Entry {
             position,
             subject: row.subject,
             returns: row.returns,
-            named: if let Hook::Variadic(named, _) = row.hook { named } else { 0 },
+            named: if let Hook::Variadic(named, _) | Hook::Thread(named) = row.hook { named } else { 0 },
             launch: if let Hook::Launch(launch, _) = row.hook { launch } else { Launch::Execve },
         }
     }

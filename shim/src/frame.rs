@@ -5,7 +5,7 @@ use crate::entry::Entry;
 
 pub const SCRATCH_WORDS: usize = 28;
 
-/// A stub fills in only `args`, `entry` and `return_address`; a pre hook must set whatever else its post
+/// A stub fills in only `args`, `entry` and the last two; a pre hook must set whatever else its post
 /// hook reads.
 #[repr(C)]
 pub struct Frame {
@@ -16,15 +16,19 @@ pub struct Frame {
     pub entry: &'static Entry,
     /// Of the enter record, or 0 if the call is not being recorded.
     pub token: u64,
+    /// When a recorded call began.
+    pub start: u64,
     /// Whatever a pre hook leaves for its post hook.
-    pub kept: [usize; 4],
+    pub kept: [usize; 5],
     /// The variadic stub saves all argument registers here, as `va_list` wants them.
     pub scratch: [usize; SCRATCH_WORDS],
-    frame_pointer: usize,
+    /// The caller's.
+    pub frame_pointer: usize,
     pub return_address: usize,
 }
 
-const _: () = assert!(size_of::<Frame>().is_multiple_of(16) && core::mem::offset_of!(Frame, scratch) % 16 == 0);
+const _: () =
+    assert!(size_of::<Frame>().is_multiple_of(16) && core::mem::offset_of!(Frame, scratch) % 16 == 0);
 
 impl Frame {
     #[inline(always)]

@@ -16,12 +16,15 @@ mod entry;
 mod frame;
 mod hooks;
 pub mod loader;
+pub mod modules;
 mod recorder;
 pub mod session;
 mod slots;
+mod stacks;
 pub mod sys;
 pub mod text;
 pub mod thread;
+mod timer;
 
 pub use hooks::lifecycle::watch_quick_exit;
 pub use hooks::signals;

@@ -87,7 +87,8 @@ pub fn next_definition(name: &[u8], version: &[u8]) -> Option<(usize, &'static O
 /// # Safety
 /// `T` must be the pointer type that matches the symbol.
 pub unsafe fn glibc<T: Copy>(name: &str) -> Option<T> {
-    let address = objects().filter(|object| object.is_glibc()).find_map(|o| o.definition(name.as_bytes(), b""))?;
+    let address =
+        objects().filter(|object| object.is_glibc()).find_map(|o| o.definition(name.as_bytes(), b""))?;
     // SAFETY: the caller's promise.
     Some(unsafe { core::mem::transmute_copy(&address) })
 }
@@ -105,7 +106,9 @@ impl Object {
 
     pub fn is_glibc(&self) -> bool {
         let file = self.path().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        [&b"libc.so."[..], b"libpthread.so.", b"librt.so.", b"ld-linux"].iter().any(|name| file.starts_with(name))
+        [&b"libc.so."[..], b"libpthread.so.", b"librt.so.", b"ld-linux"]
+            .iter()
+            .any(|name| file.starts_with(name))
     }
 
     /// The value of an entry in the dynamic section.
@@ -126,7 +129,8 @@ impl Object {
     /// `offset` must come from one of this object's tables.
     pub unsafe fn string(&self, offset: u32) -> &[u8] {
         // SAFETY: the caller's promise.
-        self.table::<c_char>(DT_STRTAB).map_or(&[], |strings| unsafe { bytes_at(strings.add(offset as usize)) })
+        self.table::<c_char>(DT_STRTAB)
+            .map_or(&[], |strings| unsafe { bytes_at(strings.add(offset as usize)) })
     }
 
     /// The symbol and its version index.
@@ -187,9 +191,11 @@ impl Object {
         let word = |at: u32| unsafe { table.add(at as usize).read() };
         let buckets = word(0);
         if gnu.is_some() {
-            let hash = name.iter().fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(*byte as u32));
+            let hash =
+                name.iter().fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(*byte as u32));
             let (first_symbol, first_bucket) = (word(1), 4 + 2 * word(2));
-            let mut index = Some(word(first_bucket + hash.checked_rem(buckets)?)).filter(|index| *index != 0)?;
+            let mut index =
+                Some(word(first_bucket + hash.checked_rem(buckets)?)).filter(|index| *index != 0)?;
             loop {
                 let link = word(first_bucket + buckets + index - first_symbol);
                 if link | 1 == hash | 1 {

@@ -1,8 +1,10 @@
 //! Writes a thread's records: the hot paths, and the waiting that keeps a full ring from dropping any.
 
+use crate::frame::Frame;
 use crate::session::{self, Session};
 use crate::thread::Thread;
 use crate::{arch, sys};
+use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::*};
 use jtrace_protocol::arch::counter;
 use jtrace_protocol::layout::{MAX_FUNCTIONS, switch};
@@ -11,6 +13,19 @@ use jtrace_protocol::ring::CAPACITY;
 
 /// Tokens are multiples of 8. This spare bit sends a call's exit to the system clock too.
 const ON_SYSTEM_CLOCK: u64 = 1;
+
+pub(crate) fn message_words(
+    message: Message,
+    time: u64,
+    values: &[u64],
+    text_bytes: usize,
+) -> [u64; MESSAGE_WORDS] {
+    core::array::from_fn(|at| match at {
+        0 => header(TAG_MESSAGE, message as u16, text_bytes as u64),
+        1 => time,
+        _ => values.get(at - 2).copied().unwrap_or(0),
+    })
+}
 
 impl Thread {
     /// The function's switch, if the thread is ready.
@@ -30,23 +45,48 @@ impl Thread {
 
     /// The usual case of [`Self::enter`], which calls nothing slow. On `None`, use that instead.
     #[inline(always)]
-    pub(crate) fn try_enter(&self, function: u16, caller: usize, subject: impl Fn() -> u64) -> Option<u64> {
+    pub(crate) fn try_enter(
+        &self,
+        frame: &mut Frame,
+        function: u16,
+        subject: impl Fn(&Frame) -> u64,
+    ) -> Option<()> {
         (self.switch(function)? == switch::COUNTER).then_some(())?;
-        let subject = subject();
-        self.producer.push_call([header(TAG_ENTER, function, caller as u64), counter(), subject])
+        self.publish_frame(frame)?;
+        let (header, subject) = (header(TAG_ENTER, function, frame.return_address as u64), subject(frame));
+        frame.start = counter();
+        frame.token = self.producer.push_call([header, frame.start, subject])?;
+        Some(())
     }
 
-    /// Records a call's start and returns its token, or 0. `subject` is evaluated only when recording.
+    #[inline(always)]
+    fn publish_frame(&self, frame: &Frame) -> Option<()> {
+        self.slot.get().map(|slot| slot.open_frame.0.store(&raw const frame.frame_pointer as u64, Relaxed))
+    }
+
+    /// Records a call's start and sets the frame's token. `subject` is evaluated only when recording.
+    pub(crate) fn enter(&self, frame: &mut Frame, function: u16, subject: impl Fn(&Frame) -> u64) {
+        (frame.token, frame.start) = self.enter_from(frame.return_address, function, &|| {
+            self.publish_frame(frame);
+            subject(frame)
+        });
+    }
+
+    /// Returns the token, or 0, and the time.
     #[inline(never)]
-    pub(crate) fn enter(&self, function: u16, caller: usize, subject: &dyn Fn() -> u64) -> u64 {
+    pub(crate) fn enter_from(&self, caller: usize, function: u16, subject: &dyn Fn() -> u64) -> (u64, u64) {
         let switch = self.prepared_switch(function);
-        let Some(session) = session::current().filter(|_| switch != switch::OFF) else { return 0 };
-        let (header, subject) = (header(TAG_ENTER, function, caller as u64), subject());
+        let Some(session) = session::current().filter(|_| switch != switch::OFF) else { return (0, 0) };
+        let (header, subject, start) = (header(TAG_ENTER, function, caller as u64), subject(), Cell::new(0));
         // The time is read anew after any wait for room, which must not count as the call's.
-        match self.push(session, &|| self.producer.push_call([header, session.now(), subject])) {
-            Some(token) if switch == switch::COUNTER => token,
-            Some(token) => token | ON_SYSTEM_CLOCK,
-            None => self.lose_call(session),
+        let token = self.push(session, &|| {
+            start.set(session.now());
+            self.producer.push_call([header, start.get(), subject])
+        });
+        match token {
+            Some(token) if switch == switch::COUNTER => (token, start.get()),
+            Some(token) => (token | ON_SYSTEM_CLOCK, start.get()),
+            None => (self.lose_call(session), 0),
         }
     }
 
@@ -58,7 +98,22 @@ impl Thread {
 
     /// Records the end of a call whose token is not 0.
     #[inline(always)]
-    pub(crate) fn exit(&self, token: u64, time: u64, result: usize) {
+    pub(crate) fn exit(&self, frame: &Frame, time: u64, result: usize) {
+        if self.stacks.is_due_after(time.wrapping_sub(frame.start)) {
+            return self.exit_with_stack(frame, time, result);
+        }
+        self.exit_token(frame.token, time, result);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn exit_with_stack(&self, frame: &Frame, time: u64, result: usize) {
+        self.take_call_stack(frame, time.wrapping_sub(frame.start));
+        self.exit_token(frame.token, time, result);
+    }
+
+    #[inline(always)]
+    pub(crate) fn exit_token(&self, token: u64, time: u64, result: usize) {
         let words = [header(TAG_EXIT, self.errno() as u16, token & !ON_SYSTEM_CLOCK), time, result as u64];
         if self.producer.push_call(words).is_none() {
             self.exit_waiting(words[0], time, words[2]);
@@ -89,6 +144,10 @@ impl Thread {
         self.slot.get()?.counts.get(function as usize)
     }
 
+    pub(crate) fn is_recording(&self, function: u16) -> bool {
+        self.switch(function).is_some_and(|switch| switch != switch::OFF)
+    }
+
     pub(crate) fn count(&self, function: u16) {
         self.prepared_switch(function);
         self.counter_of(function).map(arch::increment);
@@ -100,14 +159,14 @@ impl Thread {
     }
 
     pub fn message<const N: usize>(&self, message: Message, values: [u64; N], text: &[u8]) {
-        self.push_message(message, core::array::from_fn(|at| values.get(at).copied().unwrap_or(0)), text);
+        self.push_message(message, &values, text);
     }
 
     #[inline(never)]
-    fn push_message(&self, message: Message, [a, b, c, d]: [u64; MESSAGE_WORDS - 2], text: &[u8]) {
+    fn push_message(&self, message: Message, values: &[u64], text: &[u8]) {
         let Some(session) = session::current() else { return };
-        let header = header(TAG_MESSAGE, message as u16, text.len().min(MAX_TEXT) as u64);
-        self.push(session, &|| self.producer.push_message(&[header, session.now(), a, b, c, d], text));
+        let words = message_words(message, session.now(), values, text.len().min(MAX_TEXT));
+        self.push(session, &|| self.producer.push_message(&words, text));
     }
 
     /// Retries `commit`, waiting for room. Fails only with no ring or no collector.
@@ -119,13 +178,12 @@ impl Thread {
             }
             match self.producer.renew() {
                 Some(unread) if unread < CAPACITY / 16 => {}
-                Some(_) if session.control.collector_asleep.swap(0, Relaxed) == 0 => {}
-                Some(_) => session.ring_doorbell(),
+                Some(_) => session.wake_collector(),
                 None => {
                     let since = session.now();
                     session.wait_for(&AtomicU32::new(0), || self.producer.renew())?;
-                    let header = header(TAG_MESSAGE, Message::Stalled as u16, 0);
-                    self.producer.push_message(&[header, session.now(), since, 0, 0, 0], b"");
+                    self.producer
+                        .push_message(&message_words(Message::Stalled, session.now(), &[since], 0), b"");
                 }
             }
         }

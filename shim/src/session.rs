@@ -77,7 +77,7 @@ impl Session {
     /// Makes this a new process in the collector's eyes, and returns the number that it had before.
     pub(crate) fn begin_process(&self) -> u32 {
         PID.store(sys::getpid(), Relaxed);
-        PID_NAMESPACE.store(sys::pid_namespace(), Relaxed);
+        PID_NAMESPACE.store(sys::inode(c"/proc/self/ns/pid"), Relaxed);
         PROCESS.swap(self.new_process_number(), Relaxed)
     }
 
@@ -92,9 +92,21 @@ impl Session {
         }
     }
 
+    /// False before `--delay` has passed, and once the run is over.
+    pub fn is_open(&self) -> bool {
+        self.control.open.load(Relaxed) != 0
+    }
+
     pub fn ring_doorbell(&self) {
         self.control.doorbell.fetch_add(1, Release);
         sys::futex_wake(&self.control.doorbell);
+    }
+
+    /// Costs a system call only if the collector is in a long sleep.
+    pub fn wake_collector(&self) {
+        if self.control.collector_asleep.swap(0, Relaxed) != 0 {
+            self.ring_doorbell();
+        }
     }
 
     /// Naps until `done` gives a value, for as long as the collector shows signs of life. A change of

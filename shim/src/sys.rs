@@ -51,11 +51,19 @@ fn timespec(micros: u64) -> libc::timespec {
     libc::timespec { tv_sec: (micros / 1_000_000) as _, tv_nsec: (micros % 1_000_000 * 1000) as _ }
 }
 
-pub fn clock_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = timespec(0);
+pub fn thread_cpu_ns() -> u64 {
+    let (clock, mut time) = (libc::CLOCK_THREAD_CPUTIME_ID, timespec(0));
     // SAFETY: the kernel fills `time`.
     unsafe { raw(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
     nanoseconds(time)
+}
+
+/// How often this thread has blocked.
+pub fn voluntary_switches() -> u64 {
+    let mut usage = [0_u64; size_of::<libc::rusage>() / 8];
+    // SAFETY: the buffer is a whole `struct rusage`.
+    unsafe { raw(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, usage.as_mut_ptr() as usize]) };
+    usage[core::mem::offset_of!(libc::rusage, ru_nvcsw) / 8]
 }
 
 pub fn nanoseconds(time: libc::timespec) -> u64 {
@@ -82,10 +90,17 @@ pub fn thread_name() -> [u8; 16] {
     name
 }
 
-/// The inode that identifies this process's pid namespace, or 0 without `/proc`.
-pub fn pid_namespace() -> u64 {
+/// Returns the length.
+pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
+    let arguments = [AT_FDCWD, path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    // SAFETY: the kernel stays within the buffer.
+    succeeded(unsafe { raw(libc::SYS_readlinkat, arguments) })
+}
+
+/// 0 if the file is out of reach.
+pub fn inode(path: &CStr) -> u64 {
     let mut status = [0_u64; size_of::<libc::stat>() / 8];
-    let path = c"/proc/self/ns/pid".as_ptr() as usize;
+    let path = path.as_ptr() as usize;
     // SAFETY: the buffer is a whole `struct stat`.
     unsafe { raw(libc::SYS_newfstatat, [AT_FDCWD, path, status.as_mut_ptr() as usize]) };
     status[core::mem::offset_of!(libc::stat, st_ino) / 8]

@@ -1,7 +1,9 @@
 //! Each thread's state, and how it comes to own a ring: at its first call, and again after a fork.
 
 use crate::session::{self, PID, PID_NAMESPACE, PROCESS, Session};
-use crate::{arch, loader, slots, sys};
+use crate::stacks::Stacks;
+use crate::timer::Timer;
+use crate::{arch, loader, modules, slots, sys};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
@@ -34,6 +36,8 @@ pub struct Thread {
     pub(crate) slot: Cell<Option<&'static Slot>>,
     /// Valid whenever there is a slot.
     pub(crate) errno: Cell<*mut i32>,
+    pub(crate) stacks: Stacks,
+    pub(crate) timer: Timer,
     pub(crate) forking: Cell<Forking>,
     /// The pid of the child that has borrowed the ring, or 0.
     borrower: Cell<u32>,
@@ -117,11 +121,20 @@ impl Thread {
                 self.producer.attach(slot.map(|slot| &slot.calls));
                 self.announce(PROCESS.load(Relaxed), owner);
                 if let Some((message, parent, text)) = announcement {
-                    self.message(message, [PROCESS.load(Relaxed).into(), parent.into()], text);
+                    let words = [PROCESS.load(Relaxed).into(), parent.into(), arch::stub_return() as u64];
+                    self.message(message, words, text);
                 }
-                match loader::is_glibc() {
-                    true => watch_for_end(),
-                    false => self.message(Message::ForeignLibc, [], b""),
+                if !loader::is_glibc() {
+                    self.message(Message::ForeignLibc, [], b"");
+                } else if slot.is_some() {
+                    if let Some((Message::Exec, ..)) = announcement {
+                        modules::announce_start(self, session);
+                    }
+                    self.stacks.begin(session);
+                    // Only a thread whose end we hear of can be given a timer.
+                    if watch_for_end() {
+                        self.timer.start(session);
+                    }
                 }
             }
             // SAFETY: as above.
@@ -132,7 +145,8 @@ impl Thread {
     }
 
     fn announce(&self, process: u32, owner: Owner) {
-        self.message(Message::Thread, [process.into(), owner.pack(), PID_NAMESPACE.load(Relaxed)], b"");
+        let words = [process.into(), owner.pack(), PID_NAMESPACE.load(Relaxed), sys::thread_cpu_ns()];
+        self.message(Message::Thread, words, b"");
     }
 
     /// While a fork is in progress, moves the ring to the process that we turn out to be in.
@@ -173,14 +187,17 @@ impl Thread {
     }
 
     /// Says that the thread is ending, and what it used.
-    pub fn report_end(&self) {
-        let cpu = sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
-        self.message(Message::ThreadEnding, [cpu], &sys::thread_name());
+    pub fn report_end(&self, whole_process: bool) {
+        self.message(
+            Message::ThreadEnding,
+            [sys::thread_cpu_ns(), whole_process.into()],
+            &sys::thread_name(),
+        );
     }
 }
 
 /// Has glibc tell us when this thread ends, so that its slot is free again soon.
-fn watch_for_end() {
+fn watch_for_end() -> bool {
     type KeyCreate = unsafe extern "C" fn(*mut u32, extern "C" fn(*mut c_void)) -> i32;
     type SetSpecific = unsafe extern "C" fn(u32, usize) -> i32;
     /// glibc allocates memory for the values of later keys.
@@ -189,15 +206,15 @@ fn watch_for_end() {
     static SET_SPECIFIC: loader::Lazy<SetSpecific> = loader::Lazy::new("pthread_setspecific");
 
     extern "C" fn on_end(_: *mut c_void) {
-        current().report_end();
+        current().timer.stop();
+        current().report_end(false);
     }
     // SAFETY: the types are the functions' own. The key is made by the first thread, before any other.
     unsafe {
         if KEY.load(Relaxed) == u32::MAX {
             loader::glibc::<KeyCreate>("pthread_key_create").map(|create| create(KEY.as_ptr(), on_end));
         }
-        if KEY.load(Relaxed) < KEYS_WITHOUT_ALLOCATION {
-            SET_SPECIFIC.get().map(|set| set(KEY.load(Relaxed), 1));
-        }
+        KEY.load(Relaxed) < KEYS_WITHOUT_ALLOCATION
+            && SET_SPECIFIC.get().is_some_and(|set| set(KEY.load(Relaxed), 1) == 0)
     }
 }

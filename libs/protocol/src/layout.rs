@@ -18,7 +18,7 @@
 //!
 //! Every field is atomic because the other side may write anything at any time.
 
-use crate::ring::Ring;
+use crate::ring::{Position, Ring};
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
 /// Arenas are small because each one that a process attaches counts against `RLIMIT_AS` and `mlockall`.
@@ -55,6 +55,12 @@ pub struct Control {
     pub cookie: AtomicU64,
     /// The switch value of a function that is being recorded.
     pub clock: AtomicU32,
+    /// 1 while the run is being recorded.
+    pub open: AtomicU32,
+    /// The CPU time between two timer samples, or 0 for no timer.
+    pub timer_period_ns: AtomicU64,
+    /// The least time in calls, in ticks, between two stacks of one thread, or 0 for no stacks.
+    pub stack_interval: AtomicU64,
     /// By hand, the process that started the collector and waits for it at its end. Otherwise 0.
     pub root_pid: AtomicU32,
     /// Stored after the new entry of `arenas`.
@@ -82,6 +88,10 @@ pub struct Control {
     pub root_status: AtomicI32,
     /// Calls that found no ring, or a full one and no collector.
     pub lost_calls: AtomicU64,
+    /// Stacks that found the ring too full.
+    pub lost_stacks: AtomicU64,
+    /// Threads that could not be given a timer.
+    pub timers_refused: AtomicU32,
 
     pub arenas: [AtomicI32; MAX_ARENAS],
     pub owners: [AtomicU64; MAX_SLOTS],
@@ -108,6 +118,9 @@ impl Owner {
 pub struct Slot {
     /// Calls that were counted and not timed, by function. Only ever raised by the owner.
     pub counts: [AtomicU64; COUNTED_FUNCTIONS],
+    /// Where the latest call keeps its caller's frame pointer and then its return address, just below the
+    /// caller's stack. With it the collector can read the stack of a call that hangs.
+    pub open_frame: Position,
     pub calls: Ring,
 }
 

@@ -4,7 +4,7 @@
 //! | --- | --- | --- | --- |
 //! | enter | function | caller | time, subject |
 //! | exit | errno | the enter's token | time, result |
-//! | message | [`Message`] | bytes of text | time, four words, the text padded to a word |
+//! | message | [`Message`] | bytes of text | time, eight words, the text padded to a word |
 //!
 //! A call is two records, so one that hangs, is cancelled or is killed has already been counted. A
 //! token is the ring position after a record; it pairs the two through signal handlers and `longjmp`.
@@ -14,9 +14,11 @@ pub const TAG_EXIT: u64 = 2;
 pub const TAG_MESSAGE: u64 = 3;
 
 pub const CALL_WORDS: usize = 3;
-pub const MESSAGE_WORDS: usize = 6;
+pub const MESSAGE_WORDS: usize = 10;
 /// Longer paths and command lines are cut.
 pub const MAX_TEXT: usize = 4096;
+/// The most text that any message carries. A deeper stack loses its outermost frames.
+pub const MAX_STACK: usize = 128 << 10;
 /// The bits of a token that an exit record keeps.
 pub const TOKEN_MASK: u64 = (1 << 48) - 1;
 
@@ -35,15 +37,17 @@ pub const fn split_header(word: u64) -> (u64, u16, u64) {
 #[repr(u16)]
 pub enum Message {
     /// First in a ring, and again whenever a `vfork` child borrows or returns it.
-    /// `[process, Owner, pid namespace]`.
+    /// `[process, Owner, pid namespace, CPU nanoseconds so far]`.
     Thread,
-    /// A program was loaded. `[process, pid of the parent]`, its arguments with a NUL after each.
+    /// A program was loaded. `[process, pid of the parent, where real functions return to our stub]`, its
+    /// arguments with a NUL after each.
     Exec,
     /// A process was forked. `[process, the process it copies]`.
     Fork,
-    /// `[CPU nanoseconds]`, the thread's name. Exit handlers may still make calls.
+    /// `[CPU nanoseconds, whether the whole process ends]`, the thread's name. Exit handlers may still make
+    /// calls.
     ThreadEnding,
-    /// The path argument of an open call. `[token]`, the path.
+    /// The path or socket address that the open call was given. `[token]`, its bytes.
     Path,
     /// The open call starts a program. `[token]`, its path.
     Launching,
@@ -53,13 +57,24 @@ pub enum Message {
     Stalled,
     /// The C library is not glibc, so calls are passed on unseen.
     ForeignLibc,
+    /// A program or library is mapped. `[bias, inode]`, its path.
+    Module,
+    /// What a program inherited. `[descriptor, or AT_FDCWD]`, the kernel's name for it.
+    Descriptor,
+    /// The open call is about to return, and stands for some of the thread's time in calls.
+    /// `[pc, sp, fp, lr, CPU nanoseconds, voluntary switches, ticks stood for or 0 for its own]`, the stack.
+    CallStack,
+    /// The next call takes or gives up a lock that others may wait for. `[pc, sp, fp, lr]`, the stack.
+    HolderStack,
+    /// `[pc, sp, fp, lr, CPU nanoseconds, timer periods passed]`, the stack.
+    TimerSample,
 }
 
 impl Message {
+    const LAST: Self = Self::TimerSample;
+
     pub fn from_code(code: u16) -> Option<Self> {
-        use Message::*;
-        [Thread, Exec, Fork, ThreadEnding, Path, Launching, Spawned, Stalled, ForeignLibc]
-            .into_iter()
-            .find(|message| *message as u16 == code)
+        // SAFETY: the variants are numbered from 0 without gaps.
+        (code <= Self::LAST as u16).then(|| unsafe { core::mem::transmute::<u16, Self>(code) })
     }
 }

@@ -9,7 +9,9 @@
 //! words behind it, so it is always in one piece.
 
 use crate::arch;
-use crate::record::{CALL_WORDS, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, split_header};
+use crate::record::{
+    CALL_WORDS, MAX_STACK, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, split_header,
+};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
@@ -17,7 +19,7 @@ pub use arch::restart_point;
 
 /// About 11,000 calls: a third of a millisecond at full speed, which covers the collector's wake-up.
 pub const CAPACITY: u64 = 512 << 10;
-const SPARE_WORDS: usize = MESSAGE_WORDS + MAX_TEXT / 8;
+const SPARE_WORDS: usize = MESSAGE_WORDS + MAX_STACK / 8;
 
 /// Keeps the two sides' positions off each other's cache lines, and off the prefetched neighbour.
 #[repr(C, align(128))]
@@ -61,17 +63,39 @@ impl Producer {
     /// As [`Self::push_call`]. The header must state the length of `text`, at most [`MAX_TEXT`].
     pub fn push_message(&self, words: &[u64; MESSAGE_WORDS], text: &[u8]) -> Option<u64> {
         let text = text.get(..MAX_TEXT).unwrap_or(text);
-        Some(arch::commit_parts(self, words, text)).filter(|token| *token != 0)
+        // SAFETY: a live slice, bounded above.
+        Some(unsafe { arch::commit_parts(self, words, text.as_ptr(), text.len()) })
+            .filter(|token| *token != 0)
+    }
+
+    /// For a stack, which is dropped rather than waited for, and which leaves room for calls. Returns the
+    /// bytes not yet consumed.
+    ///
+    /// # Safety
+    /// `bytes`, at most [`MAX_STACK`] and stated in the header, must be readable at `start`.
+    pub unsafe fn push_stack(
+        &self,
+        words: &[u64; MESSAGE_WORDS],
+        start: *const u8,
+        bytes: usize,
+    ) -> Option<u64> {
+        let ring = self.ring.get()?;
+        let (tail, head) = (ring.tail.0.load(Acquire), ring.head.0.load(Relaxed));
+        let used = Some(head.wrapping_sub(tail)).filter(|used| *used < CAPACITY / 2)?;
+        self.limit.set(head.wrapping_add(bytes as u64 + CAPACITY / 16));
+        // SAFETY: the caller's promise.
+        (unsafe { arch::commit_parts(self, words, start, bytes) } != 0).then_some(used + bytes as u64)
     }
 
     /// Moves the limit on, by at most an eighth of the ring so that the caller gets to wake the consumer
-    /// in good time. Returns the bytes not yet consumed, or `None` if the largest record would not fit.
+    /// in good time. Returns the bytes not yet consumed, or `None` if the longest text would not fit.
     pub fn renew(&self) -> Option<u64> {
         let ring = self.ring.get()?;
         let tail = ring.tail.0.load(Acquire);
         let head = ring.head.0.load(Relaxed);
         let used = head.wrapping_sub(tail);
-        let room = CAPACITY.checked_sub(used).filter(|room| *room >= SPARE_WORDS as u64 * 8)?;
+        let room =
+            CAPACITY.checked_sub(used).filter(|room| *room >= (MESSAGE_WORDS * 8 + MAX_TEXT) as u64)?;
         self.limit.set(head.wrapping_add(room.min(CAPACITY / 8)));
         Some(used)
     }
@@ -93,6 +117,10 @@ impl Record<'_> {
     #[inline(always)]
     pub fn word(&self, index: usize) -> u64 {
         self.body.get(index).map_or(0, |word| word.load(Relaxed))
+    }
+
+    pub fn text_word(&self, index: usize) -> Option<u64> {
+        Some(self.body.get(index.checked_add(MESSAGE_WORDS - 2)?)?.load(Relaxed))
     }
 
     pub fn text(&self) -> impl Iterator<Item = u8> {
@@ -136,7 +164,7 @@ impl<'ring> Consumer<'ring> {
         let (tag, code, value) = split_header(self.ring.words[start].load(Relaxed));
         let words = match tag {
             TAG_ENTER | TAG_EXIT => CALL_WORDS,
-            TAG_MESSAGE if value <= MAX_TEXT as u64 => MESSAGE_WORDS + (value as usize).div_ceil(8),
+            TAG_MESSAGE if value <= MAX_STACK as u64 => MESSAGE_WORDS + (value as usize).div_ceil(8),
             _ => return Err(self.skip_damage()),
         };
         if words as u64 * 8 > pending {

@@ -18,8 +18,10 @@ fn text_of(serial: u64, length: usize) -> Vec<u8> {
 fn push(producer: &Producer, source: u16, serial: u64, text: Option<&[u8]>) -> Option<u64> {
     match text {
         None => producer.push_call([header(TAG_ENTER, source, serial), serial, !serial]),
-        Some(text) => producer
-            .push_message(&[header(TAG_MESSAGE, source, text.len() as u64), serial, !serial, 0, 0, 0], text),
+        Some(text) => producer.push_message(
+            &[header(TAG_MESSAGE, source, text.len() as u64), serial, !serial, 0, 0, 0, 0, 0, 0, 0],
+            text,
+        ),
     }
 }
 

@@ -60,6 +60,7 @@ jtrace_private jtrace_stub_call
 jtrace_stub_call_in_frame:
     jtrace_run_pre_hook
     blr x16
+jtrace_label jtrace_stub_return
     ldr x16, [sp, {entry}]
     ldr x16, [x16, {post}]
     mov x1, sp
@@ -153,6 +154,23 @@ jtrace_private jtrace_signal_entry
     jtrace_pop_record 48
     br x16
     .cfi_endproc
+
+// Leaves no frame of its own under the thread's start function.
+jtrace_private jtrace_thread_entry
+    .cfi_startproc
+    jtrace_push_record 16
+    bl {begin_thread}
+    jtrace_pop_record 16
+    mov x16, x0
+    mov x0, x1
+    br x16
+    .cfi_endproc
+
+// Unwinders know a signal frame by these very instructions, provided that no unwind entry covers them.
+    nop
+jtrace_private jtrace_signal_return
+    mov x8, 139
+    svc 0
 
 .cfi_startproc
 jtrace_private memmove

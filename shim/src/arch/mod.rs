@@ -20,11 +20,13 @@ mod processor;
 
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
-use crate::hooks::{fork, mutex, signals};
+use crate::hooks::{fork, mutex, signals, spawn};
 use crate::thread::Thread;
 use core::mem::offset_of;
 pub use processor::GOT_RELOCATIONS;
-pub(crate) use processor::{ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, increment, start_va_list, syscall, thread_block};
+pub(crate) use processor::{
+    ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, increment, start_va_list, syscall, thread_block,
+};
 
 macro_rules! assemble {
     ($stubs:literal) => {
@@ -34,6 +36,10 @@ macro_rules! assemble {
             ".p2align 4",
             "jtrace_thread: .zero {thread_size}",
             ".popsection",
+            ".macro jtrace_label name",
+            ".globl \\name; .hidden \\name",
+            "\\name:",
+            ".endm",
             ".macro jtrace_private name",
             ".globl \\name; .hidden \\name; .type \\name, @function",
             "\\name:",
@@ -58,6 +64,7 @@ macro_rules! assemble {
             pre_vfork = sym fork::pre_vfork,
             post_vfork = sym fork::post_vfork,
             dispatch = sym signals::dispatch,
+            begin_thread = sym spawn::begin_thread,
         );
     };
 }
@@ -67,8 +74,30 @@ assemble!("x86_64.s");
 #[cfg(target_arch = "aarch64")]
 assemble!("aarch64.s");
 
+/// Two words that a stub gets back in registers.
+#[repr(C)]
+pub(crate) struct Pair(pub usize, pub usize);
+
 unsafe extern "C" {
     fn jtrace_signal_entry();
+    fn jtrace_signal_return();
+    fn jtrace_stub_return();
+    fn jtrace_thread_entry();
+}
+
+/// The restorer of a handler that is installed without glibc.
+pub(crate) fn signal_return() -> usize {
+    jtrace_signal_return as *const () as usize
+}
+
+/// Where real functions return to. A stack that holds this address is inside a timed call.
+pub(crate) fn stub_return() -> usize {
+    jtrace_stub_return as *const () as usize
+}
+
+/// The start function that glibc is given in place of the program's.
+pub(crate) fn thread_entry() -> usize {
+    jtrace_thread_entry as *const () as usize
 }
 
 /// The handler that the kernel is given in place of the program's.

@@ -33,6 +33,7 @@
 .macro jtrace_run_pre_hook
     jtrace_save_arguments {args}
     mov [rsp + {entry}], r11
+    mov [rsp + {return_address} - 8], rbp
     mov rdi, rsp
     mov rsi, r11
     call [r11 + {pre}]
@@ -53,6 +54,7 @@ jtrace_private jtrace_stub_call
 jtrace_stub_call_in_frame:
     jtrace_run_pre_hook
     call r11
+jtrace_label jtrace_stub_return
     mov rdi, rax
     mov rsi, rsp
     mov rax, [rsp + {entry}]
@@ -138,6 +140,24 @@ jtrace_private jtrace_signal_entry
     xor eax, eax
     jmp r11
     .cfi_endproc
+
+// Leaves no frame of its own under the thread's start function.
+jtrace_private jtrace_thread_entry
+    .cfi_startproc
+    push rax
+    .cfi_adjust_cfa_offset 8
+    call {begin_thread}
+    pop rcx
+    .cfi_adjust_cfa_offset -8
+    mov rdi, rdx
+    jmp rax
+    .cfi_endproc
+
+// Unwinders know a signal frame by these very bytes, provided that no unwind entry covers them.
+    nop
+jtrace_private jtrace_signal_return
+    .byte 0x48, 0xc7, 0xc0, 15, 0, 0, 0
+    syscall
 
 .cfi_startproc
 jtrace_private memmove

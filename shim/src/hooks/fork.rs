@@ -1,6 +1,7 @@
 //! Calls that return in two processes. `Thread::notice_fork` does the child's part.
 
 use super::timed;
+use crate::arch::Pair;
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::sys;
@@ -26,14 +27,14 @@ fn finish(thread: &Thread, outer: Forking, token: u64, result: usize) {
         thread.message(Message::Spawned, [result as u32 as u64], b"");
     }
     if token != 0 {
-        thread.exit(token, time, result);
+        thread.exit_token(token, time, result);
     }
 }
 
 /// To be called after the enter record, and followed by [`post`].
 pub fn expect_child(frame: &mut Frame, shares_memory: bool) {
     let outer = begin(thread::current(), shares_memory);
-    frame.kept = [sys::getpid() as usize, outer.pid as usize, outer.shares_memory.into(), 0];
+    frame.kept = [sys::getpid() as usize, outer.pid as usize, outer.shares_memory.into(), 0, 0];
 }
 
 pub extern "C" fn pre_fork(frame: &mut Frame, entry: &Entry) -> usize {
@@ -52,21 +53,22 @@ pub extern "C" fn pre_clone(frame: &mut Frame, entry: &Entry) -> usize {
 }
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
-    let (thread, [parent, outer_pid, outer_shares, _]) = (thread::current(), frame.kept);
+    let (thread, [parent, outer_pid, outer_shares, ..]) = (thread::current(), frame.kept);
     if parent == 0 {
         return timed::post_result(result, frame);
     }
     if sys::getpid() as usize == parent {
-        finish(thread, Forking { pid: outer_pid as u32, shares_memory: outer_shares != 0 }, frame.token, result);
+        finish(
+            thread,
+            Forking { pid: outer_pid as u32, shares_memory: outer_shares != 0 },
+            frame.token,
+            result,
+        );
     } else {
         thread.notice_fork();
     }
     result
 }
-
-/// Two words that the `vfork` stub gets back in registers.
-#[repr(C)]
-pub struct Pair(usize, usize);
 
 /// Returns the real function, and whether the stub is to jump to it instead of calling it.
 pub extern "C" fn pre_vfork(return_address: usize, entry: &Entry) -> Pair {
@@ -74,7 +76,7 @@ pub extern "C" fn pre_vfork(return_address: usize, entry: &Entry) -> Pair {
     if thread.forking.get().pid != 0 {
         return Pair(real, 1); // There is room to remember only one.
     }
-    thread.vfork.set((return_address, thread.enter(entry.function, return_address, &|| 0)));
+    thread.vfork.set((return_address, thread.enter_from(return_address, entry.function, &|| 0).0));
     begin(thread, true);
     Pair(real, 0)
 }

@@ -79,7 +79,7 @@ pub fn enter(frame: &mut Frame, function: u16, shape: Shape) {
     let thread = thread::current();
     mapping::reset(frame);
     let program = prepare(frame, shape, thread.session());
-    frame.token = thread.enter(function, frame.return_address, &|| 0);
+    thread.enter(frame, function, |_| 0);
     if let Some(program) = program {
         thread.annotate(Message::Launching, frame.token, program.to_bytes());
     }
@@ -121,7 +121,8 @@ fn prepare(frame: &mut Frame, shape: Shape, session: Option<&Session>) -> Option
     let given = unsafe { List::at(given as _) };
     let list_words = listed.map_or(0, |count| count + 1);
     let text_bytes = 3 * MAX_TEXT + given.variable("LD_PRELOAD").map_or(0, <[u8]>::len);
-    let Some((words, text)) = mapping::acquire(frame, list_words + given.pointers().len() + 3, text_bytes) else {
+    let Some((words, text)) = mapping::acquire(frame, list_words + given.pointers().len() + 3, text_bytes)
+    else {
         if listed.is_some() {
             list_in_place(frame);
         }
@@ -156,7 +157,11 @@ fn list_in_place(frame: &mut Frame) {
     }
 }
 
-fn find_program<'buffer>(frame: &Frame, program: Program, buffer: &'buffer mut [u8]) -> Option<&'buffer CStr> {
+fn find_program<'buffer>(
+    frame: &Frame,
+    program: Program,
+    buffer: &'buffer mut [u8],
+) -> Option<&'buffer CStr> {
     let (Program::Path(at) | Program::Searched(at)) = program else { return None };
     // SAFETY: the kernel has read it, or the real function is about to without a check.
     let name = unsafe { bytes_at(frame.arg(at) as _) };

@@ -2,12 +2,13 @@
 
 use crate::entry::Entry;
 use crate::frame::Frame;
-use crate::{HOST, loader, thread};
+use crate::{HOST, loader, modules, thread};
 use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 pub extern "C" fn pre_dlopen(frame: &mut Frame, entry: &Entry) -> usize {
     let thread = thread::current();
     thread.count(entry.function);
+    modules::expect_change();
     thread.deep_binding.set(frame.args[1] as i32 & libc::RTLD_DEEPBIND != 0);
     entry.real()
 }

@@ -4,7 +4,11 @@ use crate::frame::Frame;
 use crate::{sys, thread};
 
 /// Maps room for `pointers` words and `text` bytes, all zero, which stay until [`release`].
-pub fn acquire(frame: &mut Frame, pointers: usize, text: usize) -> Option<(&'static mut [usize], &'static mut [u8])> {
+pub fn acquire(
+    frame: &mut Frame,
+    pointers: usize,
+    text: usize,
+) -> Option<(&'static mut [usize], &'static mut [u8])> {
     let bytes = pointers * size_of::<usize>() + text;
     let address = sys::map(bytes)?;
     (frame.kept[0], frame.kept[1]) = (address, bytes);

@@ -1,31 +1,38 @@
 //! The typed halves of each call: a pre hook before the real function, and a post hook after it.
 
+mod alternate_stack;
 pub(crate) mod fork;
+mod holder;
 mod launch;
 pub(crate) mod lifecycle;
 mod mapping;
 pub(crate) mod mutex;
 mod shell;
 pub mod signals;
+pub(crate) mod spawn;
 mod stream;
 mod syscall;
 mod timed;
 
 use crate::entry::{Post, Pre};
 use jtrace_protocol::layout::COUNTED_FUNCTIONS;
-use jtrace_table::{FUNCTIONS, Hook, Returns, Subject};
+use jtrace_table::{Effect, FUNCTIONS, Hook, Returns, Subject};
 
 pub(crate) const fn choose(function: usize) -> (Pre, Post) {
     let row = &FUNCTIONS[function];
     let counted = matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen);
     assert!(!counted || function < COUNTED_FUNCTIONS, "counted functions come first in the table");
     let pre: Pre = match row.subject {
+        _ if matches!(row.effect, Effect::ReleasesMutex) => holder::pre_mutex,
+        _ if matches!(row.effect, Effect::ReleasesRwlock) => holder::pre_rwlock,
+        _ if matches!(row.effect, Effect::LocksFile) => holder::pre_file,
+        _ if matches!(row.effect, Effect::Controls) => holder::pre_fcntl,
         Subject::Stream(_) => timed::pre_stream,
         Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) => timed::pre_any,
         _ => timed::pre_argument,
     };
     let post: Post = match (row.subject, row.returns) {
-        (Subject::Path(_) | Subject::PathAt(_), _) => timed::post_any,
+        (Subject::Path(_) | Subject::PathAt(_) | Subject::Socket(_), _) => timed::post_any,
         (_, Returns::NewStream | Returns::NewDir | Returns::FdPair(_)) => timed::post_any,
         (_, Returns::Items(_) | Returns::Char | Returns::Line | Returns::Bytes) => stream::post_transfer,
         (_, Returns::Text(_) | Returns::Unsized) => stream::post_transfer,
@@ -42,6 +49,8 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::Shell => (shell::pre, shell::post),
         Hook::Sigaction => (signals::pre_sigaction, signals::post_sigaction),
         Hook::Signal => (signals::pre_signal, signals::post_signal),
+        Hook::Sigaltstack => (alternate_stack::pre, alternate_stack::post),
+        Hook::Thread(_) => (spawn::pre, spawn::post),
         Hook::Dlopen => (lifecycle::pre_dlopen, post),
         Hook::Exit => (lifecycle::pre_exit, post),
         Hook::QuickExit => (lifecycle::pre_quick_exit, post),

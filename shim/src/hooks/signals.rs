@@ -6,7 +6,7 @@
 use super::timed;
 use crate::entry::Entry;
 use crate::frame::Frame;
-use crate::{HOST, arch, loader, sys, thread};
+use crate::{HOST, arch, loader, sys, thread, timer};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use jtrace_protocol::arch::interrupted_pc;
 use jtrace_protocol::ring::restart_point;
@@ -19,7 +19,8 @@ static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(SIG_DFL) }; _];
 static CATCHING_DEATHS: AtomicBool = AtomicBool::new(false);
 
 const FAULTS: [i32; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
-const DEADLY: [i32; 6] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGABRT, libc::SIGPIPE, libc::SIGTERM];
+const DEADLY: [i32; 6] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGABRT, libc::SIGPIPE, libc::SIGTERM];
 const SIG_HOLD: usize = 2;
 
 fn is_deadly(signal: i32) -> bool {
@@ -83,7 +84,7 @@ fn substitute(frame: &mut Frame, handler: Option<usize>) -> Option<usize> {
     let place = HANDLERS.get(signal as usize);
     // A child that shares our memory has its own handlers, and must not change the table.
     let is_ours = thread.session().is_some() && !thread.is_borrowed();
-    frame.kept = [place.map_or(SIG_DFL, |place| place.load(Relaxed)), 0, 0, 0];
+    frame.kept = [place.map_or(SIG_DFL, |place| place.load(Relaxed)), 0, 0, 0, 0];
     let (place, handler) = (place?, handler.filter(|_| is_ours)?);
     let wraps = match handler {
         SIG_DFL => CATCHING_DEATHS.load(Relaxed) && is_deadly(signal),
@@ -91,7 +92,7 @@ fn substitute(frame: &mut Frame, handler: Option<usize>) -> Option<usize> {
         _ => handler != arch::signal_entry(),
     };
     wraps.then(|| {
-        frame.kept = [place.swap(handler, AcqRel), 1, 0, 0];
+        frame.kept = [place.swap(handler, AcqRel), 1, 0, 0, 0];
         arch::signal_entry()
     })
 }
@@ -118,14 +119,26 @@ pub(crate) extern "C" fn post_signal(result: usize, frame: &mut Frame) -> usize 
     timed::post_result(as_the_program_knows_it(result, frame), frame)
 }
 
+/// glibc's functions on sets refuse the timer's signal.
+fn first_signals(action: &mut sigaction) -> &mut u64 {
+    // SAFETY: a `sigset_t` is an array of such words.
+    unsafe { &mut *(&raw mut action.sa_mask).cast() }
+}
+
 pub(crate) extern "C" fn pre_sigaction(frame: &mut Frame, entry: &Entry) -> usize {
     const _: () = assert!(size_of::<sigaction>() <= crate::frame::SCRATCH_WORDS * 8);
     // SAFETY: glibc reads the action without a check too.
     let action = unsafe { (frame.args[1] as *const sigaction).as_ref() };
-    if let (Some(stub), Some(action)) = (substitute(frame, action.map(|action| action.sa_sigaction)), action) {
+    if let (Some(stub), Some(action)) = (substitute(frame, action.map(|action| action.sa_sigaction)), action)
+    {
         let copy = frame.scratch.as_mut_ptr().cast::<sigaction>();
+        let mut action = sigaction { sa_sigaction: stub, ..*action };
+        // An alternate stack may have room for only one signal frame.
+        if action.sa_flags & libc::SA_ONSTACK != 0 && timer::is_in_use() {
+            *first_signals(&mut action) |= timer::SIGNAL_BIT;
+        }
         // SAFETY: the scratch words are aligned and, as asserted, enough.
-        unsafe { copy.write(sigaction { sa_sigaction: stub, ..*action }) };
+        unsafe { copy.write(action) };
         frame.args[1] = copy as usize;
     }
     timed::pre_any(frame, entry)
@@ -138,6 +151,9 @@ pub(crate) extern "C" fn post_sigaction(result: usize, frame: &mut Frame) -> usi
         // SAFETY: the real function has just filled it in.
         let old = unsafe { &mut *(frame.args[2] as *mut sigaction) };
         old.sa_sigaction = as_the_program_knows_it(old.sa_sigaction, frame);
+        if timer::is_in_use() {
+            *first_signals(old) &= !timer::SIGNAL_BIT;
+        }
     }
     timed::post_result(result, frame)
 }

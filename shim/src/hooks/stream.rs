@@ -26,8 +26,9 @@ pub unsafe fn descriptor(file: usize) -> i32 {
 pub extern "C" fn post_transfer(result: usize, frame: &mut Frame) -> usize {
     if frame.token != 0 {
         let time = Thread::exit_time(frame.token);
-        let recorded = bytes_moved(result, frame).unwrap_or_else(|| if is_error(frame) { usize::MAX } else { 0 });
-        thread::current().exit(frame.token, time, recorded);
+        let recorded =
+            bytes_moved(result, frame).unwrap_or_else(|| if is_error(frame) { usize::MAX } else { 0 });
+        thread::current().exit(frame, time, recorded);
     }
     result
 }
@@ -43,7 +44,9 @@ fn bytes_moved(result: usize, frame: &Frame) -> Option<usize> {
         // SAFETY: the real function has just written this string.
         Returns::Line => (result != 0).then(|| unsafe { bytes_at(result as *const _) }.len()),
         // SAFETY: the real function has just read this string.
-        Returns::Text(extra) => not_eof.then(|| unsafe { bytes_at(frame.args[0] as _) }.len() + extra as usize),
+        Returns::Text(extra) => {
+            not_eof.then(|| unsafe { bytes_at(frame.args[0] as _) }.len() + extra as usize)
+        }
         _ => not_eof.then_some(0),
     }
 }

@@ -22,7 +22,7 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
         libc::SYS_exit_group => (HOST.ending)((frame.args[1] as i32 & 0xff) << 8),
         libc::SYS_execve => launch::enter(frame, function, launch::SYSCALL_EXECVE),
         number => {
-            frame.token = thread::current().enter(function, frame.return_address, &|| frame.args[1] as u64);
+            thread::current().enter(frame, function, |frame| frame.args[1] as u64);
             if forks(number) {
                 fork::expect_child(frame, false);
             }

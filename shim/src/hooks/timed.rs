@@ -11,11 +11,11 @@ use jtrace_table::{Returns, Subject};
 /// The hot path. Everything unusual goes to [`pre_any`] by a jump, so this needs almost no frame.
 #[inline(always)]
 fn pre_quickly(frame: &mut Frame, entry: &Entry, subject: impl Fn(usize) -> u64) -> usize {
-    let subject = || subject(frame.arg(entry.position));
     if let Some(real) = entry.known_real()
-        && let Some(token) = thread::current().try_enter(entry.function, frame.return_address, subject)
+        && thread::current()
+            .try_enter(frame, entry.function, |frame| subject(frame.arg(entry.position)))
+            .is_some()
     {
-        frame.token = token;
         return real;
     }
     pre_any(frame, entry)
@@ -33,7 +33,7 @@ pub extern "C" fn pre_stream(frame: &mut Frame, entry: &Entry) -> usize {
 #[inline(never)]
 pub extern "C" fn pre_any(frame: &mut Frame, entry: &Entry) -> usize {
     let real = entry.real();
-    frame.token = thread::current().enter(entry.function, frame.return_address, &|| subject(frame, entry));
+    thread::current().enter(frame, entry.function, |frame| subject(frame, entry));
     real
 }
 
@@ -71,7 +71,7 @@ pub extern "C" fn pre_variadic(frame: &mut Frame, entry: &Entry) -> usize {
 
 pub extern "C" fn post_result(result: usize, frame: &mut Frame) -> usize {
     if frame.token != 0 {
-        thread::current().exit(frame.token, Thread::exit_time(frame.token), result);
+        thread::current().exit(frame, Thread::exit_time(frame.token), result);
     }
     result
 }
@@ -94,6 +94,15 @@ pub extern "C" fn post_any(result: usize, frame: &mut Frame) -> usize {
         // SAFETY: the real function has just read the string.
         thread.annotate(Message::Path, frame.token, unsafe { bytes_at(path as *const _) });
     }
+    if let Subject::Socket(at) = entry.subject
+        && (!failed || matches!(thread.errno(), libc::EINPROGRESS | libc::ECONNREFUSED | libc::ETIMEDOUT))
+        && frame.arg(at + 1) != 0
+    {
+        // SAFETY: the outcome shows that the kernel has read the address.
+        let address =
+            unsafe { core::slice::from_raw_parts(frame.arg(at + 1) as _, frame.arg(at + 2) as u32 as usize) };
+        thread.annotate(Message::Path, frame.token, address);
+    }
     // SAFETY: what the real function returned, or filled in and called a success.
     let recorded = unsafe {
         match entry.returns {
@@ -103,7 +112,7 @@ pub extern "C" fn post_any(result: usize, frame: &mut Frame) -> usize {
             _ => result,
         }
     };
-    thread.exit(frame.token, time, recorded);
+    thread.exit(frame, time, recorded);
     result
 }
 

@@ -1,10 +1,13 @@
 //! The table: one line for each signature of a glibc function that enters the kernel or can block.
 
 use crate::row::Class::{Idle, Io, Lock, Other, Sleep};
-use crate::row::Effect::{Acquires, ChangesDirectory, Closes, Duplicates, Opens, Reads, Releases, Writes};
+use crate::row::Effect::{
+    Acquires, Binds, ChangesDirectory, Closes, Connects, Controls, Duplicates, LocksFile, Opens, Reads,
+    ReleasesMutex, ReleasesRwlock, Writes,
+};
 use crate::row::Hook::{
-    Clone, Dlopen, Exit, Fork, MutexLock, MutexUnlock, QuickExit, SevenArguments, Shell, Sigaction, Signal, Syscall,
-    Variadic, Vfork,
+    Clone, Dlopen, Exit, Fork, MutexLock, MutexUnlock, QuickExit, SevenArguments, Shell, Sigaction,
+    Sigaltstack, Signal, Syscall, Thread, Variadic, Vfork,
 };
 use crate::row::{Function, Hook, Launch::*, Returns::*, Subject::*, f};
 
@@ -12,7 +15,7 @@ use crate::row::{Function, Hook, Launch::*, Returns::*, Subject::*, f};
 pub const FUNCTIONS: &[Function] = &[
     // Functions that can be counted without timing come first: a ring has a counter for each.
     f("pthread_mutex_lock __pthread_mutex_lock", Lock, Address(0), Code).does(Acquires).via(MutexLock),
-    f("pthread_mutex_unlock __pthread_mutex_unlock", Other, Address(0), Code).does(Releases).via(MutexUnlock),
+    f("pthread_mutex_unlock __pthread_mutex_unlock", Other, Address(0), Code).does(ReleasesMutex).via(MutexUnlock),
     f("dlopen", Other, Nothing, Pointer).via(Dlopen),
 
     // Files
@@ -49,10 +52,10 @@ pub const FUNCTIONS: &[Function] = &[
     f("dup3", Io, Fd(0), Int).does(Duplicates),
     f("pipe __pipe", Io, Nothing, FdPair(0)).does(Opens),
     f("pipe2", Io, Nothing, FdPair(0)).does(Opens),
-    f("fcntl __fcntl fcntl64@2.28", Io, FdCommand(0), Int),
+    f("fcntl __fcntl fcntl64@2.28", Io, FdCommand(0), Int).does(Controls),
     f("ioctl", Io, FdCommand(0), Int),
-    f("flock", Lock, FdCommand(0), Int),
-    f("lockf lockf64", Lock, FdCommand(0), Int),
+    f("flock", Lock, FdCommand(0), Int).does(LocksFile),
+    f("lockf lockf64", Lock, FdCommand(0), Int).does(LocksFile),
     f("fsync", Io, Fd(0), Int),
     f("fdatasync", Io, Fd(0), Int),
     f("syncfs", Io, Fd(0), Int),
@@ -165,9 +168,9 @@ pub const FUNCTIONS: &[Function] = &[
     f("socketpair", Io, Number(0), FdPair(3)).does(Opens),
     f("accept", Idle, Fd(0), Int).does(Opens),
     f("accept4", Idle, Fd(0), Int).does(Opens),
-    f("bind", Io, Fd(0), Int),
+    f("bind", Io, Socket(0), Int).does(Binds),
     f("listen", Io, Fd(0), Int),
-    f("connect __connect", Io, Fd(0), Int),
+    f("connect __connect", Io, Socket(0), Int).does(Connects),
     f("shutdown", Io, Fd(0), Int),
     f("getsockname", Io, Fd(0), Int),
     f("getpeername", Io, Fd(0), Int),
@@ -360,7 +363,7 @@ pub const FUNCTIONS: &[Function] = &[
     f("sigqueue", Other, Number(0), Int),
     f("tgkill@2.30", Other, Number(0), Int),
     f("sigprocmask", Other, Number(0), Int),
-    f("sigaltstack", Other, Nothing, Int),
+    f("sigaltstack", Other, Nothing, Int).via(Sigaltstack),
     f("sigpending", Other, Nothing, Int),
     f("pthread_kill@2.2.5,2.34", Other, Nothing, Code),
     f("pthread_sigmask", Other, Nothing, Code),
@@ -371,7 +374,7 @@ pub const FUNCTIONS: &[Function] = &[
     f("sigwait", Idle, Nothing, Code),
 
     // Threads
-    f("pthread_create", Other, Nothing, Code),
+    f("pthread_create", Other, Nothing, Code).via(Thread(2)),
     f("pthread_detach", Other, Nothing, Code),
     f("pthread_cancel", Other, Nothing, Code),
     f("pthread_setname_np", Other, Nothing, Code),
@@ -389,20 +392,20 @@ pub const FUNCTIONS: &[Function] = &[
     f("pthread_rwlock_clockrdlock@2.30,2.34", Lock, Address(0), Code).does(Acquires),
     f("pthread_rwlock_clockwrlock@2.30,2.34", Lock, Address(0), Code).does(Acquires),
     f("pthread_spin_lock", Lock, Address(0), Code).does(Acquires),
-    f("pthread_rwlock_unlock", Other, Address(0), Code).does(Releases),
-    f("pthread_cond_wait@2.2.5,2.3.2", Idle, Address(0), Code),
-    f("pthread_cond_timedwait@2.2.5,2.3.2", Idle, Address(0), Code),
-    f("pthread_cond_clockwait@2.30,2.34", Idle, Address(0), Code),
+    f("pthread_rwlock_unlock", Other, Address(0), Code).does(ReleasesRwlock),
+    f("pthread_cond_wait@2.2.5,2.3.2", Idle, Address(1), Code).does(ReleasesMutex),
+    f("pthread_cond_timedwait@2.2.5,2.3.2", Idle, Address(1), Code).does(ReleasesMutex),
+    f("pthread_cond_clockwait@2.30,2.34", Idle, Address(1), Code).does(ReleasesMutex),
     f("pthread_barrier_wait", Idle, Address(0), Code),
     f("pthread_cond_signal@2.2.5,2.3.2", Other, Address(0), Code),
     f("pthread_cond_broadcast@2.2.5,2.3.2", Other, Address(0), Code),
-    f("thrd_create@2.28,2.34", Other, Nothing, Value),
+    f("thrd_create@2.28,2.34", Other, Nothing, Value).via(Thread(1)),
     f("thrd_join@2.28,2.34", Idle, Nothing, Value),
     f("mtx_lock@2.28,2.34", Lock, Address(0), Value).does(Acquires),
     f("mtx_timedlock@2.28,2.34", Lock, Address(0), Value).does(Acquires),
-    f("mtx_unlock@2.28,2.34", Other, Address(0), Value).does(Releases),
-    f("cnd_wait@2.28,2.34", Idle, Address(0), Value),
-    f("cnd_timedwait@2.28,2.34", Idle, Address(0), Value),
+    f("mtx_unlock@2.28,2.34", Other, Address(0), Value).does(ReleasesMutex),
+    f("cnd_wait@2.28,2.34", Idle, Address(1), Value).does(ReleasesMutex),
+    f("cnd_timedwait@2.28,2.34", Idle, Address(1), Value).does(ReleasesMutex),
     f("cnd_signal@2.28,2.34", Other, Address(0), Value),
     f("cnd_broadcast@2.28,2.34", Other, Address(0), Value),
 

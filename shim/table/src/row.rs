@@ -43,6 +43,8 @@ pub enum Subject {
     Path(u8),
     /// A directory descriptor followed by a path.
     PathAt(u8),
+    /// A descriptor followed by a socket address and its length.
+    Socket(u8),
     Address(u8),
     Number(u8),
 }
@@ -91,8 +93,17 @@ pub enum Effect {
     Closes,
     Duplicates,
     ChangesDirectory,
+    /// Gives a socket its own address.
+    Binds,
+    Connects,
     Acquires,
-    Releases,
+    /// For good, or as a condition wait does, until it returns.
+    ReleasesMutex,
+    ReleasesRwlock,
+    /// Takes or gives up a lock on a file.
+    LocksFile,
+    /// `fcntl`, whose command may duplicate or lock.
+    Controls,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -114,6 +125,9 @@ pub enum Hook {
     Shell,
     Sigaction,
     Signal,
+    Sigaltstack,
+    /// Starts a thread at the function in this argument, with the next argument as its own.
+    Thread(u8),
     /// Depends on its caller's address, so it is counted and jumped to, never called.
     Dlopen,
     /// Ends the process without exit handlers. Not recorded.

@@ -24,10 +24,8 @@ pub fn counter_hz() -> Option<u64> {
     Some(hz).filter(|hz| *hz != 0)
 }
 
-/// The place of the program counter in the `ucontext_t` at `context`.
-pub fn interrupted_pc(context: *mut usize) -> *mut usize {
-    context.wrapping_add(55)
-}
+/// The words of a `ucontext_t` that hold pc, sp, fp and lr.
+pub const CONTEXT_REGISTERS: [usize; 4] = [55, 54, 52, 53];
 
 core::arch::global_asm!(
     ".pushsection .text.jtrace_commit, \"ax\", @progbits",

@@ -9,7 +9,7 @@ mod processor;
 
 use crate::record::{CALL_WORDS, MESSAGE_WORDS};
 use crate::ring::Producer;
-pub use processor::{COUNTER_CLOCKSOURCE, counter, counter_hz, interrupted_pc};
+pub use processor::{CONTEXT_REGISTERS, COUNTER_CLOCKSOURCE, counter, counter_hz};
 
 unsafe extern "C" {
     fn jtrace_commit_call(producer: &Producer, first: u64, second: u64, third: u64) -> u64;
@@ -30,10 +30,21 @@ pub(crate) fn commit_call(producer: &Producer, [first, second, third]: [u64; CAL
     unsafe { jtrace_commit_call(producer, first, second, third) }
 }
 
-/// `text` must not be longer than the ring's spare words allow.
-pub(crate) fn commit_parts(producer: &Producer, words: &[u64; MESSAGE_WORDS], text: &[u8]) -> u64 {
-    // SAFETY: as above; both sources are live slices, and the caller has bounded their sum.
-    unsafe { jtrace_commit_parts(producer, words.as_ptr(), size_of_val(words), text.as_ptr(), text.len()) }
+/// # Safety
+/// `bytes` must be readable at `text`, and no more than the ring's spare words allow.
+pub(crate) unsafe fn commit_parts(
+    producer: &Producer,
+    words: &[u64; MESSAGE_WORDS],
+    text: *const u8,
+    bytes: usize,
+) -> u64 {
+    // SAFETY: as above, and the caller's promise.
+    unsafe { jtrace_commit_parts(producer, words.as_ptr(), size_of_val(words), text, bytes) }
+}
+
+/// The place of the program counter in the `ucontext_t` at `context`.
+pub fn interrupted_pc(context: *mut usize) -> *mut usize {
+    context.wrapping_add(CONTEXT_REGISTERS[0])
 }
 
 /// Where a thread that a signal interrupted at `pc` must resume, if that is inside a commit.

@@ -17,10 +17,8 @@ pub fn counter_hz() -> Option<u64> {
     None
 }
 
-/// The place of the program counter in the `ucontext_t` at `context`.
-pub fn interrupted_pc(context: *mut usize) -> *mut usize {
-    context.wrapping_add(21)
-}
+/// The words of a `ucontext_t` that hold pc, sp, fp and, in place of lr, pc again.
+pub const CONTEXT_REGISTERS: [usize; 4] = [21, 20, 15, 21];
 
 core::arch::global_asm!(
     ".pushsection .text.jtrace_commit, \"ax\", @progbits",

@@ -1,0 +1,106 @@
+//! The options of a run. Each is also a `JTRACE_*` variable.
+
+use crate::values::{self, Keyword, Keywords, List, Patterns};
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueHint};
+use jtrace_collect::{ClockChoice, Sampler, Settings};
+use jtrace_report::{Format, REPORTS, Report, View};
+use std::ffi::OsString;
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    All,
+    Root,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// Also save the run. %p is the pid, %h the host, %r the MPI or Slurm rank, %q{NAME} a variable
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub output: Option<OsString>,
+    /// Replace the output file if it exists
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub force: bool,
+    /// Leave these functions alone
+    #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
+    pub skip: Vec<Patterns>,
+    /// How to sample stacks
+    #[arg(long, value_name = "HOW", default_value = "auto", value_parser = Keyword(vec![
+        ("auto", Sampler::Auto), ("perf", Sampler::Perf), ("timer", Sampler::Timer), ("off", Sampler::Off),
+    ]))]
+    pub sample: Sampler,
+    /// CPU samples a second in each thread. The timer gives no more than the kernel's tick
+    #[arg(long, value_name = "HZ", default_value = "500", value_parser = values::frequency)]
+    pub frequency: u32,
+    /// Start recording after this long, such as 5 or 500ms
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub delay: Option<Duration>,
+    /// Stop recording after this long; the program runs on
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub duration: Option<Duration>,
+    /// Whether to wait for processes that outlive the program [default: all; by hand, root]
+    #[arg(long, value_name = "WHOM", value_parser = Keyword(vec![("all", Wait::All), ("root", Wait::Root)]))]
+    pub wait: Option<Wait>,
+    /// What times the calls. Auto takes the processor's counter where the kernel trusts it
+    #[arg(long, default_value = "auto", value_parser = Keyword(vec![
+        ("auto", ClockChoice::Auto), ("counter", ClockChoice::Counter), ("system", ClockChoice::System),
+    ]))]
+    pub clock: ClockChoice,
+    #[command(flatten)]
+    pub reports: ReportOptions,
+    /// Print the summaries to this file instead of stderr. Takes the same % patterns as --output
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub log_file: Option<OsString>,
+    /// Print only errors
+    #[arg(short, long, value_parser = BoolishValueParser::new())]
+    pub quiet: bool,
+}
+
+impl RunOptions {
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        anyhow::ensure!(
+            self.duration != Some(Duration::ZERO),
+            "--duration 0 would record nothing; leave it out for no limit"
+        );
+        self.reports.format.check(&self.reports.asked())?;
+        Ok(Settings {
+            skip: values::glob_set(&self.skip)?,
+            delay: self.delay.unwrap_or_default(),
+            duration: self.duration,
+            clock: self.clock,
+            sampler: self.sample,
+            frequency_hz: self.frequency,
+        })
+    }
+}
+
+/// What to print, of a live run or a saved one.
+#[derive(Args)]
+pub struct ReportOptions {
+    /// Print these reports whole, instead of the first screen
+    #[arg(long, value_name = "A,B", value_parser = Keywords(Keyword(REPORTS.iter().map(|report| (report.name, *report)).collect())))]
+    report: Vec<List<&'static Report>>,
+    /// How to print them
+    #[arg(long, default_value = "table", value_parser = Keyword(vec![
+        ("table", Format::Table), ("csv", Format::Csv), ("json", Format::Json),
+    ]))]
+    pub format: Format,
+    /// Show only stacks that pass through these functions; `callers` and `line_sum` are about them
+    #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
+    pub focus: Vec<Patterns>,
+    /// Show the frames of libc and the standard library, instead of charging them to their caller
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    all_frames: bool,
+}
+
+impl ReportOptions {
+    pub fn asked(&self) -> Vec<&'static Report> {
+        self.report.iter().flat_map(|list| list.0.clone()).collect()
+    }
+
+    pub fn view(&self) -> anyhow::Result<View> {
+        let focus = Some(values::glob_set(&self.focus)?).filter(|focus| !focus.is_empty());
+        Ok(View { runtime_frames: self.all_frames, focus })
+    }
+}

@@ -1,0 +1,133 @@
+//! Option values, taken as people type them.
+
+use clap::builder::{PossibleValue, TypedValueParser};
+use clap::error::ErrorKind;
+use globset::{Glob, GlobBuilder, GlobSet};
+use std::ffi::OsStr;
+use std::time::Duration;
+
+/// `5`, `0.5`, `5s`, `500 MS`, `1m 30s`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    time.filter(|time| time.as_secs() < 1 << 26)
+        .ok_or("write a time such as 5, 5s or 500ms, of at most two years".into())
+}
+
+/// `500`, `500Hz`, `1 kHz`.
+pub fn frequency(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches("hz");
+    let (number, factor) = number.strip_suffix('k').map_or((number, 1.0), |thousands| (thousands, 1000.0));
+    let hertz = number.trim().parse::<f64>().map_or(0, |number| (number * factor) as u32);
+    (1..=10_000)
+        .contains(&hertz)
+        .then_some(hertz)
+        .ok_or("write a number of samples a second, from 1 to 10000".into())
+}
+
+/// The patterns of one argument or variable, a line each.
+#[derive(Clone)]
+pub struct Patterns(pub Vec<Glob>);
+
+pub fn glob(pattern: &str) -> Result<Glob, String> {
+    let glob = GlobBuilder::new(pattern).backslash_escape(true).build();
+    glob.map_err(|error| format!("{}; put \\ before a character that is meant literally", error.kind()))
+}
+
+pub fn patterns(text: &str) -> Result<Patterns, String> {
+    text.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .map(glob)
+        .collect::<Result<_, _>>()
+        .map(Patterns)
+}
+
+pub fn glob_set(patterns: &[Patterns]) -> anyhow::Result<GlobSet> {
+    Ok(GlobSet::new(patterns.iter().flat_map(|patterns| &patterns.0))?)
+}
+
+/// One of some words, in any letter case.
+#[derive(Clone)]
+pub struct Keyword<Value>(pub Vec<(&'static str, Value)>);
+
+/// Several of them, between commas or spaces.
+#[derive(Clone)]
+pub struct Keywords<Value>(pub Keyword<Value>);
+
+impl<Value: Clone> Keyword<Value> {
+    fn find(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        word: &str,
+    ) -> Result<Value, clap::Error> {
+        let found = self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word.trim().replace('-', "_")));
+        found.map(|(_, value)| value.clone()).ok_or_else(|| {
+            let (option, names): (_, Vec<_>) =
+                (argument.and_then(clap::Arg::get_long), self.0.iter().map(|(name, _)| *name).collect());
+            let message = format!(
+                "--{} cannot be {word:?}; use one of: {}\n",
+                option.unwrap_or_default(),
+                names.join(", ")
+            );
+            clap::Error::raw(ErrorKind::InvalidValue, message).with_cmd(command)
+        })
+    }
+}
+
+impl<Value: Clone + Send + Sync + 'static> TypedValueParser for Keyword<Value> {
+    type Value = Value;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Value, clap::Error> {
+        self.find(command, argument, &text.to_string_lossy())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.0.iter().map(|(name, _)| PossibleValue::new(name))))
+    }
+}
+
+impl<Value: Clone + Send + Sync + 'static> TypedValueParser for Keywords<Value> {
+    type Value = List<Value>;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<List<Value>, clap::Error> {
+        let text = text.to_string_lossy();
+        let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+        words.map(|word| self.0.find(command, argument, word)).collect::<Result<_, _>>().map(List)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
+#[derive(Clone)]
+pub struct List<Value>(pub Vec<Value>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_and_rates_are_taken_as_typed() {
+        for typed in ["1.5", "1.5s", " 1500 MS ", "1s 500ms"] {
+            assert_eq!(duration(typed), Ok(Duration::from_millis(1500)), "{typed}");
+        }
+        assert!(["-1", "soon", "inf", "1e30", ""].map(duration).iter().all(Result::is_err));
+        assert_eq!(["1000", "1000Hz", "1 kHz"].map(frequency), [Ok(1000), Ok(1000), Ok(1000)]);
+        assert!(["0", "fast", "1e9"].map(frequency).iter().all(Result::is_err));
+    }
+}

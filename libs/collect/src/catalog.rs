@@ -1,0 +1,114 @@
+//! What the function numbers in the rings mean.
+
+use crate::output::Output;
+use globset::GlobSet;
+use jtrace_protocol::layout::MAX_FUNCTIONS;
+use jtrace_table::{Class, Effect, FUNCTIONS, Hook, Launch, Returns, SYSCALL_BASE, Subject};
+use jtrace_trace::{Function, Transfer};
+
+#[derive(Clone, Copy)]
+pub struct Info {
+    /// In events; 0 until the function is first called.
+    pub id: u32,
+    pub class: Class,
+    pub subject: Subject,
+    pub returns: Returns,
+    pub effect: Effect,
+    /// It touches descriptors or locks, so its records must be taken in order with other threads'.
+    pub is_ordered: bool,
+    /// On success it never returns.
+    pub is_exec: bool,
+}
+
+pub struct Catalog(Box<[Info; MAX_FUNCTIONS]>);
+
+/// `None` for a number that is not in use.
+pub fn name(number: usize) -> Option<String> {
+    match number.checked_sub(SYSCALL_BASE) {
+        None => FUNCTIONS.get(number).map(|row| row.name().into()),
+        Some(call) => {
+            Some(syscalls::Sysno::new(call).map_or(format!("syscall_{call}"), |call| call.name().into()))
+        }
+    }
+}
+
+pub fn is_skipped(number: usize, skip: &GlobSet) -> bool {
+    !skip.is_empty()
+        && (name(number).is_some_and(|name| skip.is_match(name))
+            || (number >= SYSCALL_BASE && skip.is_match("syscall")))
+}
+
+fn class_of_system_call(name: &str) -> Class {
+    match name {
+        "futex" | "futex_waitv" | "rt_sigtimedwait" | "pselect6" => Class::Idle,
+        "io_uring_enter" | "io_getevents" | "io_submit" => Class::Io,
+        _ => FUNCTIONS.iter().find(|row| row.name() == name).map_or(Class::Other, |row| row.class),
+    }
+}
+
+impl Catalog {
+    pub fn new() -> Self {
+        let system_call =
+            FUNCTIONS.iter().find(|row| row.hook == Hook::Syscall).expect("the table has `syscall`");
+        Self(Box::new(std::array::from_fn(|number| {
+            let row = FUNCTIONS.get(number).unwrap_or(system_call);
+            let is_plain = matches!(row.subject, Subject::Nothing | Subject::Address(_) | Subject::Number(_));
+            let is_exec = matches!(row.hook, Hook::Launch(launch, _) if !matches!(launch, Launch::Spawn | Launch::Spawnp));
+            Info {
+                id: 0,
+                class: row.class,
+                subject: row.subject,
+                returns: row.returns,
+                effect: row.effect,
+                is_ordered: !is_plain || row.effect != Effect::Nothing,
+                is_exec: is_exec || number == SYSCALL_BASE + libc::SYS_execve as usize,
+            }
+        })))
+    }
+
+    #[inline(always)]
+    pub fn info(&self, number: u16) -> &Info {
+        &self.0[number as usize % MAX_FUNCTIONS]
+    }
+
+    /// Defines the function in the events if this is its first use.
+    #[inline(always)]
+    pub fn id(&mut self, number: u16, output: &mut Output) -> u32 {
+        match self.info(number).id {
+            0 => self.define(number as usize % MAX_FUNCTIONS, output),
+            id => id,
+        }
+    }
+
+    #[cold]
+    fn define(&mut self, number: usize, output: &mut Output) -> u32 {
+        let (info, name) = (&mut self.0[number], name(number).unwrap_or_else(|| "(damaged record)".into()));
+        if number >= SYSCALL_BASE {
+            info.class = class_of_system_call(&name);
+        }
+        let transfer = match info.effect {
+            Effect::Reads => Transfer::Reads,
+            Effect::Writes => Transfer::Writes,
+            _ => Transfer::None,
+        };
+        info.id = output.function(Function { name, transfer: transfer.into(), ..Function::default() });
+        info.id
+    }
+}
+
+impl Info {
+    /// The result as its C type has it, and the error number if the call failed.
+    #[inline(always)]
+    pub fn outcome(&self, result: u64, errno: u16) -> (i64, Option<u16>) {
+        let (int, long) = (i64::from(result as i32), result as i64);
+        match self.returns {
+            Returns::Void => (0, None),
+            Returns::Value => (int, None),
+            Returns::Code => (int, (int > 0).then_some(int as u16)),
+            Returns::Pointer => (long, (long == 0).then_some(errno)),
+            Returns::Int | Returns::NewStream | Returns::NewDir => (int, (int < 0).then_some(errno)),
+            Returns::FdPair(_) if int < 0 => (int, Some(errno)),
+            _ => (long, (long == -1).then_some(errno)),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Turns the ticks in the rings into nanoseconds of `CLOCK_MONOTONIC` since the run began.
+//!
+//! The counter's rate is measured against that clock over the whole run so far. Corrections change the slope
+//! and never the present value, so time does not step and nested calls stay nested.
+
+use jtrace_protocol::arch::{COUNTER_CLOCKSOURCE, counter};
+use jtrace_protocol::layout::switch;
+use nix::time::{ClockId, clock_gettime};
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum ClockChoice {
+    Auto,
+    Counter,
+    System,
+}
+
+/// The first measurement of the rate spans this much, which makes it good to about 0.02%.
+const CALIBRATION_NS: u64 = 200_000;
+/// A larger error is a suspended machine, not drift.
+const MAX_DRIFT_NS: i64 = 5_000_000;
+
+#[derive(Clone, Copy)]
+struct Anchor {
+    ticks: u64,
+    ns: u64,
+}
+
+pub struct Clock {
+    uses_counter: bool,
+    /// `CLOCK_MONOTONIC` at the start of the run.
+    zero: u64,
+    /// Where the measurement of the rate began.
+    first: Anchor,
+    /// A point of the line in use, in nanoseconds since `zero`.
+    base: Anchor,
+    /// Nanoseconds a tick, times 2^32.
+    slope: u64,
+    next_correction: u64,
+}
+
+pub fn monotonic_ns() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+fn is_counter_trusted() -> bool {
+    match std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource") {
+        Ok(sources) => sources.split_whitespace().any(|source| source == COUNTER_CLOCKSOURCE),
+        // A counter that states its own rate is one that the architecture guarantees.
+        Err(_) => jtrace_protocol::arch::counter_hz().is_some(),
+    }
+}
+
+/// The closest of a few pairs, in case we are interrupted between the readings.
+fn anchor() -> Anchor {
+    let pair = |_| {
+        let (before, ns, after) = (counter(), monotonic_ns(), counter());
+        (after.wrapping_sub(before), Anchor { ticks: before / 2 + after / 2, ns })
+    };
+    (0..5).map(pair).min_by_key(|(spread, _)| *spread).expect("five pairs").1
+}
+
+impl Clock {
+    pub fn new(choice: ClockChoice) -> Self {
+        let uses_counter =
+            choice == ClockChoice::Counter || (choice == ClockChoice::Auto && is_counter_trusted());
+        let first = anchor();
+        Self { uses_counter, zero: 0, first, base: first, slope: 1 << 32, next_correction: 0 }
+    }
+
+    pub fn start(&mut self) {
+        while self.uses_counter && monotonic_ns() - self.first.ns < CALIBRATION_NS {}
+        let now = anchor();
+        self.zero = now.ns;
+        self.base = Anchor { ticks: if self.uses_counter { now.ticks } else { now.ns }, ns: 0 };
+        if self.uses_counter {
+            self.slope = (self.measured_rate(now) * 2_f64.powi(32)) as u64;
+        }
+    }
+
+    fn measured_rate(&self, now: Anchor) -> f64 {
+        let stated = jtrace_protocol::arch::counter_hz().filter(|_| now.ns - self.first.ns < 100_000_000);
+        let measured =
+            (now.ns - self.first.ns) as f64 / now.ticks.wrapping_sub(self.first.ticks).max(1) as f64;
+        // A slow counter has ticked too seldom at first; but some boards' firmware states a wrong rate.
+        stated
+            .map(|hz| 1e9 / hz as f64)
+            .filter(|rate| (rate / measured - 1.0).abs() < 0.01)
+            .unwrap_or(measured)
+    }
+
+    /// Call it only between rounds, when all records so far have been converted.
+    pub(crate) fn correct(&mut self) {
+        if !self.uses_counter || self.now() < self.next_correction {
+            return;
+        }
+        let now = anchor();
+        let (truth, shown) = (now.ns - self.zero, self.to_ns(now.ticks));
+        let (error, horizon) = (truth as i64 - shown as i64, truth.clamp(1_000_000, 1_000_000_000));
+        if error.abs() > MAX_DRIFT_NS {
+            (self.first, self.base) = (now, Anchor { ticks: now.ticks, ns: truth });
+        } else {
+            let catching_up = (error as f64 / horizon.max(100_000_000) as f64).clamp(-1e-4, 1e-4);
+            self.slope = (self.measured_rate(now) * (1.0 + catching_up) * 2_f64.powi(32)) as u64;
+            self.base = Anchor { ticks: now.ticks, ns: shown };
+        }
+        self.next_correction = truth + horizon;
+    }
+
+    pub(crate) fn switch(&self) -> u8 {
+        if self.uses_counter { switch::COUNTER } else { switch::SYSTEM_CLOCK }
+    }
+
+    pub fn uses_counter(&self) -> bool {
+        self.uses_counter
+    }
+
+    pub(crate) fn ticks(&self) -> u64 {
+        if self.uses_counter { counter() } else { monotonic_ns() }
+    }
+
+    pub(crate) fn now(&self) -> u64 {
+        self.to_ns(self.ticks())
+    }
+
+    #[inline(always)]
+    pub(crate) fn to_ns(&self, ticks: u64) -> u64 {
+        let since =
+            ((ticks.wrapping_sub(self.base.ticks) as i64 as i128 * self.slope as i64 as i128) >> 32) as i64;
+        // The upper bound lets sums of wild times stay clear of overflow.
+        (self.base.ns as i64).wrapping_add(since).clamp(0, 1 << 56) as u64
+    }
+
+    pub(crate) fn since_start(&self, monotonic_ns: u64) -> u64 {
+        monotonic_ns.saturating_sub(self.zero)
+    }
+
+    pub fn tick_ns(&self) -> f64 {
+        self.slope as f64 / 2_f64.powi(32)
+    }
+
+    /// The least step of the clock that times calls.
+    pub fn resolution_ns(&self) -> f64 {
+        jtrace_protocol::arch::counter_hz().map_or(self.tick_ns(), |hz| self.tick_ns().max(1e9 / hz as f64))
+    }
+}

@@ -1,0 +1,246 @@
+//! One run, from the collector's side: set up, take a round at a time, finish.
+
+use crate::clock::{Clock, ClockChoice};
+use crate::cost::Costs;
+use crate::memory::{self, Shared};
+use crate::model::Model;
+use crate::perf::{CpuSample, Perf};
+use crate::rings::Rings;
+use crate::{catalog, procfs};
+use anyhow::{Context, ensure};
+use globset::GlobSet;
+use jtrace_protocol::layout::switch;
+use jtrace_protocol::ring::CAPACITY;
+use jtrace_trace::{Run, RunEnd, Sink};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::*;
+use std::time::Duration;
+
+/// A stack costs the program about a microsecond, so this keeps stacks to 1% of its time in calls.
+const STACK_INTERVAL_NS: f64 = 100_000.0;
+const PROBE_INTERVAL_NS: u64 = 20_000_000;
+/// Every new thread inherits one perf event for each processor.
+const MAX_PERF_PROCESSORS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Sampler {
+    Auto,
+    Perf,
+    Timer,
+    Off,
+}
+
+pub struct Settings {
+    pub skip: GlobSet,
+    pub delay: Duration,
+    pub duration: Option<Duration>,
+    pub clock: ClockChoice,
+    pub sampler: Sampler,
+    pub frequency_hz: u32,
+}
+
+/// The first process, which must not run on until the collector exists.
+pub enum Root {
+    /// Our child, about to start this program.
+    Launched {
+        pid: u32,
+        program: PathBuf,
+    },
+    ByHand {
+        pid: u32,
+    },
+}
+
+pub struct Collector<'run> {
+    shared: &'run mut Shared,
+    settings: Settings,
+    rings: Rings,
+    model: Model<'run>,
+    costs: Costs,
+    perf: Option<Perf>,
+    samples: Vec<CpuSample>,
+    next_probe: u64,
+}
+
+impl<'run> Collector<'run> {
+    pub fn begin(
+        shared: &'run mut Shared,
+        settings: Settings,
+        root: Root,
+        run: Run,
+        sink: &'run mut dyn Sink,
+    ) -> anyhow::Result<Self> {
+        let (mut clock, control, mut rings) = (Clock::new(settings.clock), shared.control, Rings::default());
+        let costs = Costs::measure(&clock);
+        rings.add_arena(shared);
+        ensure!(rings.slots() != 0, "cannot make System V shared memory; `ipcs -l` shows its limits");
+        shared.start_heartbeat().context("cannot start a thread; see `ulimit -u`")?;
+
+        let period_ns = 1_000_000_000 / u64::from(settings.frequency_hz.max(1));
+        let (Root::Launched { pid, .. } | Root::ByHand { pid }) = root;
+        let open_perf = || Perf::open(pid, period_ns, matches!(root, Root::Launched { .. }));
+        let perf = match settings.sampler {
+            Sampler::Perf => {
+                Some(open_perf().context("this user cannot use perf events here; use --sample timer")?)
+            }
+            Sampler::Auto if Perf::processors() <= MAX_PERF_PROCESSORS => open_perf().ok(),
+            _ => None,
+        };
+        clock.start();
+        let (sampler, frequency_hz) = match (settings.sampler, &perf) {
+            (Sampler::Off, _) => ("off", 0),
+            (_, Some(_)) => ("perf", settings.frequency_hz),
+            (_, None) => {
+                control.timer_period_ns.store(period_ns, Relaxed);
+                // The kernel looks at CPU timers only at its tick, whose length is the coarse clock's step.
+                let tick =
+                    Duration::from(nix::time::ClockId::CLOCK_MONOTONIC_COARSE.res()?).as_nanos() as u64;
+                ("timer", (1_000_000_000 / period_ns.max(tick)) as u32)
+            }
+        };
+        if settings.sampler != Sampler::Off {
+            control.stack_interval.store((STACK_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
+        }
+        control.clock.store(clock.switch().into(), Relaxed);
+
+        let run =
+            Run { sampler: sampler.into(), frequency_hz, clock_resolution_ns: clock.resolution_ns(), ..run };
+        let start = settings.delay.as_nanos() as u64;
+        let end =
+            settings.duration.map_or(u64::MAX, |duration| start.saturating_add(duration.as_nanos() as u64));
+        let mut model = Model::new(sink, clock, start..end, if frequency_hz == 0 { 0 } else { period_ns });
+        model.output.emit(run);
+        match root {
+            Root::Launched { pid, program } => model.expect_program(pid, program),
+            Root::ByHand { pid } => control.root_pid.store(pid, Relaxed),
+        }
+        let collector =
+            Self { shared, settings, rings, model, costs, perf, samples: Vec::new(), next_probe: 0 };
+        collector.set_recording(start == 0);
+        Ok(collector)
+    }
+
+    fn set_recording(&self, is_on: bool) {
+        let control = self.shared.control;
+        if control.open.swap(is_on.into(), Relaxed) == u32::from(is_on) {
+            return;
+        }
+        for (number, place) in control.switches.iter().enumerate() {
+            let is_on = is_on && !catalog::is_skipped(number, &self.settings.skip);
+            place.store(if is_on { self.model.clock.switch() } else { switch::OFF }, Relaxed);
+        }
+    }
+
+    /// Takes what has been recorded, then sleeps until there is more or `is_urgent` may have changed.
+    pub fn step(&mut self, is_urgent: impl Fn() -> bool) {
+        let control = self.shared.control;
+        let rung = control.doorbell.load(Acquire);
+        let fullest = self.round(false);
+        let (now, window) = (self.model.clock.now(), self.model.window.clone());
+        self.set_recording(window.contains(&now));
+        let nap_ns = match fullest {
+            _ if is_urgent() || self.root_is_waiting() || fullest >= CAPACITY / 2 => return,
+            // At full speed a ring lasts about 400 microseconds.
+            _ if fullest >= CAPACITY / 32 => 40_000,
+            _ => {
+                control.collector_asleep.store(1, Relaxed);
+                let edges = [window.start, window.end].into_iter().filter_map(|edge| edge.checked_sub(now));
+                edges.fold(if self.perf.is_some() { 5_000_000 } else { PROBE_INTERVAL_NS }, u64::min)
+            }
+        };
+        memory::wait(&control.doorbell, rung, Duration::from_nanos(nap_ns));
+        control.collector_asleep.store(0, Relaxed);
+    }
+
+    fn round(&mut self, is_thorough: bool) -> u64 {
+        let (now, model) = (self.model.clock.now(), &mut self.model);
+        let probes_all = is_thorough || now >= self.next_probe;
+        self.rings.probe(probes_all, model);
+        let gone = if probes_all { model.find_gone() } else { Vec::new() };
+        if probes_all {
+            // With thousands of threads, probing must not become the collector's main work.
+            self.next_probe =
+                now + PROBE_INTERVAL_NS.max(50 * model.clock.now().saturating_sub(now)).min(1_000_000_000);
+        }
+        let cutoff = model.clock.ticks();
+        let (fullest, end) = (self.rings.begin_round(cutoff, model), model.clock.to_ns(cutoff));
+        if let Some(perf) = &mut self.perf {
+            perf.drain(&mut self.samples);
+            self.samples.sort_unstable_by_key(|sample| sample.monotonic_ns);
+        }
+        let due = self.samples.partition_point(|sample| model.clock.since_start(sample.monotonic_ns) <= end);
+        for sample in self.samples.drain(..due) {
+            self.rings.merge_until(model.clock.since_start(sample.monotonic_ns), model);
+            model.perf_sample(&sample);
+        }
+        self.rings.merge_until(u64::MAX, model);
+        self.rings.end_round(self.shared, model, probes_all);
+        model.end_round(gone, end);
+        model.output.end_round();
+        model.clock.correct();
+        fullest
+    }
+
+    /// By hand: the first process's status, once it is waiting for the summaries.
+    pub fn root_ending(&self) -> Option<ExitStatus> {
+        let control = self.shared.control;
+        (control.root_ending.load(Acquire) != 0)
+            .then(|| ExitStatus::from_raw(control.root_status.load(Relaxed)))
+    }
+
+    fn root_is_waiting(&self) -> bool {
+        self.root_ending().is_some() && self.shared.control.reported.load(Relaxed) == 0
+    }
+
+    pub fn shared(&self) -> &Shared {
+        self.shared
+    }
+
+    /// The processes that are still running, or `None` if the run is over. Some may not be known yet.
+    pub fn survivors(&mut self) -> Option<Vec<u32>> {
+        // A process is not attached during `exec`, and a child is not known until a round has seen it.
+        let was_attached = self.shared.is_attached_elsewhere();
+        self.round(true);
+        let running: Vec<u32> = self.model.pids().filter(|pid| procfs::is_running(*pid)).collect();
+        (was_attached || !running.is_empty() || self.shared.is_attached_elsewhere()).then_some(running)
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.model.output.note_always(text);
+    }
+
+    pub fn finish(mut self, status: Option<ExitStatus>) {
+        let control = self.shared.control;
+        self.set_recording(false);
+        let duration_ns = self.model.clock.now();
+        self.round(true);
+        let lost_calls = control.lost_calls.load(Relaxed);
+        if lost_calls != 0 {
+            self.note("some calls found no ring: a limit on shared memory or address space, a change of user, or a stopped jtrace.".into());
+        }
+        if control.timers_refused.load(Relaxed) != 0 {
+            self.note("some threads were not sampled: no timer was to be had, or their alternate signal stack is under 6 KB.".into());
+        }
+        let (mut output, work) = self.model.finish(duration_ns);
+        let signal_name = |number| {
+            nix::sys::signal::Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string())
+        };
+        output.emit(RunEnd {
+            duration_ns,
+            exit_code: status.and_then(|status| status.code()),
+            signal: status.and_then(|status| status.signal()).map(signal_name),
+            lost_calls,
+            lost_stacks: control
+                .lost_stacks
+                .load(Relaxed)
+                .saturating_add(self.perf.as_ref().map_or(0, |perf| perf.lost)),
+            overhead_ns: self.costs.total_ns(&work),
+            call_cost_ns: self.costs.call_ns(),
+            call_bias_ns: self.costs.bias_ns(),
+        });
+        // Closing an event waits for the kernel, and would hold up the summaries.
+        std::mem::forget(self.perf);
+    }
+}

@@ -1,0 +1,22 @@
+//! Drains a traced program's rings and resolves them into one stream of events.
+//!
+//! `rings` merges all threads' records by time, so `model` learns of descriptors, libraries, forks and
+//! locks in the order in which they happened. Nothing that a program wrote is trusted.
+
+mod catalog;
+mod clock;
+mod collector;
+mod cost;
+mod memory;
+mod model;
+mod output;
+mod perf;
+mod procfs;
+mod rings;
+pub mod untraceable;
+
+pub use clock::{Clock, ClockChoice};
+pub use collector::{Collector, Root, Sampler, Settings};
+pub use memory::{Doorbell, Shared};
+pub use perf::Perf;
+pub use procfs::{command_of, is_running};

@@ -1,0 +1,107 @@
+//! The collector's side of shared memory. Segments stay attached until this process ends.
+
+use anyhow::Context;
+use jtrace_protocol::layout::{Arena, Control, HEARTBEAT_MS, MAX_ARENAS, sealed_cookie};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::time::Duration;
+
+pub struct Shared {
+    pub(crate) control: &'static Control,
+    segment: i32,
+    cookie: u64,
+    arenas: usize,
+}
+
+/// # Safety
+/// Any bytes must be a valid `T`, even while another process writes them.
+unsafe fn create<T>() -> io::Result<(i32, &'static T)> {
+    // SAFETY: a fresh segment of the type's size, never detached; and the caller's promise.
+    unsafe {
+        let segment = nix::errno::Errno::result(libc::shmget(libc::IPC_PRIVATE, size_of::<T>(), 0o600))?;
+        let address = libc::shmat(segment, std::ptr::null(), 0);
+        let attached =
+            if address as isize == -1 { Err(io::Error::last_os_error()) } else { Ok(&*address.cast()) };
+        libc::shmctl(segment, libc::IPC_RMID, std::ptr::null_mut());
+        Ok((segment, attached?))
+    }
+}
+
+impl Shared {
+    pub fn new() -> anyhow::Result<Self> {
+        // SAFETY: the control block is all atomics.
+        let (segment, control) = unsafe { create::<Control>() }.context(
+            "cannot make System V shared memory; `ipcs -l` shows its limits and `ipcs -m` what uses it",
+        )?;
+        let cookie = RandomState::new().hash_one(segment);
+        control.cookie.store(sealed_cookie(cookie, jtrace_table::FINGERPRINT), Relaxed);
+        Ok(Self { control, segment, cookie, arenas: 0 })
+    }
+
+    /// The value of the session variable.
+    pub fn session(&self) -> String {
+        format!("{}:{}", self.segment, self.cookie)
+    }
+
+    pub fn doorbell(&self) -> Doorbell {
+        Doorbell(self.control)
+    }
+
+    /// From a thread of its own, so that a busy collector is not taken for a dead one.
+    pub(crate) fn start_heartbeat(&self) -> io::Result<()> {
+        let control = self.control;
+        let beat = move || loop {
+            control.heartbeat.fetch_add(1, Relaxed);
+            std::thread::sleep(Duration::from_millis(HEARTBEAT_MS));
+        };
+        std::thread::Builder::new().name("heartbeat".into()).spawn(beat).map(drop)
+    }
+
+    pub(crate) fn add_arena(&mut self) -> Option<&'static Arena> {
+        (self.arenas < MAX_ARENAS).then_some(())?;
+        // SAFETY: an arena is all atomics.
+        let (segment, arena) = unsafe { create::<Arena>() }.ok()?;
+        self.control.arenas[self.arenas].store(segment, Relaxed);
+        self.arenas += 1;
+        self.control.arena_count.store(self.arenas as u32, Release);
+        Some(arena)
+    }
+
+    pub(crate) fn is_attached_elsewhere(&self) -> bool {
+        // SAFETY: zeros are a valid `shmid_ds`, which the kernel fills.
+        unsafe {
+            let mut status: libc::shmid_ds = std::mem::zeroed();
+            libc::shmctl(self.segment, libc::IPC_STAT, &mut status) == 0 && status.shm_nattch > 1
+        }
+    }
+
+    /// By hand, lets the first process end.
+    pub fn release_root(&self) {
+        self.control.reported.store(1, Release);
+        wake_all(&self.control.reported);
+    }
+}
+
+/// Ends the collector's sleep.
+#[derive(Clone, Copy)]
+pub struct Doorbell(&'static Control);
+
+impl Doorbell {
+    pub fn ring(self) {
+        self.0.doorbell.fetch_add(1, Release);
+        wake_all(&self.0.doorbell);
+    }
+}
+
+pub(crate) fn wake_all(futex: &AtomicU32) {
+    // SAFETY: the futex is live.
+    unsafe { libc::syscall(libc::SYS_futex, futex.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+}
+
+/// Returns early if the futex no longer holds `expected`.
+pub(crate) fn wait(futex: &AtomicU32, expected: u32, timeout: Duration) {
+    let timeout = nix::sys::time::TimeSpec::from(timeout);
+    // SAFETY: both pointers are live.
+    unsafe { libc::syscall(libc::SYS_futex, futex.as_ptr(), libc::FUTEX_WAIT, expected, timeout.as_ref()) };
+}

@@ -1,0 +1,131 @@
+//! What the collector knows about the running program, kept up to date record by record.
+
+mod account;
+mod address_space;
+mod calls;
+mod files;
+mod launches;
+mod lifecycle;
+mod locks;
+mod namer;
+mod samples;
+mod stacks;
+mod thread;
+
+use crate::catalog::Catalog;
+use crate::clock::Clock;
+use crate::cost::Work;
+use crate::output::Output;
+use jtrace_protocol::record::{Message, TAG_MESSAGE};
+use jtrace_protocol::ring::Record;
+use jtrace_trace::{Sink, Stall};
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+pub use thread::{Thread, ThreadRef};
+
+pub struct Model<'sink> {
+    pub output: Output<'sink>,
+    pub clock: Clock,
+    /// The part of the run that is recorded.
+    pub window: Range<u64>,
+    /// 0 if nothing is sampled.
+    sample_period_ns: u64,
+    catalog: Catalog,
+    tasks: lifecycle::Tasks,
+    launches: launches::Launches,
+    binaries: address_space::Binaries,
+    stacks: stacks::Stacks,
+    namer: namer::Namer,
+    files: files::Files,
+    locks: locks::Locks,
+    work: Work,
+}
+
+fn path_in(record: &Record) -> PathBuf {
+    std::ffi::OsString::from_vec(record.text().collect()).into()
+}
+
+impl<'sink> Model<'sink> {
+    pub fn new(sink: &'sink mut dyn Sink, clock: Clock, window: Range<u64>, sample_period_ns: u64) -> Self {
+        Self {
+            output: Output::new(sink),
+            clock,
+            window,
+            sample_period_ns,
+            catalog: Catalog::new(),
+            tasks: lifecycle::Tasks::new(),
+            launches: Default::default(),
+            binaries: Default::default(),
+            stacks: Default::default(),
+            namer: namer::Namer::start(),
+            files: Default::default(),
+            locks: Default::default(),
+            work: Work::default(),
+        }
+    }
+
+    /// Returns the thread whose records follow, if the message changes that.
+    pub fn message(&mut self, current: Option<&ThreadRef>, record: &Record, time: u64) -> Option<ThreadRef> {
+        match (Message::from_code(record.code).filter(|_| record.tag == TAG_MESSAGE), current) {
+            (Some(Message::Thread), _) => return Some(self.announce_thread(record, time)),
+            (Some(Message::Exec), Some(thread)) => self.exec(thread, record, time),
+            (Some(Message::Fork), Some(thread)) => self.fork(thread, record, time),
+            (Some(message), Some(thread)) => {
+                self.thread_message(&mut thread.borrow_mut(), message, record, time)
+            }
+            _ => self.damaged(),
+        }
+        None
+    }
+
+    fn thread_message(&mut self, thread: &mut Thread, message: Message, record: &Record, time: u64) {
+        match message {
+            Message::Thread | Message::Exec | Message::Fork => unreachable!("they concern other threads too"),
+            Message::ThreadEnding => thread.note_ending(record, time),
+            Message::Path => {
+                thread.path.clear();
+                thread.path.extend(record.text());
+            }
+            Message::Launching => self.launching(thread, path_in(record)),
+            Message::Spawned => self.spawned(thread, record.word(0) as u32),
+            Message::Stalled => {
+                let start = self.clock.to_ns(record.word(0)).min(time);
+                self.output.emit(Stall { thread: thread.id, start, duration: time - start });
+            }
+            Message::ForeignLibc => self.foreign_libc(thread),
+            Message::Module => {
+                let process = &mut *thread.process.borrow_mut();
+                self.map_module(process, record.word(0), record.word(1), path_in(record));
+            }
+            Message::Descriptor => {
+                let name = jtrace_trace::readable(&record.text().collect::<Vec<_>>());
+                self.inherit_descriptor(&mut thread.process.borrow_mut(), record.word(0) as i32, name);
+            }
+            Message::CallStack => self.call_stack(thread, record, time),
+            Message::HolderStack => thread.holder_stack = self.stack_in(thread, record, false).id,
+            Message::TimerSample => self.timer_sample(thread, record, time),
+        }
+    }
+
+    pub fn damaged(&mut self) {
+        self.output.note_always(
+            "the program wrote over jtrace's memory, so some calls are missing or wrong.".into(),
+        );
+    }
+
+    /// `gone` is from a `find_gone` before the round, so all of their records have been taken.
+    pub fn end_round(&mut self, gone: Vec<u32>, now: u64) {
+        gone.into_iter().for_each(|pid| self.end_pid(pid, now));
+        self.flush_locks(now, false);
+        self.namer.pass_on(&mut self.output);
+    }
+
+    pub fn finish(mut self, now: u64) -> (Output<'sink>, Work) {
+        self.end_all_threads(now);
+        self.explain_all_untraced();
+        self.flush_locks(now, true);
+        self.namer.finish(&mut self.output);
+        (self.output, self.work)
+    }
+}

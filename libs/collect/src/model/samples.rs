@@ -1,0 +1,177 @@
+//! Turns stacks from calls, the timer and perf events into samples.
+
+use super::Model;
+use super::account::Taken;
+use super::calls::Open;
+use super::stacks::Unwound;
+use super::thread::{Thread, ThreadRef};
+use crate::catalog::Info;
+use crate::perf::CpuSample;
+use crate::procfs;
+use crate::untraceable::{Obstacle, obstacle};
+use jtrace_protocol::record::MAX_STACK;
+use jtrace_protocol::ring::Record;
+use jtrace_symbols::Registers;
+use jtrace_table::{Class, Effect};
+use jtrace_trace::{Call, Sample, Wait};
+
+/// A call that has been open this long has its stack read from outside, in case it never returns.
+const HANGING_NS: u64 = 20_000_000;
+
+fn kind_of_wait(info: &Info, open: &Open) -> Wait {
+    match info.class {
+        _ if super::locks::is_file_lock(info, open) => Wait::Lock,
+        Class::Io if info.effect == Effect::Reads && open.file.brings_work => Wait::Idle,
+        Class::Io => Wait::Io,
+        Class::Lock => Wait::Lock,
+        Class::Sleep => Wait::Sleep,
+        Class::Idle => Wait::Idle,
+        Class::Other => Wait::Other,
+    }
+}
+
+fn reader(sp: u64, stack: &[u8]) -> impl Fn(u64) -> Option<u64> {
+    move |address| Some(u64::from_ne_bytes(*stack.get(address.checked_sub(sp)? as usize..)?.first_chunk()?))
+}
+
+impl Model<'_> {
+    pub(super) fn stack_in(&mut self, thread: &Thread, record: &Record, interrupted: bool) -> Unwound {
+        let [pc, sp, fp, lr] = [0, 1, 2, 3].map(|index| record.word(index));
+        let read = |address: u64| record.text_word((address.checked_sub(sp)? / 8) as usize);
+        self.work.stacks += 1;
+        self.unwind(&mut thread.process.borrow_mut(), Registers { pc, sp, fp, lr, interrupted }, &read)
+    }
+
+    pub(super) fn call_stack(&mut self, thread: &mut Thread, record: &Record, time: u64) {
+        let weight_ns =
+            Some((record.word(6) as f64 * self.clock.tick_ns()) as u64).filter(|weight| *weight != 0);
+        let stack = self.stack_in(thread, record, false).id;
+        thread.taken =
+            Some(Taken { stack, time, cpu_ns: record.word(4), switches: record.word(5), weight_ns });
+    }
+
+    pub(super) fn sample_call(
+        &mut self,
+        thread: &mut Thread,
+        info: &Info,
+        open: &Open,
+        call: &Call,
+        taken: &Taken,
+    ) {
+        // Calls made from a signal handler or a callback have accounted for their own time.
+        let own_ns = if open.left_at == 0 {
+            call.duration
+        } else {
+            call.duration.min(thread.account.window_ns(taken))
+        };
+        let (cpu_ns, wait_ns) = thread.account.split(taken, own_ns, info.class);
+        let (stack, wait) = (taken.stack, kind_of_wait(info, open).into());
+        let (thread, time, function) = (thread.id, call.end(), call.function);
+        self.output.emit(Sample { thread, time, stack, function, cpu_ns, wait_ns, wait, unfinished: false });
+    }
+
+    pub(super) fn sample_unfinished(&mut self, thread: &Thread, info: &Info, open: &Open, call: &Call) {
+        if info.class != Class::Other && self.sample_period_ns != 0 {
+            let (stack, wait, wait_ns) = (call.caller, kind_of_wait(info, open).into(), call.duration);
+            let (thread, time, function) = (thread.id, call.end(), call.function);
+            self.output.emit(Sample {
+                thread,
+                time,
+                stack,
+                function,
+                cpu_ns: 0,
+                wait_ns,
+                wait,
+                unfinished: true,
+            });
+        }
+    }
+
+    pub(super) fn timer_sample(&mut self, thread: &mut Thread, record: &Record, time: u64) {
+        let unwound = self.stack_in(thread, record, true);
+        self.work.samples += 1;
+        if !unwound.is_in_call {
+            let cpu_ns = thread
+                .account
+                .timer_weight(record.word(4), record.word(5).saturating_mul(self.sample_period_ns));
+            self.sample_cpu(thread, &unwound, time, cpu_ns);
+        }
+    }
+
+    fn sample_cpu(&mut self, thread: &mut Thread, unwound: &Unwound, time: u64, cpu_ns: u64) {
+        thread.latest = thread.latest.max(time);
+        if !unwound.is_in_jtrace && cpu_ns != 0 {
+            self.output.emit(Sample {
+                thread: thread.id,
+                time,
+                stack: unwound.id,
+                cpu_ns,
+                ..Sample::default()
+            });
+        }
+    }
+
+    pub fn perf_sample(&mut self, sample: &CpuSample) {
+        let time = self.clock.since_start(sample.monotonic_ns);
+        self.work.samples += 1;
+        let Some(thread) = self.window.contains(&time).then(|| self.sampled_thread(sample, time)).flatten()
+        else {
+            return;
+        };
+        let (thread, read) = (&mut *thread.borrow_mut(), reader(sample.registers.sp, &sample.stack));
+        let unwound = self.unwind(&mut thread.process.borrow_mut(), sample.registers, &read);
+        if !unwound.is_in_call {
+            let cpu_ns = thread.account.share_out(self.sample_period_ns);
+            self.sample_cpu(thread, &unwound, time, cpu_ns);
+        }
+    }
+
+    /// Threads and whole programs without the library are met for the first time in a sample.
+    fn sampled_thread(&mut self, sample: &CpuSample, time: u64) -> Option<ThreadRef> {
+        let (task, began) =
+            ((self.tasks.own_namespace, sample.pid), time.saturating_sub(self.sample_period_ns));
+        if let Some(process) = self.tasks.by_pid.get(&task).cloned() {
+            let known = self.tasks.threads.get(&(process.borrow().id, sample.tid));
+            let open = known.and_then(|thread| thread.borrow().open.last().copied());
+            if !open.is_some_and(|open| self.catalog.info(open.number()).is_exec) {
+                let is_over = known.is_none() && process.borrow().ending_at.is_some();
+                return (!is_over).then(|| self.thread_of(&process, sample.tid, began, 0));
+            }
+        }
+        // Otherwise this is the dynamic linker at work, and the program is about to announce itself.
+        (obstacle(format!("/proc/{}/exe", sample.pid).as_ref()) == Some(Obstacle::Static)).then_some(())?;
+        let process = self.tasks.new_process(0, task);
+        process.borrow_mut().command = procfs::command_of(sample.pid);
+        self.begin_image(&process, (0, 0), began, 0);
+        Some(self.thread_of(&process, sample.tid, began, 0))
+    }
+
+    /// Learns from outside what a thread will not be able to say if it is killed.
+    pub fn look_at(&mut self, thread: &mut Thread, open_frame: u64) {
+        let (now, pid) = (self.clock.now(), thread.process.borrow().task.1);
+        if !thread.is_visible() || thread.is_ending() || self.sample_period_ns == 0 {
+            return;
+        }
+        if now >= thread.next_look.max(thread.start + HANGING_NS / 2) {
+            thread.name =
+                procfs::thread_name(pid, thread.tid).unwrap_or_else(|| std::mem::take(&mut thread.name));
+            thread.account.saw_cpu(procfs::thread_cpu_ns(pid, thread.tid).unwrap_or(0));
+            thread.next_look = now + (now - thread.start) / 4;
+        }
+        let Some(open) = thread.open.last_mut().filter(|open| now >= open.start + HANGING_NS) else { return };
+        if std::mem::replace(&mut open.is_inspected, true) {
+            let open = *open;
+            return self.find_owner(thread, &open);
+        }
+        let (mut open, stack) = (*open, procfs::memory(thread.tid, open_frame, MAX_STACK));
+        let read = reader(open_frame, &stack);
+        if let (Some(fp), Some(pc)) =
+            (read(open_frame), read(open_frame.wrapping_add(8)).filter(|pc| *pc == open.caller()))
+        {
+            let registers = Registers { pc, sp: open_frame + 16, fp, lr: 0, interrupted: false };
+            open.stack = self.unwind(&mut thread.process.borrow_mut(), registers, &read).id;
+            thread.open.pop();
+            thread.open.push(open);
+        }
+    }
+}

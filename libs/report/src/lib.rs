@@ -1,0 +1,18 @@
+//! Summaries, findings and exports. All come from events alone, so a saved run reads as it did live.
+//!
+//! A [`Summary`] adds up one run's events. Each file in `reports` turns summaries into a [`Table`].
+
+mod definitions;
+mod render;
+pub mod reports;
+mod screen;
+mod summary;
+mod table;
+pub mod text;
+mod timing;
+
+pub use definitions::Definitions;
+pub use render::{Format, render};
+pub use reports::{REPORTS, Report, View};
+pub use summary::Summary;
+pub use table::{Cell, Column, Table};

@@ -1,0 +1,42 @@
+//! The reports. To add one, write its file and list it in [`REPORTS`].
+
+pub(crate) mod calls;
+pub(crate) mod run_info;
+
+use crate::{Summary, Table};
+pub(crate) use calls::OSRT_SUM;
+
+pub const REPORTS: &[&Report] = &[&OSRT_SUM, &calls::FUNC_SUM, &run_info::RUN_INFO];
+
+/// Several runs are merged.
+pub type Make<Output> = fn(&[Summary], &View) -> Output;
+
+#[derive(Debug)]
+pub struct Report {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub table: Make<Table>,
+    /// For a report that reads better as something other than aligned columns.
+    pub text: Option<Make<String>>,
+    /// Part of the JSON when no report is named.
+    pub usual: bool,
+}
+
+impl Report {
+    pub const fn new(name: &'static str, title: &'static str, table: Make<Table>) -> Self {
+        Self { name, title, table, text: None, usual: true }
+    }
+
+    pub fn heading(&self) -> String {
+        format!("{} ({})", self.title, self.name)
+    }
+}
+
+/// How to show stacks.
+#[derive(Default)]
+pub struct View {
+    /// Keeps the frames of libc and the standard library.
+    pub runtime_frames: bool,
+    /// The functions that `callers` and `line_sum` are about.
+    pub focus: Option<globset::GlobSet>,
+}

@@ -1,0 +1,74 @@
+//! Numbers and users' text, as people read them.
+
+/// `1234567` as `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+    }
+}
+
+/// `1 call`, `2,000 calls`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// With three significant digits and a unit.
+pub fn duration(ns: u64) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us")];
+    let Some((size, unit)) = units.into_iter().find(|(size, _)| ns as f64 >= size * 0.9995) else {
+        return format!("{ns} ns");
+    };
+    let value = ns as f64 / size;
+    format!("{value:.*} {unit}", [99.95, 9.995].into_iter().filter(|limit| value < *limit).count())
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}
+
+/// As it would be typed into a shell.
+pub fn command_line(arguments: &[String]) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=+./:,@%".contains(c))
+    };
+    let quoted =
+        |word| if is_plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or(word.into()) };
+    arguments.iter().map(String::as_str).map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Escapes whatever a terminal would obey instead of showing.
+pub fn printable(text: &str) -> String {
+    let is_obeyed =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if is_obeyed(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Cuts the middle out of a text that is longer than `limit` characters.
+pub fn shortened(text: &str, limit: usize) -> String {
+    let (length, half) = (text.chars().count(), limit.saturating_sub(3) / 2);
+    if length <= limit {
+        return text.into();
+    }
+    text.chars().take(half).chain("...".chars()).chain(text.chars().skip(length - half)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_keep_three_digits_across_units() {
+        let shown = [0, 999, 1000, 9_996, 999_400, 999_600, 1_490_000_000, 1_234_000_000_000].map(duration);
+        assert_eq!(shown, ["0 ns", "999 ns", "1.00 us", "10.0 us", "999 us", "1.00 ms", "1.49 s", "1234 s"]);
+    }
+
+    #[test]
+    fn escape_codes_are_shown_and_not_obeyed() {
+        assert_eq!(printable("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+}

@@ -1,0 +1,121 @@
+//! Symbols as people write them: no parameters, template arguments, hashes or clone suffixes.
+
+use cpp_demangle::DemangleOptions;
+
+/// Longer names are cut.
+const MAX_NAME: usize = 1024;
+
+/// What compilers append to a copy or a part of a function.
+const SUFFIXES: [&str; 9] = [
+    ".isra.",
+    ".constprop.",
+    ".part.",
+    ".cold",
+    ".llvm.",
+    ".lto_priv.",
+    ".localalias",
+    ".__uniq.",
+    ".specialized.",
+];
+
+pub fn without_suffix(symbol: &str) -> &str {
+    &symbol[..SUFFIXES.iter().filter_map(|suffix| symbol.find(suffix)).min().unwrap_or(symbol.len())]
+}
+
+/// Rust's older mangling is valid C++ too, apart from the hash at its end.
+pub fn is_rust(symbol: &str) -> bool {
+    let symbol = without_suffix(symbol);
+    symbol.starts_with("_R")
+        || symbol
+            .len()
+            .checked_sub(20)
+            .and_then(|at| symbol.get(at..))
+            .is_some_and(|end| end.starts_with("17h"))
+}
+
+fn demangled(symbol: &str, options: DemangleOptions) -> Option<String> {
+    if is_rust(symbol) {
+        return Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok()?));
+    }
+    symbol
+        .starts_with("_Z")
+        .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok())?
+}
+
+/// With parameters and template arguments.
+pub fn full(symbol: &str) -> String {
+    let symbol = without_suffix(symbol);
+    demangled(symbol, DemangleOptions::new().no_return_type()).unwrap_or_else(|| symbol.into())
+}
+
+pub fn short(symbol: &str) -> String {
+    let symbol = without_suffix(symbol);
+    let name = demangled(symbol, DemangleOptions::new().no_params().no_return_type());
+    name.map_or_else(|| symbol.into(), |name| simplified(&name)).chars().take(MAX_NAME).collect()
+}
+
+/// Drops whatever stands in angle brackets or parentheses, except the type of a Rust `<Type as Trait>`.
+pub fn simplified(name: &str) -> String {
+    let name = name.replace("(anonymous namespace)::", "");
+    let (mut short, mut rest, mut depth) = (String::new(), name.as_str(), 0_u32);
+    while let Some(next) = rest.chars().next() {
+        let operator =
+            ["operator()", "operator<=>", "operator<<=", "operator>>=", "operator->*", "operator<<"]
+                .into_iter()
+                .chain([
+                    "operator>>",
+                    "operator<=",
+                    "operator>=",
+                    "operator->",
+                    "operator<",
+                    "operator>",
+                    "->",
+                ])
+                .find(|operator| rest.starts_with(operator));
+        let (taken, after) = rest.split_at(operator.map_or(next.len_utf8(), str::len));
+        rest = after;
+        match taken {
+            "<" if short.is_empty() && depth == 0 => {}
+            " " if depth == 0 && rest.starts_with("as ") => depth = 1,
+            "<" | "(" => depth += 1,
+            "[" if rest.starts_with("abi:") => rest = rest.split_once(']').map_or("", |(_, after)| after),
+            ">" | ")" => depth = depth.saturating_sub(1),
+            _ if depth == 0 => short += taken,
+            _ => {}
+        }
+    }
+    short
+        .replace(" const::", "::")
+        .replace("::::", "::")
+        .replace("}::operator()", "}")
+        .trim_end_matches([' ', ':'])
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::short;
+
+    #[test]
+    fn names_are_short() {
+        for (symbol, name) in [
+            ("compress.constprop.0.isra.0", "compress"),
+            ("runtime.main", "runtime.main"),
+            ("_ZN5Stats6recordERK5Frame.cold", "Stats::record"),
+            ("_ZNSt6vectorIiSaIiEE9push_backERKi", "std::vector::push_back"),
+            ("_ZN12_GLOBAL__N_14workEv", "work"),
+            ("_ZlsIiERSoS0_RK3BoxIT_E", "operator<<"),
+            ("_ZN3BoxIiEltERKS0_", "Box::operator<"),
+            ("_ZZ4mainENKUlvE_clEv", "main::{lambda#1}"),
+            ("_Z4nameB5cxx11v", "name"),
+            ("_ZN4demo5parse17h0123456789abcdefE.llvm.42", "demo::parse"),
+            (
+                "_ZN57_$LT$demo..Lexer$LT$R$GT$$u20$as$u20$core..iter..Iter$GT$4next17h0123456789abcdefE",
+                "demo::Lexer::next",
+            ),
+            ("_Znonsense", "_Znonsense"),
+        ] {
+            assert_eq!(short(symbol), name);
+        }
+    }
+}

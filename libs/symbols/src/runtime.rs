@@ -1,0 +1,55 @@
+//! Tells the code of libc and of the languages' own libraries from the user's.
+
+const LIBRARIES: [&str; 14] = [
+    "libc.so",
+    "libm.so",
+    "libmvec.so",
+    "libpthread.so",
+    "librt.so",
+    "libdl.so",
+    "ld-linux",
+    "libstdc++.so",
+    "libc++.so",
+    "libc++abi.so",
+    "libgcc_s.so",
+    "libgomp.so",
+    "libjtrace",
+    "linux-vdso",
+];
+
+pub fn is_library(file_name: &str) -> bool {
+    // Before 2.34, glibc's files are named like `libc-2.31.so`.
+    let is_old_glibc = file_name
+        .split_once("-2.")
+        .is_some_and(|(stem, _)| stem == "ld" || is_library(&format!("{stem}.so")));
+    is_old_glibc || LIBRARIES.iter().any(|library| file_name.starts_with(library))
+}
+
+/// For such code inlined or linked into the user's own file.
+pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
+    let prefixes = [
+        "std::",
+        "__gnu_cxx::",
+        "__gthread_",
+        "__libc_",
+        "__GI_",
+        "_IO_",
+        "_dl_",
+        "__cxa_",
+        "__rust",
+        "__clone",
+    ];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+        || matches!(
+            name,
+            "_start" | "start_thread" | "thread_start" | "clone" | "clone3" | "execute_native_thread_routine"
+        )
+        || (is_rust
+            && ["core::", "alloc::"]
+                .iter()
+                .any(|prefix| name.trim_start_matches(['&', '*']).starts_with(prefix)))
+        || ["/include/c++/", "-linux-gnu/bits/", "/usr/include/bits/"].iter().any(|part| file.contains(part))
+        || ["intrin.h", "/arm_neon.h"].iter().any(|header| file.ends_with(header))
+        || file.starts_with("/rustc/")
+        || file.contains("/rustlib/src/")
+}

@@ -1,0 +1,172 @@
+//! Timed calls, which are nearly all of a file and so have an encoding of their own.
+//!
+//! Each call stores its function, its times, and only those other fields that differ from a recent call
+//! of the same function. Like values stand together in columns, where they compress best.
+
+use crate::MAX_FUNCTION_ID;
+use anyhow::{Context, ensure};
+use prost::Message;
+
+pub const MAX_BATCH: usize = 1 << 16;
+
+/// Calls of one thread, in the order in which they ended: a call comes after those nested in it.
+#[derive(Clone, PartialEq, Debug, Default)]
+pub struct Calls {
+    pub thread: u32,
+    pub calls: Vec<Call>,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug, Default)]
+pub struct Call {
+    pub start: u64,
+    /// For an unfinished call, the time until it was last known to be open.
+    pub duration: u64,
+    /// The argument that matters: a descriptor, an address or a size.
+    pub subject: u64,
+    pub result: i64,
+    /// The time in recorded calls made directly from this one.
+    pub nested_ns: u64,
+    pub function: u32,
+    /// A `Stack`: the call's own if that was taken, else the latest taken at the same call site, else the
+    /// call site alone.
+    pub caller: u32,
+    /// A `Text`: the file, pipe or socket that the call was about.
+    pub file: u32,
+    /// The function of the recorded call that this one was made from.
+    pub parent: u32,
+    /// 0 unless the call failed.
+    pub errno: u16,
+    pub failed: bool,
+    /// It never returned.
+    pub unfinished: bool,
+    /// Made, directly or not, from another call of the same function.
+    pub recursive: bool,
+}
+
+const FIELDS: usize = 7;
+/// A call is compared with the latest one whose function id is the same modulo this.
+const RECENT: usize = 64;
+
+impl Call {
+    pub fn end(&self) -> u64 {
+        self.start.wrapping_add(self.duration)
+    }
+
+    #[inline(always)]
+    fn fields(&self) -> [u64; FIELDS] {
+        let flags = u64::from(self.failed) | u64::from(self.unfinished) << 1 | u64::from(self.recursive) << 2;
+        let status = u64::from(self.errno) << 8 | flags;
+        let [caller, file, parent] = [self.caller, self.file, self.parent].map(u64::from);
+        [caller, self.subject, self.result as u64, status, file, parent, self.nested_ns]
+    }
+
+    #[inline(always)]
+    fn from_fields(function: u32, start: u64, duration: u64, fields: [u64; FIELDS]) -> Self {
+        let [caller, subject, result, status, file, parent, nested_ns] = fields;
+        Self {
+            start,
+            duration,
+            subject,
+            result: result as i64,
+            nested_ns,
+            function,
+            caller: caller as u32,
+            file: file as u32,
+            parent: parent as u32,
+            errno: (status >> 8) as u16,
+            failed: status & 1 != 0,
+            unfinished: status & 2 != 0,
+            recursive: status & 4 != 0,
+        }
+    }
+}
+
+#[derive(Message)]
+pub(crate) struct Columns {
+    #[prost(uint32, tag = "1")]
+    thread: u32,
+    /// One byte a call, with a bit for each field that has a difference in `differences`.
+    #[prost(bytes, tag = "2")]
+    changes: Vec<u8>,
+    #[prost(bytes, tag = "3")]
+    functions: Vec<u8>,
+    /// From the end of the previous call.
+    #[prost(bytes, tag = "4")]
+    gaps: Vec<u8>,
+    #[prost(bytes, tag = "5")]
+    durations: Vec<u8>,
+    #[prost(bytes, tag = "6")]
+    differences: Vec<u8>,
+}
+
+#[inline(always)]
+fn put(column: &mut Vec<u8>, value: u64) {
+    if value < 0x80 { column.push(value as u8) } else { prost::encoding::encode_varint(value, column) }
+}
+
+#[inline(always)]
+fn put_difference(column: &mut Vec<u8>, from: u64, to: u64) {
+    let difference = to.wrapping_sub(from) as i64;
+    put(column, (difference << 1 ^ difference >> 63) as u64);
+}
+
+#[inline(always)]
+fn take(column: &mut &[u8]) -> Option<u64> {
+    prost::encoding::decode_varint(column).ok()
+}
+
+#[inline(always)]
+fn take_difference(column: &mut &[u8], from: u64) -> Option<u64> {
+    take(column).map(|zigzag| from.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
+}
+
+impl Calls {
+    pub(crate) fn pack(&self) -> Columns {
+        let [mut changes, mut functions, mut gaps, mut durations, mut differences] =
+            std::array::from_fn(|_| Vec::with_capacity(self.calls.len() + 16));
+        let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0);
+        for call in &self.calls {
+            put(&mut functions, call.function.into());
+            put_difference(&mut gaps, end, call.start);
+            put(&mut durations, call.duration);
+            end = call.end();
+            let (earlier, mut changed) = (&mut recent[call.function as usize % RECENT], 0);
+            for (field, value) in call.fields().into_iter().enumerate() {
+                if earlier[field] != value {
+                    put_difference(&mut differences, earlier[field], value);
+                    (earlier[field], changed) = (value, changed | 1 << field);
+                }
+            }
+            changes.push(changed);
+        }
+        Columns { thread: self.thread, changes, functions, gaps, durations, differences }
+    }
+
+    pub(crate) fn unpack(body: &[u8]) -> anyhow::Result<Self> {
+        let columns = Columns::decode(body)?;
+        ensure!(columns.changes.len() <= MAX_BATCH, "a batch has more than {MAX_BATCH} calls");
+        Ok(Self { thread: columns.thread, calls: columns.calls().context("a batch of calls is malformed")? })
+    }
+}
+
+impl Columns {
+    fn calls(&self) -> Option<Vec<Call>> {
+        let [mut functions, mut gaps, mut durations, mut differences] =
+            [&self.functions, &self.gaps, &self.durations, &self.differences].map(Vec::as_slice);
+        let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0);
+        let mut calls = Vec::with_capacity(self.changes.len());
+        for changed in &self.changes {
+            let function = take(&mut functions).filter(|id| *id < MAX_FUNCTION_ID.into())? as u32;
+            let (start, duration) = (take_difference(&mut gaps, end)?, take(&mut durations)?);
+            end = start.wrapping_add(duration);
+            let (fields, mut changed) = (&mut recent[function as usize % RECENT], *changed);
+            while changed != 0 {
+                let value = fields.get_mut(changed.trailing_zeros() as usize)?;
+                *value = take_difference(&mut differences, *value)?;
+                changed &= changed - 1;
+            }
+            calls.push(Call::from_fields(function, start, duration, *fields));
+        }
+        Some(calls)
+    }
+}

@@ -1,0 +1,24 @@
+//! The file's outer layer: a header, then chunks that can each be found, checked and read alone.
+
+pub const MAGIC: &[u8; 8] = b"\x89JTRACE\n";
+/// Raised only for a change that an older reader would misread. New kinds and fields need none.
+pub const VERSION: u32 = 1;
+pub const HEADER_BYTES: usize = MAGIC.len() + 4;
+
+pub const MARKER: &[u8; 8] = b"\xf1jtchunk";
+/// The most that a chunk may hold, packed or unpacked.
+pub const MAX_BYTES: usize = 16 << 20;
+
+pub fn frame(packed: &[u8]) -> Vec<u8> {
+    [MARKER, &(packed.len() as u32).to_le_bytes()[..], &crc32fast::hash(packed).to_le_bytes(), packed]
+        .concat()
+}
+
+/// The checksum and contents of the chunk that `bytes` starts with, and what follows it.
+pub fn split(bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
+    let (length, rest) = bytes.strip_prefix(MARKER)?.split_first_chunk()?;
+    let (checksum, rest) = rest.split_first_chunk()?;
+    let length = Some(u32::from_le_bytes(*length) as usize).filter(|length| *length <= MAX_BYTES)?;
+    let (packed, rest) = rest.split_at_checked(length)?;
+    Some((u32::from_le_bytes(*checksum), packed, rest))
+}

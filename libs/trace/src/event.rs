@@ -1,0 +1,347 @@
+//! Every kind of event. Kinds and field tags are part of the file format: add new ones, never reuse one.
+//!
+//! Times are nanoseconds since the run began. Ids start at 1, and 0 means none.
+
+use crate::Calls;
+use prost::{DecodeError, Enumeration, Message};
+
+/// Readers index tables by function id.
+pub const MAX_FUNCTION_ID: u32 = 1 << 20;
+
+macro_rules! events {
+    ($($kind:literal => $name:ident,)*) => {
+        #[derive(Clone, PartialEq, Debug)]
+        pub enum Event {
+            Calls(Calls),
+            $($name($name),)*
+        }
+
+        impl Event {
+            pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+                match self {
+                    Self::Calls(calls) => prost::encoding::message::encode(1, &calls.pack(), out),
+                    $(Self::$name(body) => prost::encoding::message::encode($kind, body, out),)*
+                }
+            }
+
+            /// `None` for a kind that a later release added.
+            pub(crate) fn decode(kind: u32, body: &[u8]) -> anyhow::Result<Option<Self>> {
+                Ok(match kind {
+                    1 => Some(Self::Calls(Calls::unpack(body)?)),
+                    $($kind => Some(Self::$name(decode(body)?)),)*
+                    _ => None,
+                })
+            }
+        }
+
+        $(impl From<$name> for Event {
+            fn from(body: $name) -> Self {
+                Self::$name(body)
+            }
+        })*
+    };
+}
+
+fn decode<Body: Message + Default>(body: &[u8]) -> Result<Body, DecodeError> {
+    Body::decode(body)
+}
+
+events! {
+    2 => Run,
+    3 => RunEnd,
+    4 => Function,
+    5 => Text,
+    6 => Process,
+    7 => Thread,
+    8 => ThreadEnd,
+    9 => Counted,
+    10 => Note,
+    11 => Stall,
+    12 => Location,
+    13 => Stack,
+    14 => Sample,
+    15 => LockWait,
+}
+
+/// The first event.
+#[derive(Clone, PartialEq, Message)]
+pub struct Run {
+    #[prost(string, repeated, tag = "1")]
+    pub command: Vec<String>,
+    #[prost(string, tag = "2")]
+    pub host: String,
+    #[prost(string, tag = "3")]
+    pub processor: String,
+    #[prost(uint64, tag = "4")]
+    pub started_unix_ns: u64,
+    #[prost(string, tag = "5")]
+    pub jtrace_version: String,
+    /// The length of one tick of the clock that timed the calls.
+    #[prost(double, tag = "6")]
+    pub clock_resolution_ns: f64,
+    /// `perf`, `timer` or `off`.
+    #[prost(string, tag = "7")]
+    pub sampler: String,
+    #[prost(uint32, tag = "8")]
+    pub frequency_hz: u32,
+    #[prost(uint32, optional, tag = "9")]
+    pub rank: Option<u32>,
+}
+
+/// The last event.
+#[derive(Clone, PartialEq, Message)]
+pub struct RunEnd {
+    #[prost(uint64, tag = "1")]
+    pub duration_ns: u64,
+    #[prost(int32, optional, tag = "2")]
+    pub exit_code: Option<i32>,
+    /// The name of the signal that killed the program.
+    #[prost(string, optional, tag = "3")]
+    pub signal: Option<String>,
+    #[prost(uint64, tag = "4")]
+    pub lost_calls: u64,
+    #[prost(uint64, tag = "5")]
+    pub lost_stacks: u64,
+    /// An estimate of the time that tracing added to the program's threads, stalls aside.
+    #[prost(uint64, tag = "6")]
+    pub overhead_ns: u64,
+    /// An estimate of what timing adds to one call.
+    #[prost(double, tag = "7")]
+    pub call_cost_ns: f64,
+    /// The part of that which falls inside the call's own duration.
+    #[prost(double, tag = "8")]
+    pub call_bias_ns: f64,
+}
+
+/// Comes before the first use of its id, and may be repeated. Several ids may share a name.
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(enumeration = "Domain", tag = "3")]
+    pub domain: i32,
+    #[prost(enumeration = "Transfer", tag = "4")]
+    pub transfer: i32,
+    #[prost(string, tag = "5")]
+    pub module: String,
+}
+
+/// Which report a function's calls belong to. The `domain` field is compared as a number, so that a
+/// domain from a later release matches none of these.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Enumeration)]
+#[repr(i32)]
+pub enum Domain {
+    Os = 0,
+    User = 1,
+    Allocator = 2,
+}
+
+/// Whether a successful call's result is a number of bytes moved.
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Enumeration)]
+#[repr(i32)]
+pub enum Transfer {
+    None = 0,
+    Reads = 1,
+    Writes = 2,
+}
+
+/// The name of a file or lock. It may come after the first use of its id.
+#[derive(Clone, PartialEq, Message)]
+pub struct Text {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(string, tag = "2")]
+    pub text: String,
+}
+
+/// One program image: `exec` starts a new one under the same pid.
+#[derive(Clone, PartialEq, Message)]
+pub struct Process {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    /// The image that forked, spawned or became this one.
+    #[prost(uint32, tag = "3")]
+    pub parent: u32,
+    #[prost(uint64, tag = "4")]
+    pub start: u64,
+    #[prost(string, repeated, tag = "5")]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Thread {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(uint32, tag = "2")]
+    pub process: u32,
+    #[prost(uint32, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, tag = "4")]
+    pub start: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ThreadEnd {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    /// By the kernel's account, as last seen.
+    #[prost(uint64, tag = "3")]
+    pub cpu_ns: u64,
+    #[prost(string, tag = "4")]
+    pub name: String,
+}
+
+/// Calls that were counted and not timed, since the thread's previous such event.
+#[derive(Clone, PartialEq, Message)]
+pub struct Counted {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    #[prost(uint32, tag = "3")]
+    pub function: u32,
+    #[prost(uint64, tag = "4")]
+    pub calls: u64,
+}
+
+/// A sentence for the user on what is missing, and the mend.
+#[derive(Clone, PartialEq, Message)]
+pub struct Note {
+    #[prost(string, tag = "1")]
+    pub text: String,
+}
+
+/// A thread waited for jtrace to make room in its ring.
+#[derive(Clone, PartialEq, Message)]
+pub struct Stall {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint64, tag = "2")]
+    pub start: u64,
+    #[prost(uint64, tag = "3")]
+    pub duration: u64,
+}
+
+/// The names of one code address. It may come after the first use of its id.
+#[derive(Clone, PartialEq, Message)]
+pub struct Location {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    /// The path of the program or library.
+    #[prost(string, tag = "2")]
+    pub module: String,
+    /// As the module's own symbols count addresses.
+    #[prost(uint64, tag = "3")]
+    pub address: u64,
+    /// The innermost inlined function first, and the real function last.
+    #[prost(message, repeated, tag = "4")]
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Frame {
+    /// Demangled, without parameters or template arguments.
+    #[prost(string, tag = "1")]
+    pub function: String,
+    #[prost(string, tag = "2")]
+    pub file: String,
+    #[prost(uint32, tag = "3")]
+    pub line: u32,
+    /// Part of libc or of the language's own library, which reports charge to its caller.
+    #[prost(bool, tag = "4")]
+    pub runtime: bool,
+}
+
+/// A call stack, as its innermost location and the stack of that location's caller.
+#[derive(Clone, PartialEq, Message)]
+pub struct Stack {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    /// A smaller id, or 0 for the outermost frame known.
+    #[prost(uint32, tag = "2")]
+    pub caller: u32,
+    #[prost(uint32, tag = "3")]
+    pub location: u32,
+    /// The outermost frame known is not the thread's start.
+    #[prost(bool, tag = "4")]
+    pub cut: bool,
+}
+
+/// A share of a thread's time, ending at `time`. No instant is in two samples.
+#[derive(Clone, PartialEq, Message)]
+pub struct Sample {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    #[prost(uint32, tag = "3")]
+    pub stack: u32,
+    /// The traced function that the stack was calling, if any.
+    #[prost(uint32, tag = "4")]
+    pub function: u32,
+    #[prost(uint64, tag = "5")]
+    pub cpu_ns: u64,
+    #[prost(uint64, tag = "6")]
+    pub wait_ns: u64,
+    #[prost(enumeration = "Wait", tag = "7")]
+    pub wait: i32,
+    /// The call had not returned when the thread or the run ended.
+    #[prost(bool, tag = "8")]
+    pub unfinished: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Enumeration)]
+#[repr(i32)]
+pub enum Wait {
+    Other = 0,
+    Lock = 1,
+    Io = 2,
+    Sleep = 3,
+    /// For work, or for another thread or process to finish.
+    Idle = 4,
+}
+
+/// Time that one thread waited for a lock while another held it. Short waits of one pair are added up.
+#[derive(Clone, PartialEq, Message)]
+pub struct LockWait {
+    /// A [`Text`].
+    #[prost(uint32, tag = "1")]
+    pub lock: u32,
+    #[prost(uint32, tag = "2")]
+    pub thread: u32,
+    /// A [`Stack`], as is `holder`.
+    #[prost(uint32, tag = "3")]
+    pub waiter: u32,
+    #[prost(uint32, tag = "4")]
+    pub holder_thread: u32,
+    #[prost(uint32, tag = "5")]
+    pub holder: u32,
+    /// When the last of these waits ended.
+    #[prost(uint64, tag = "6")]
+    pub time: u64,
+    #[prost(uint64, tag = "7")]
+    pub waits: u64,
+    #[prost(uint64, tag = "8")]
+    pub total_ns: u64,
+    #[prost(uint64, tag = "9")]
+    pub max_ns: u64,
+    /// The long calls that the holder was in meanwhile.
+    #[prost(message, repeated, tag = "10")]
+    pub holder_calls: Vec<Share>,
+    #[prost(bool, tag = "11")]
+    pub unfinished: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Share {
+    #[prost(uint32, tag = "1")]
+    pub function: u32,
+    #[prost(uint64, tag = "2")]
+    pub ns: u64,
+}

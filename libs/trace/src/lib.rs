@@ -1,0 +1,31 @@
+//! The events of a run, and the `.jtrace` file that keeps them. docs/file-format.md is the contract.
+
+mod calls;
+mod chunk;
+mod event;
+mod reader;
+mod writer;
+
+pub use calls::{Call, Calls, MAX_BATCH};
+pub use event::*;
+pub use reader::{Damage, read};
+pub use writer::Writer;
+
+/// Takes the events of one run, live or saved.
+pub trait Sink {
+    fn accept(&mut self, event: &Event);
+
+    /// Called many times a second during a live run, even while nothing happens.
+    fn tick(&mut self) {}
+}
+
+impl Sink for Vec<Event> {
+    fn accept(&mut self, event: &Event) {
+        self.push(event.clone());
+    }
+}
+
+/// Bytes from a program as text, with those that are not UTF-8 written as `\xNN` so that none is lost.
+pub fn readable(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|part| format!("{}{}", part.valid(), part.invalid().escape_ascii())).collect()
+}

@@ -1,0 +1,136 @@
+//! Reads a `.jtrace` file, going on past whatever is damaged.
+
+use crate::{Event, Sink, chunk};
+use anyhow::{Context, bail, ensure};
+use prost::encoding::{WireType, decode_key, decode_varint};
+use std::io::Read;
+
+/// What could not be read. The default is a whole file.
+#[derive(Default, PartialEq, Debug)]
+pub struct Damage {
+    pub skipped_bytes: u64,
+    /// The run's last event is missing.
+    pub cut_short: bool,
+    /// Events of kinds that a later release added.
+    pub unknown_events: u64,
+}
+
+impl Damage {
+    pub fn warnings(&self) -> Vec<String> {
+        let (bytes, unknown) = (self.skipped_bytes, self.unknown_events);
+        [
+            (bytes != 0, format!("{bytes} damaged or incomplete bytes were skipped, so totals are too low")),
+            (
+                self.cut_short,
+                "the file ends before the run did: it was cut, or is still being written".into(),
+            ),
+            (unknown != 0, format!("{unknown} records need a newer jtrace and were left out")),
+        ]
+        .into_iter()
+        .filter_map(|(applies, text)| applies.then_some(text))
+        .collect()
+    }
+}
+
+/// Holds two chunks at most, however long the file is.
+pub fn read(mut input: impl Read, sink: &mut dyn Sink) -> anyhow::Result<Damage> {
+    check_header(&mut input)?;
+    let mut damage = Damage { cut_short: true, ..Damage::default() };
+    let mut decompressor = zstd::bulk::Decompressor::new()?;
+    let (mut window, mut unpacked) = (Window::new(input), Vec::with_capacity(chunk::MAX_BYTES));
+    // False markers could make each stretch of the file be checked many times over.
+    let mut checks_left = 4 * chunk::MAX_BYTES;
+    while !window.fill(chunk::MARKER.len() + 8)?.is_empty() {
+        if chunk::split(window.bytes()).is_none() {
+            window.fill_chunk()?;
+        }
+        let bytes = window.bytes();
+        let mut used = None;
+        if let Some((checksum, packed, rest)) = chunk::split(bytes) {
+            if crc32fast::hash(packed) != checksum {
+                checks_left = checks_left.checked_sub(packed.len()).context("it is too damaged to read")?;
+            } else if decompressor.decompress_to_buffer(packed, &mut unpacked).is_ok()
+                && deliver(&unpacked, sink, &mut damage).is_ok()
+            {
+                used = Some(bytes.len() - rest.len());
+            }
+        }
+        let used = used.unwrap_or_else(|| {
+            let might_start_marker = bytes.len().saturating_sub(chunk::MARKER.len()).max(1);
+            let skipped =
+                memchr::memmem::find(&bytes[1..], chunk::MARKER).map_or(might_start_marker, |at| at + 1);
+            damage.skipped_bytes += skipped as u64;
+            skipped
+        });
+        checks_left += 2 * used;
+        window.start += used;
+    }
+    Ok(damage)
+}
+
+fn check_header(input: &mut impl Read) -> anyhow::Result<()> {
+    let mut header = Vec::new();
+    input.take(chunk::HEADER_BYTES as u64).read_to_end(&mut header)?;
+    ensure!(!header.is_empty(), "it is empty; record a run with `jtrace -o FILE -- PROGRAM`");
+    let Some(Ok(version)) = header.strip_prefix(chunk::MAGIC).map(TryInto::try_into) else {
+        bail!("it is not a jtrace file; record one with `jtrace -o FILE -- PROGRAM`");
+    };
+    let (version, known) = (u32::from_le_bytes(version), chunk::VERSION);
+    ensure!(
+        version <= known,
+        "its format is version {version} and this jtrace reads up to {known}; upgrade jtrace"
+    );
+    Ok(())
+}
+
+fn deliver(mut events: &[u8], sink: &mut dyn Sink, damage: &mut Damage) -> anyhow::Result<()> {
+    while !events.is_empty() {
+        let (kind, wire_type) = decode_key(&mut events)?;
+        ensure!(wire_type == WireType::LengthDelimited);
+        let length = decode_varint(&mut events)? as usize;
+        match Event::decode(kind, events.split_off(..length).context("an event is cut")?)? {
+            Some(event) => {
+                damage.cut_short &= !matches!(event, Event::RunEnd(_));
+                sink.accept(&event);
+            }
+            None => damage.unknown_events += 1,
+        }
+    }
+    Ok(())
+}
+
+/// The unread start of the input.
+struct Window<Input> {
+    input: Input,
+    buffer: Vec<u8>,
+    start: usize,
+    at_end: bool,
+}
+
+impl<Input: Read> Window<Input> {
+    fn new(input: Input) -> Self {
+        Self { input, buffer: Vec::new(), start: 0, at_end: false }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    /// Holds at least `wanted` bytes afterwards, unless the input ends first.
+    fn fill(&mut self, wanted: usize) -> std::io::Result<&[u8]> {
+        if self.bytes().len() < wanted && !self.at_end {
+            self.buffer.drain(..std::mem::take(&mut self.start));
+            let more = wanted.max(256 << 10);
+            self.at_end = self.input.by_ref().take(more as u64).read_to_end(&mut self.buffer)? < more;
+        }
+        Ok(self.bytes())
+    }
+
+    fn fill_chunk(&mut self) -> std::io::Result<()> {
+        if let Some(length) = self.bytes().strip_prefix(chunk::MARKER).and_then(<[u8]>::first_chunk) {
+            let length = (u32::from_le_bytes(*length) as usize).min(chunk::MAX_BYTES);
+            self.fill(chunk::MARKER.len() + 8 + length)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Writes events to a `.jtrace` file as they come.
+
+use crate::{Event, Function, Sink, chunk};
+use std::io::{self, Write};
+
+/// Small enough to stay in the processor's cache and to compress between two looks at the rings.
+const CHUNK_BYTES: usize = 128 << 10;
+
+pub struct Writer<Out: Write> {
+    out: Out,
+    compressor: zstd::bulk::Compressor<'static>,
+    pending: Vec<u8>,
+    /// By id, with the number of the last chunk that defined it. Each chunk names its own functions, so
+    /// that damage elsewhere does not leave its calls nameless.
+    functions: Vec<Option<(Function, u64)>>,
+    chunk: u64,
+    /// The first failure, after which nothing more is written.
+    error: Option<io::Error>,
+}
+
+impl<Out: Write> Writer<Out> {
+    pub fn new(mut out: Out) -> io::Result<Self> {
+        out.write_all(&[chunk::MAGIC, &chunk::VERSION.to_le_bytes()[..]].concat())?;
+        let compressor = zstd::bulk::Compressor::new(1)?;
+        Ok(Self { out, compressor, pending: Vec::new(), functions: Vec::new(), chunk: 0, error: None })
+    }
+
+    /// Ends the current chunk.
+    pub fn flush(&mut self) {
+        if self.error.is_none() && !self.pending.is_empty() {
+            let packed = self.compressor.compress(&self.pending);
+            self.error = packed.and_then(|packed| self.out.write_all(&chunk::frame(&packed))).err();
+        }
+        self.pending.clear();
+        self.chunk += 1;
+    }
+
+    pub fn finish(mut self) -> io::Result<Out> {
+        self.flush();
+        self.error.map_or(Ok(self.out), Err)
+    }
+
+    #[inline]
+    fn define_again(&mut self, function: u32) {
+        if let Some(Some((definition, chunk))) = self.functions.get_mut(function as usize)
+            && *chunk != self.chunk
+        {
+            *chunk = self.chunk;
+            Event::from(definition.clone()).encode(&mut self.pending);
+        }
+    }
+}
+
+impl<Out: Write> Sink for Writer<Out> {
+    fn accept(&mut self, event: &Event) {
+        match event {
+            Event::Calls(batch) => batch.calls.iter().for_each(|call| self.define_again(call.function)),
+            Event::Counted(counted) => self.define_again(counted.function),
+            Event::Function(function) => {
+                let id = function.id as usize;
+                self.functions.resize(self.functions.len().max(id + 1), None);
+                self.functions[id] = Some((function.clone(), self.chunk));
+            }
+            _ => {}
+        }
+        event.encode(&mut self.pending);
+        if self.pending.len() >= CHUNK_BYTES {
+            self.flush();
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! A lock's holder gives its stack when it lets go, if the lock's own words show that somebody waits.
+
+use super::timed;
+use crate::entry::Entry;
+use crate::frame::Frame;
+use crate::thread;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+fn lock_word(frame: &Frame, entry: &Entry, index: usize) -> u32 {
+    // SAFETY: the real function is about to read the same lock.
+    unsafe { &*(frame.arg(entry.position) as *const AtomicU32).add(index) }.load(Relaxed)
+}
+
+pub extern "C" fn pre_mutex(frame: &mut Frame, entry: &Entry) -> usize {
+    /// In a robust or priority-inheriting mutex, whose word otherwise holds the owner.
+    const WAITERS: u32 = 1 << 31;
+    if matches!(lock_word(frame, entry, 0), 2 | WAITERS..) {
+        thread::current().take_holder_stack(frame);
+    }
+    timed::pre_argument(frame, entry)
+}
+
+pub extern "C" fn pre_rwlock(frame: &mut Frame, entry: &Entry) -> usize {
+    // The low bits say that writers have their turn and that one wants the lock; readers are counted above.
+    let (state, writers) = (lock_word(frame, entry, 0), lock_word(frame, entry, 3));
+    if (state & 2 != 0 && state >> 3 != 0) || writers & 2 != 0 {
+        thread::current().take_holder_stack(frame);
+    }
+    timed::pre_argument(frame, entry)
+}
+
+/// Only the kernel knows who waits for a file, so its holder gives a stack when it takes the lock.
+pub extern "C" fn pre_file(frame: &mut Frame, entry: &Entry) -> usize {
+    thread::current().take_holder_stack(frame);
+    timed::pre_any(frame, entry)
+}
+
+pub extern "C" fn pre_fcntl(frame: &mut Frame, entry: &Entry) -> usize {
+    match frame.args[1] as i32 {
+        libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => pre_file(frame, entry),
+        _ => timed::pre_any(frame, entry),
+    }
+}

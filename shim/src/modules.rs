@@ -1,0 +1,82 @@
+//! Tells the collector what a process has mapped and inherited. It may be gone before `/proc` could be read.
+
+use crate::loader::{self, Object};
+use crate::session::Session;
+use crate::sys;
+use crate::text::join;
+use crate::thread::Thread;
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use jtrace_protocol::record::{MAX_TEXT, Message};
+
+/// How many objects have been announced, and a hash of them.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+static HASH: AtomicU64 = AtomicU64::new(0);
+/// Set by `dlopen`. A list of the same length may differ after `dlclose`.
+static MAY_DIFFER: AtomicBool = AtomicBool::new(false);
+
+/// Static, because the stack may be small.
+struct Buffers(UnsafeCell<[[u8; MAX_TEXT]; 2]>);
+
+// SAFETY: used only at start-up and under the dynamic linker's lock.
+unsafe impl Sync for Buffers {}
+
+static BUFFERS: Buffers = Buffers(UnsafeCell::new([[0; MAX_TEXT]; 2]));
+
+pub(crate) fn expect_change() {
+    MAY_DIFFER.store(true, Relaxed);
+}
+
+pub(crate) fn announce_start(thread: &Thread, session: &Session) {
+    // SAFETY: see `Buffers`.
+    let [buffer, _] = unsafe { &mut *BUFFERS.0.get() };
+    let mut describe = |fd: i32, read: &dyn Fn(&mut [u8]) -> Option<usize>| {
+        if let Some(name) = read(buffer).and_then(|length| buffer.get(..length)) {
+            thread.message(Message::Descriptor, [fd as u64], name);
+        }
+    };
+    describe(libc::AT_FDCWD, &sys::getcwd);
+    for (fd, link) in (0..).zip([c"/proc/self/fd/0", c"/proc/self/fd/1", c"/proc/self/fd/2"]) {
+        describe(fd, &|buffer| sys::read_link(link, buffer));
+    }
+    announce_changes(thread);
+    // The sooner the collector opens the program, the less likely it is to have been rebuilt or deleted.
+    session.wake_collector();
+}
+
+/// Only at start-up or under the dynamic linker's lock.
+pub fn announce_changes(thread: &Thread) {
+    let (known, count) = (COUNT.load(Relaxed), loader::objects().count());
+    if !MAY_DIFFER.swap(false, Relaxed) && count == known {
+        return;
+    }
+    let hash_of_first = |count| {
+        let words = loader::objects()
+            .take(count)
+            .flat_map(|o| o.path().iter().map(|byte| *byte as usize).chain([o.bias]));
+        words.fold(0_u64, |hash, word| (hash ^ word as u64).wrapping_mul(0x100_0000_01b3))
+    };
+    let unchanged = if hash_of_first(known) == HASH.load(Relaxed) { known } else { 1 };
+    loader::objects().skip(unchanged).for_each(|object| _ = announce(thread, object));
+    COUNT.store(count, Relaxed);
+    HASH.store(hash_of_first(count), Relaxed);
+}
+
+fn announce(thread: &Thread, object: &Object) -> Option<()> {
+    // SAFETY: see `Buffers`.
+    let [buffer, spare] = unsafe { &mut *BUFFERS.0.get() };
+    let path = match object.path() {
+        b"" => {
+            let length = sys::read_link(c"/proc/self/exe", spare)?;
+            join(buffer, &[spare.get(..length)?])
+        }
+        path if path.starts_with(b"/") || path.starts_with(b"linux-vdso") => join(buffer, &[path]),
+        path => {
+            let length = sys::getcwd(spare)?;
+            join(buffer, &[spare.get(..length)?, b"/", path])
+        }
+    }?;
+    let inode = sys::inode(if object.path().is_empty() { c"/proc/self/exe" } else { path });
+    thread.message(Message::Module, [object.bias as u64, inode], path.to_bytes());
+    Some(())
+}

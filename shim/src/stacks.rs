@@ -1,0 +1,135 @@
+//! Copies the top of a thread's stack into its ring, for the collector to unwind.
+//!
+//! A long call gives its own stack. Short calls add up their durations, and the one that completes an
+//! interval gives a stack that stands for the whole interval. So stacks are in proportion to time, and cost
+//! a fixed share of it.
+
+use crate::frame::Frame;
+use crate::recorder::message_words;
+use crate::session::{self, Session};
+use crate::thread::Thread;
+use crate::{loader, sys};
+use core::cell::Cell;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use jtrace_protocol::record::{MAX_STACK, Message};
+use jtrace_protocol::ring::CAPACITY;
+
+/// The interval is stretched by one `stack_interval` for each of these that the latest stack held.
+const BYTES_PER_INTERVAL: usize = 8 << 10;
+
+#[repr(C)]
+pub(crate) struct Stacks {
+    /// Ticks left of the interval.
+    credit: Cell<i64>,
+    /// The interval's length, or 0 if no stacks are taken.
+    interval: Cell<u64>,
+    last_holder_stack: Cell<u64>,
+    /// The lowest and highest address of the thread's own stack.
+    bounds: Cell<(usize, usize)>,
+}
+
+impl Stacks {
+    pub fn begin(&self, session: &Session) {
+        self.interval.set(session.control.stack_interval.load(Relaxed));
+        self.credit.set(if self.interval.get() == 0 { i64::MAX } else { self.interval.get() as i64 });
+        // A forked child is on the same stack as before.
+        if self.interval.get() != 0 && self.bounds.get().1 == 0 {
+            let bounds =
+                if sys::gettid() == session::PID.load(Relaxed) { first_stack() } else { thread_stack() };
+            self.bounds.set(bounds.map_or((0, 0), |bounds| (bounds.start, bounds.end)));
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_due_after(&self, ticks: u64) -> bool {
+        self.credit.set(self.credit.get().wrapping_sub(ticks as i64));
+        self.credit.get() < 0
+    }
+
+    /// On a coroutine's or a signal handler's stack, only the rest of the page is known to be there.
+    fn readable_from(&self, sp: usize) -> usize {
+        let (low, high) = self.bounds.get();
+        let end = if (low..high).contains(&sp) { high } else { (sp | 0xfff) + 1 };
+        (end - sp).min(MAX_STACK) & !7
+    }
+}
+
+/// The kernel maps nothing else this close under the first thread's stack.
+fn first_stack() -> Option<Range<usize>> {
+    // SAFETY: the dynamic linker's note of the first stack pointer.
+    let top = unsafe { loader::glibc::<*const usize>("__libc_stack_end")?.read() };
+    Some(top.saturating_sub(8 << 20)..top)
+}
+
+/// `pthread_getattr_np` allocates. But glibc puts a thread's descriptor at the top of its stack, and keeps
+/// that block's address and size side by side in it; no other two words there describe such a block.
+fn thread_stack() -> Option<Range<usize>> {
+    const DESCRIPTOR_WORDS: usize = 0x6c0 / 8;
+    static SELF: loader::Lazy<extern "C" fn() -> usize> = loader::Lazy::new("pthread_self");
+    // SAFETY: the type is the function's own.
+    let descriptor = unsafe { SELF.get() }?();
+    // SAFETY: the descriptor is larger than this in every glibc.
+    let word = |at: usize| unsafe { (descriptor as *const usize).add(at).read_volatile() };
+    (1..DESCRIPTOR_WORDS).find_map(|at| {
+        let (start, size) = (word(at - 1), word(at));
+        let above = start.checked_add(size)?.checked_sub(descriptor)?;
+        let is_block =
+            start != 0 && start < descriptor.saturating_sub(2048) && size < start && above < 16 << 20;
+        is_block.then_some(start..descriptor)
+    })
+}
+
+fn caller_registers(frame: &Frame) -> [u64; 4] {
+    [frame.return_address, frame.stack_arguments() as usize, frame.frame_pointer, 0]
+        .map(|register| register as u64)
+}
+
+impl Thread {
+    /// `values` start with pc, sp, fp and lr of this thread. Returns the bytes copied.
+    pub(crate) fn push_stack(&self, session: &Session, message: Message, values: &[u64]) -> usize {
+        let sp = values.get(1).map_or(0, |sp| *sp as usize);
+        let bytes = self.stacks.readable_from(sp);
+        // SAFETY: see `readable_from`.
+        match unsafe {
+            self.producer.push_stack(&message_words(message, session.now(), values, bytes), sp as _, bytes)
+        } {
+            Some(unread) if unread < CAPACITY / 8 => {}
+            Some(_) => session.wake_collector(),
+            None => _ = session.control.lost_stacks.fetch_add(1, Relaxed),
+        }
+        bytes
+    }
+
+    pub(crate) fn take_call_stack(&self, frame: &Frame, ticks: u64) {
+        let (stacks, interval) = (&self.stacks, self.stacks.interval.get());
+        let Some(session) = session::current().filter(|_| interval != 0) else {
+            return stacks.credit.set(i64::MAX);
+        };
+        let is_long = ticks >= interval;
+        let ([pc, sp, fp, lr], cpu) = (caller_registers(frame), sys::thread_cpu_ns());
+        let values = [pc, sp, fp, lr, cpu, sys::voluntary_switches(), if is_long { 0 } else { interval }];
+        let bytes = self.push_stack(session, Message::CallStack, &values);
+        if !is_long {
+            stacks
+                .interval
+                .set(session.control.stack_interval.load(Relaxed) * (1 + bytes / BYTES_PER_INTERVAL) as u64);
+        }
+        let refill = if is_long { ticks } else { stacks.interval.get() };
+        stacks.credit.set(stacks.credit.get().wrapping_add(refill as i64));
+        self.timer.check_handler(cpu);
+    }
+
+    /// At most once an interval; the collector takes other calls from the same site to have the same stack.
+    #[cold]
+    pub(crate) fn take_holder_stack(&self, frame: &Frame) {
+        let stacks = &self.stacks;
+        if let Some(session) = self.session().filter(|_| stacks.interval.get() != 0)
+            && self.is_recording(frame.entry.function)
+            && session.now().wrapping_sub(stacks.last_holder_stack.get()) >= stacks.interval.get()
+        {
+            stacks.last_holder_stack.set(session.now());
+            self.push_stack(session, Message::HolderStack, &caller_registers(frame));
+        }
+    }
+}

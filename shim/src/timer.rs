@@ -1,0 +1,184 @@
+//! The sampler that needs no permission: a CPU-time timer for each thread.
+//!
+//! The timer counts user time only. It therefore expires at a kernel tick that interrupted user code, and
+//! its signal never lands inside a system call, where kernels before 5.9 (5.17 on AArch64) would turn it
+//! into `EINTR` or a short write. Time inside calls is accounted for by `stacks`.
+//!
+//! The signal is glibc's own 33, which a program can neither block, catch nor reset through glibc.
+
+use crate::hooks::signals::restart_commit;
+use crate::session::{self, Session};
+use crate::sys::{self, KernelSigaction};
+use crate::{arch, thread};
+use core::cell::Cell;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use jtrace_protocol::arch::CONTEXT_REGISTERS;
+use jtrace_protocol::record::Message;
+
+const SIGNAL: i32 = 33;
+pub const SIGNAL_BIT: u64 = 1 << (SIGNAL - 1);
+/// The calling thread's user time, as the kernel encodes CPU clocks.
+const USER_CLOCK: i32 = !0 << 3 | 4 | 1;
+const SA_RESTORER: u64 = 0x0400_0000;
+
+/// The program's handlers may come to run here too, if they ask for an alternate stack and have none.
+const STACK_BYTES: usize = 128 << 10;
+/// The kernel's largest ordinary signal frame, and our handler.
+const LEAST_STACK_BYTES: usize = 6 << 10;
+
+/// glibc's handler, by which `setuid` reaches all threads.
+static CHAINED: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+#[repr(C)]
+pub(crate) struct Timer {
+    /// One more than the kernel's id, or 0.
+    id: Cell<usize>,
+    /// Our alternate stack, or 0. A thread's own may be too nearly full for a signal frame.
+    stack: Cell<usize>,
+    /// The thread's CPU time when the handler was last known to be ours.
+    checked_at: Cell<u64>,
+}
+
+pub fn is_in_use() -> bool {
+    session::current().is_some_and(|session| session.control.timer_period_ns.load(Relaxed) != 0)
+}
+
+/// glibc installs its handler at the first `pthread_create`, whatever was there.
+pub fn install_handler() {
+    let ours = KernelSigaction {
+        handler: handler as *const () as usize,
+        flags: (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as u64 | SA_RESTORER,
+        restorer: arch::signal_return(),
+        mask: u64::MAX,
+    };
+    // SAFETY: the handler is fit to run anywhere. The old one is noted first, so no signal misses it.
+    unsafe {
+        let old = sys::sigaction(SIGNAL, None).handler;
+        if old != ours.handler {
+            CHAINED.store(old, Relaxed);
+            sys::sigaction(SIGNAL, Some(&ours));
+        }
+    }
+}
+
+/// The start of `siginfo_t`, as a timer fills it.
+#[repr(C)]
+struct Info {
+    signal_and_errno: [i32; 2],
+    code: i32,
+    padding_and_timer: [i32; 2],
+    overruns: i32,
+}
+
+unsafe extern "C" fn handler(signal: i32, info: &Info, context: *mut usize) {
+    // SAFETY: the kernel's context.
+    unsafe { restart_commit(context) };
+    if info.code != libc::SI_TIMER {
+        if let chained @ 2.. = CHAINED.load(Relaxed) {
+            // SAFETY: the handler that was installed for this signal.
+            unsafe {
+                core::mem::transmute::<usize, extern "C" fn(i32, &Info, *mut usize)>(chained)(
+                    signal, info, context,
+                )
+            };
+        }
+        return;
+    }
+    let (thread, cpu) = (thread::current(), sys::thread_cpu_ns());
+    thread.timer.checked_at.set(cpu);
+    if let Some(session) = session::current().filter(|session| session.is_open()) {
+        // SAFETY: words of the kernel's context.
+        let [pc, sp, fp, lr] = CONTEXT_REGISTERS.map(|at| unsafe { context.add(at).read() } as u64);
+        thread.push_stack(session, Message::TimerSample, &[pc, sp, fp, lr, cpu, info.overruns as u64 + 1]);
+    }
+}
+
+impl Timer {
+    /// In a new thread, or in a forked child, which has inherited the stack but no timer.
+    pub fn start(&self, session: &Session) {
+        self.id.set(0);
+        if !is_in_use() {
+            return;
+        }
+        install_handler();
+        let (mut event, mut id) = ([0_i32; 16], 0_i32);
+        (event[2], event[3], event[4]) = (SIGNAL, libc::SIGEV_THREAD_ID, sys::gettid() as i32);
+        if self.stack.get() == 0 {
+            self.stack.set(sys::map(STACK_BYTES).unwrap_or(0));
+        }
+        let arguments = [USER_CLOCK as usize, event.as_ptr() as usize, &raw mut id as usize];
+        // SAFETY: a whole `struct sigevent`, and room for the id.
+        if self.stack.get() == 0 || unsafe { sys::raw(libc::SYS_timer_create, arguments) } != 0 {
+            session.control.timers_refused.fetch_add(1, Relaxed);
+            return;
+        }
+        self.id.set(id as usize + 1);
+        self.follow_alternate_stack();
+    }
+
+    pub fn stop(&self) {
+        let (id, stack) = (self.id.take(), self.stack.get());
+        // SAFETY: our own timer, and our own stack once the kernel has agreed that it is out of use.
+        unsafe {
+            if id != 0 {
+                sys::raw(libc::SYS_timer_delete, [id - 1]);
+            }
+            if stack != 0
+                && (!self.is_our_stack(&alternate_stack()) || set_alternate_stack(0, 0, libc::SS_DISABLE))
+            {
+                sys::unmap(self.stack.take(), STACK_BYTES);
+            }
+        }
+    }
+
+    pub fn is_our_stack(&self, stack: &libc::stack_t) -> bool {
+        self.stack.get() != 0 && stack.ss_sp as usize == self.stack.get()
+    }
+
+    /// Puts our stack where the program has none, and runs the timer unless the program's is too small.
+    pub fn follow_alternate_stack(&self) {
+        let (Some(session), 1..) = (session::current(), self.id.get()) else { return };
+        let current = alternate_stack();
+        let has_room = match current.ss_flags & libc::SS_DISABLE {
+            0 => current.ss_size >= LEAST_STACK_BYTES,
+            // SAFETY: our own mapping, which `stop` frees.
+            _ => unsafe { set_alternate_stack(self.stack.get(), STACK_BYTES, 0) },
+        };
+        if !has_room {
+            session.control.timers_refused.fetch_add(1, Relaxed);
+        }
+        self.arm(if has_room { session.control.timer_period_ns.load(Relaxed) } else { 0 });
+    }
+
+    pub fn arm(&self, period_ns: u64) {
+        let (seconds, ns) = (period_ns / 1_000_000_000, period_ns % 1_000_000_000);
+        let setting = [seconds, ns, seconds, ns];
+        if let Some(id) = self.id.get().checked_sub(1) {
+            // SAFETY: a whole `struct itimerspec`.
+            unsafe { sys::raw(libc::SYS_timer_settime, [id, 0, setting.as_ptr() as usize]) };
+        }
+    }
+
+    /// glibc may start its first thread, and so take the signal back, without any call that we see.
+    pub fn check_handler(&self, cpu_ns: u64) {
+        if self.id.get() != 0 && cpu_ns.wrapping_sub(self.checked_at.get()) > 50_000_000 {
+            self.checked_at.set(cpu_ns);
+            install_handler();
+        }
+    }
+}
+
+fn alternate_stack() -> libc::stack_t {
+    let mut stack = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+    // SAFETY: the kernel fills it.
+    unsafe { sys::raw(libc::SYS_sigaltstack, [0, &raw mut stack as usize]) };
+    stack
+}
+
+/// # Safety
+/// The memory must stay ours for as long as it is the alternate stack.
+unsafe fn set_alternate_stack(start: usize, bytes: usize, flags: i32) -> bool {
+    let stack = libc::stack_t { ss_sp: start as _, ss_flags: flags, ss_size: bytes };
+    // SAFETY: the caller's promise.
+    unsafe { sys::raw(libc::SYS_sigaltstack, [&raw const stack as usize]) == 0 }
+}
