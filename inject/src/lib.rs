@@ -1,6 +1,9 @@
 //! `libjtrace.so`: the shim, and the start and end of its life in a process.
 //!
 //! The rules at the top of `jtrace_shim` hold here too.
+//!
+//! Only a release build has these contents. Every launcher embeds one, and `jtrace lib` unpacks it.
+#![cfg(panic = "abort")]
 #![no_std]
 
 mod by_hand;

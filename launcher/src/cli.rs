@@ -33,6 +33,16 @@ pub enum Command {
     Stats(StatsArguments),
     /// Print the path of a ready libjtrace.so
     Lib,
+    /// Say what works on this machine for this user, and the mend for what does not
+    Doctor {
+        /// Also say whether this program can be traced
+        program: Option<OsString>,
+    },
+    /// Print the man page, or completions for a shell
+    Manual {
+        #[arg(ignore_case = true)]
+        shell: Option<clap_complete::Shell>,
+    },
 }
 
 impl Cli {
@@ -48,7 +58,7 @@ impl Cli {
 }
 
 /// Makes each option of a run a variable too. An empty variable counts as unset.
-fn with_variables(command: clap::Command) -> clap::Command {
+pub fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(|argument| {
         let name =
             argument.get_long().map(|long| format!("JTRACE_{}", long.to_uppercase().replace('-', "_")));

@@ -4,7 +4,9 @@ mod by_hand;
 mod child;
 mod cli;
 mod descriptors;
+mod doctor;
 mod library;
+mod manual;
 mod options;
 mod output_name;
 mod recording;
@@ -35,6 +37,8 @@ pub fn main() -> i32 {
         Ok(Cli { command: None, options, program }) => run::run(&options, &program, environment),
         Ok(Cli { command: Some(Command::Stats(arguments)), .. }) => stats::stats(&arguments).map(|()| 0),
         Ok(Cli { command: Some(Command::Lib), .. }) => print_library().map(|()| 0),
+        Ok(Cli { command: Some(Command::Doctor { program }), .. }) => doctor::doctor(program.as_deref()),
+        Ok(Cli { command: Some(Command::Manual { shell }), .. }) => manual::print(shell).map(|()| 0),
         Err(error) => {
             _ = error.print();
             Ok(if error.use_stderr() { EXIT_FAILURE } else { 0 })

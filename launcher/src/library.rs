@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 const LIBRARY: &[u8] = include_bytes!(env!("JTRACE_LIBRARY"));
 
 /// Our folder in each place that might take it, best first.
-pub fn places() -> Vec<PathBuf> {
+fn places() -> Vec<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let own = [
         variable("XDG_CACHE_HOME"),
@@ -34,7 +34,7 @@ fn check_nobody_else_can_write(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn unpack_in(place: &Path) -> anyhow::Result<PathBuf> {
+fn unpack_in(place: &Path) -> anyhow::Result<PathBuf> {
     // A missing home is not ours to make, and `.cache` is the user's alone.
     for (directory, mode) in [(place.parent().unwrap_or(place), 0o700), (place, 0o755)] {
         _ = DirBuilder::new().mode(mode).create(directory);
@@ -69,7 +69,7 @@ fn replace(path: &Path, create: impl FnOnce(&Path) -> std::io::Result<()>) -> st
     create(&new).and_then(|()| fs::rename(&new, path)).inspect_err(|_| _ = fs::remove_file(&new))
 }
 
-fn unpack() -> anyhow::Result<PathBuf> {
+pub fn unpack() -> anyhow::Result<PathBuf> {
     let mut reasons = Vec::new();
     for place in places() {
         match unpack_in(&place) {

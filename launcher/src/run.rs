@@ -60,7 +60,7 @@ fn trace(
     recording: &mut Recording,
 ) -> anyhow::Result<ExitStatus> {
     let (is_talkative, watched) = (recording.is_talkative(), signals.watch(child.pid, shared.doorbell())?);
-    let seen = || -> Seen { *watched.lock().expect("panics abort") };
+    let seen = || -> Seen { *watched.lock().expect("nothing panics while it holds the lock") };
     let mut collector = Collector::begin(shared, plan.settings, plan.root, plan.run, recording)?;
     child.start()?;
     let (status, ended) = loop {

@@ -77,7 +77,7 @@ impl Signals {
         let mut seen = Seen::default();
         let watch = move || loop {
             self.handle_next(child, &mut seen);
-            *shared.lock().expect("panics abort") = seen;
+            *shared.lock().expect("nothing panics while it holds the lock") = seen;
             doorbell.ring();
         };
         std::thread::Builder::new().name("signals".into()).spawn(watch).map(|_| result)

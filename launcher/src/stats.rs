@@ -1,14 +1,16 @@
 //! `jtrace stats`: reports of saved runs.
 
 use crate::options::ReportOptions;
-use anyhow::Context;
+use crate::values::{self, Patterns};
+use anyhow::{Context, ensure};
 use clap::Args;
-use jtrace_report::{Summary, render};
+use jtrace_report::{Definitions, Filter, Selection, Summary, render};
 use jtrace_trace::Sink;
 use rayon::prelude::*;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 #[derive(Args)]
 pub struct StatsArguments {
@@ -17,28 +19,76 @@ pub struct StatsArguments {
     files: Vec<PathBuf>,
     #[command(flatten)]
     reports: ReportOptions,
+    #[command(flatten)]
+    filters: FilterOptions,
 }
 
-/// Returns the warnings about it.
-pub fn read(path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
+/// Which part of a saved run to look at.
+#[derive(Args)]
+pub struct FilterOptions {
+    /// Only processes with this pid, program name or command line
+    #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
+    process: Vec<Patterns>,
+    /// Only threads with this tid or name
+    #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
+    thread: Vec<Patterns>,
+    /// Only from this long after the start, such as 5 or 500ms
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    from: Option<Duration>,
+    /// Only until this long after the start
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    to: Option<Duration>,
+}
+
+impl FilterOptions {
+    pub fn selection(&self) -> anyhow::Result<Selection> {
+        let ns = |time: Duration| time.as_nanos() as u64;
+        let time = self.from.map_or(0, ns)..self.to.map_or(u64::MAX, ns);
+        ensure!(!time.is_empty(), "--to must be later than --from");
+        Ok(Selection {
+            processes: values::glob_set(&self.process)?,
+            threads: values::glob_set(&self.thread)?,
+            time,
+        })
+    }
+}
+
+fn read_all(path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
     let damage = File::open(path).map_err(Into::into).and_then(|file| jtrace_trace::read(file, sink));
     Ok(damage.with_context(|| format!("cannot read {}", path.display()))?.warnings())
 }
 
-fn summarise(path: &Path) -> anyhow::Result<Summary> {
-    let mut summary = Summary::default();
-    for warning in read(path, &mut summary)? {
-        crate::say(format!("warning: {}: {warning}", path.display()));
-        summary.definitions.notes.push(format!("{warning}."));
-        summary.is_damaged = true;
+/// Returns the warnings about the file.
+pub fn read(path: &Path, selection: &Selection, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
+    if selection.is_everything() {
+        return read_all(path, sink);
     }
-    Ok(summary)
+    let mut definitions = Definitions::default();
+    read_all(path, &mut definitions)?;
+    read_all(path, &mut Filter::new(selection, &definitions, sink))
+}
+
+pub fn summarise(files: &[PathBuf], selection: &Selection) -> anyhow::Result<Vec<Summary>> {
+    let summarise_one = |path: &PathBuf| {
+        let mut summary = Summary::default();
+        for warning in read(path, selection, &mut summary)? {
+            crate::say(format!("warning: {}: {warning}", path.display()));
+            summary.definitions.notes.push(format!("{warning}."));
+            summary.is_damaged = true;
+        }
+        Ok(summary)
+    };
+    let runs: Vec<Summary> = files.par_iter().map(summarise_one).collect::<anyhow::Result<_>>()?;
+    let is_any_chosen =
+        selection.is_everything() || runs.iter().any(|run| !run.definitions.threads.is_empty());
+    ensure!(is_any_chosen, "no thread matches the filters; --report thread_sum without them lists all");
+    Ok(runs)
 }
 
 pub fn stats(arguments: &StatsArguments) -> anyhow::Result<()> {
     let (reports, asked) = (&arguments.reports, arguments.reports.asked());
     reports.format.check(&asked)?;
-    let runs = arguments.files.par_iter().map(|path| summarise(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    let runs = summarise(&arguments.files, &arguments.filters.selection()?)?;
     let mut out = BufWriter::new(std::io::stdout());
     render(&runs, &asked, &reports.view()?, reports.format, &mut out)?;
     Ok(out.flush()?)

@@ -16,7 +16,7 @@ pub type Post = extern "C" fn(usize, &mut Frame) -> usize;
 pub struct Entry {
     pub pre: Pre,
     pub post: Post,
-    real: AtomicUsize,
+    pub real: AtomicUsize,
     /// `symbol@version` of the real function; the version may be empty.
     target: *const c_char,
     pub function: u16,

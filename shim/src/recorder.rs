@@ -5,6 +5,7 @@ use crate::session::{self, Session};
 use crate::thread::Thread;
 use crate::{arch, sys};
 use core::cell::Cell;
+use core::num::NonZero;
 use core::sync::atomic::{AtomicU32, Ordering::*};
 use jtrace_protocol::arch::counter;
 use jtrace_protocol::layout::{MAX_FUNCTIONS, switch};
@@ -25,6 +26,24 @@ pub(crate) fn message_words(
         1 => time,
         _ => values.get(at - 2).copied().unwrap_or(0),
     })
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn exit_slowly(passed: usize, frame: &Frame, result: usize, time: Option<NonZero<u64>>) -> usize {
+    crate::thread::current().exit(
+        frame,
+        time.map_or_else(|| Thread::exit_time(frame.token), NonZero::get),
+        result,
+    );
+    core::hint::black_box(passed)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn exit_without_room(passed: usize, frame: &Frame, result: usize, time: u64) -> usize {
+    crate::thread::current().exit_token(frame.token, time, result);
+    core::hint::black_box(passed)
 }
 
 impl Thread {
@@ -96,19 +115,30 @@ impl Thread {
         if token & ON_SYSTEM_CLOCK == 0 { counter() } else { session::system_clock() }
     }
 
-    /// Records the end of a call whose token is not 0.
+    /// The usual case of [`Self::exit`], which returns `passed`. All else is reached by a jump, so that
+    /// the hook needs no frame; `black_box` keeps the compiler from turning those jumps back into calls.
     #[inline(always)]
-    pub(crate) fn exit(&self, frame: &Frame, time: u64, result: usize) {
-        if self.stacks.is_due_after(time.wrapping_sub(frame.start)) {
-            return self.exit_with_stack(frame, time, result);
+    pub(crate) fn exit_quickly(&self, passed: usize, frame: &Frame, result: impl FnOnce() -> usize) -> usize {
+        if frame.token & ON_SYSTEM_CLOCK != 0 {
+            return exit_slowly(passed, frame, result(), None);
         }
-        self.exit_token(frame.token, time, result);
+        let (time, result) = (counter(), result());
+        if self.stacks.try_spend(time.wrapping_sub(frame.start)) {
+            let words = [header(TAG_EXIT, self.errno() as u16, frame.token), time, result as u64];
+            if self.producer.push_call(words).is_some() {
+                return passed;
+            }
+            return exit_without_room(passed, frame, result, time);
+        }
+        exit_slowly(passed, frame, result, NonZero::new(time))
     }
 
-    #[cold]
+    /// Records the end of a call whose token is not 0.
     #[inline(never)]
-    fn exit_with_stack(&self, frame: &Frame, time: u64, result: usize) {
-        self.take_call_stack(frame, time.wrapping_sub(frame.start));
+    pub(crate) fn exit(&self, frame: &Frame, time: u64, result: usize) {
+        if !self.stacks.try_spend(time.wrapping_sub(frame.start)) {
+            self.take_call_stack(frame, time.wrapping_sub(frame.start));
+        }
         self.exit_token(frame.token, time, result);
     }
 

@@ -139,6 +139,7 @@ impl Session {
 }
 
 /// `CLOCK_MONOTONIC` through glibc, which knows the vDSO.
+#[inline(never)]
 pub(crate) fn system_clock() -> u64 {
     type ClockGettime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32;
     static FUNCTION: loader::Lazy<ClockGettime> = loader::Lazy::new("clock_gettime");

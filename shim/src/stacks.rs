@@ -41,10 +41,11 @@ impl Stacks {
         }
     }
 
+    /// Returns false, having spent nothing, if a stack is due.
     #[inline(always)]
-    pub fn is_due_after(&self, ticks: u64) -> bool {
-        self.credit.set(self.credit.get().wrapping_sub(ticks as i64));
-        self.credit.get() < 0
+    pub fn try_spend(&self, ticks: u64) -> bool {
+        let left = self.credit.get().wrapping_sub(ticks as i64);
+        (left >= 0).then(|| self.credit.set(left)).is_some()
     }
 
     /// On a coroutine's or a signal handler's stack, only the rest of the page is known to be there.
@@ -114,9 +115,10 @@ impl Thread {
             stacks
                 .interval
                 .set(session.control.stack_interval.load(Relaxed) * (1 + bytes / BYTES_PER_INTERVAL) as u64);
+            stacks
+                .credit
+                .set(stacks.credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
         }
-        let refill = if is_long { ticks } else { stacks.interval.get() };
-        stacks.credit.set(stacks.credit.get().wrapping_add(refill as i64));
         self.timer.check_handler(cpu);
     }
 

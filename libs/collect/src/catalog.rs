@@ -16,6 +16,10 @@ pub struct Info {
     pub effect: Effect,
     /// It touches descriptors or locks, so its records must be taken in order with other threads'.
     pub is_ordered: bool,
+    /// It reads, writes or asks about its descriptor, and changes nothing that we follow.
+    pub only_uses_descriptor: bool,
+    /// 0 where the record's subject means nothing.
+    pub subject_mask: u64,
     /// On success it never returns.
     pub is_exec: bool,
 }
@@ -61,6 +65,16 @@ impl Catalog {
                 returns: row.returns,
                 effect: row.effect,
                 is_ordered: !is_plain || row.effect != Effect::Nothing,
+                only_uses_descriptor: matches!(row.effect, Effect::Nothing | Effect::Reads | Effect::Writes)
+                    && matches!(
+                        row.subject,
+                        Subject::Fd(_) | Subject::Stream(_) | Subject::Standard(_) | Subject::Dir(_)
+                    ),
+                subject_mask: if matches!(row.subject, Subject::Nothing | Subject::Path(_)) {
+                    0
+                } else {
+                    u64::MAX
+                },
                 is_exec: is_exec || number == SYSCALL_BASE + libc::SYS_execve as usize,
             }
         })))

@@ -239,6 +239,7 @@ impl<'run> Collector<'run> {
             overhead_ns: self.costs.total_ns(&work),
             call_cost_ns: self.costs.call_ns(),
             call_bias_ns: self.costs.bias_ns(),
+            is_incomplete: output.is_incomplete,
         });
         // Closing an event waits for the kernel, and would hold up the summaries.
         std::mem::forget(self.perf);

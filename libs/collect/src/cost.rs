@@ -40,7 +40,7 @@ impl Costs {
 
     /// The hooks' own instructions, scaled to this processor's speed.
     fn hooks_ns(&self) -> f64 {
-        (self.system_call_ns / 20.0).min(self.clock_read_ns.max(20.0))
+        (self.system_call_ns / 40.0).clamp(5.0, 20.0)
     }
 
     pub fn call_ns(&self) -> f64 {
@@ -55,7 +55,7 @@ impl Costs {
     pub fn total_ns(&self, work: &Work) -> u64 {
         let system_calls = 4 * work.stacks + 25 * work.samples + 40 * work.threads + 1500 * work.programs;
         let calls =
-            work.timed_calls as f64 * self.call_ns() + work.counted_calls as f64 * self.hooks_ns() / 3.0;
+            work.timed_calls as f64 * self.call_ns() + work.counted_calls as f64 * self.hooks_ns() / 2.0;
         (calls + system_calls as f64 * self.system_call_ns) as u64
     }
 }

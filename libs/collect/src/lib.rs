@@ -19,4 +19,4 @@ pub use clock::{Clock, ClockChoice};
 pub use collector::{Collector, Root, Sampler, Settings};
 pub use memory::{Doorbell, Shared};
 pub use perf::Perf;
-pub use procfs::{command_of, is_running};
+pub use procfs::{can_read_memory, command_of, is_running};

@@ -11,11 +11,12 @@ pub struct Output<'sink> {
     functions: u32,
     texts: u32,
     notes: FxHashSet<String>,
+    pub is_incomplete: bool,
 }
 
 impl<'sink> Output<'sink> {
     pub fn new(sink: &'sink mut dyn Sink) -> Self {
-        Self { sink, functions: 0, texts: 0, notes: FxHashSet::default() }
+        Self { sink, functions: 0, texts: 0, notes: FxHashSet::default(), is_incomplete: false }
     }
 
     pub fn emit(&mut self, event: impl Into<Event>) {
@@ -62,6 +63,12 @@ impl<'sink> Output<'sink> {
         let text =
             if self.notes.len() < MAX_NOTES { text.into() } else { "further notes are left out.".into() };
         self.note_always(text);
+    }
+
+    /// A note about calls that went unseen.
+    pub fn note_gap(&mut self, text: String) {
+        self.is_incomplete = true;
+        self.note(text);
     }
 
     pub fn note_always(&mut self, text: String) {

@@ -59,6 +59,11 @@ pub fn memory(tid: u32, address: u64, bytes: usize) -> Vec<u8> {
     buffer
 }
 
+pub fn can_read_memory() -> bool {
+    static OWN: u8 = 1;
+    memory(std::process::id(), &raw const OWN as u64, 1) == [OWN]
+}
+
 pub struct Mapping {
     pub addresses: Range<u64>,
     pub offset: u64,

@@ -153,7 +153,15 @@ impl Reader {
             if let Some((_, thread)) = &self.threads {
                 let (thread, mut taken) = (&mut *thread.borrow_mut(), 0);
                 thread.check_sites();
-                while let Some(record) = self.consumer.peek()?.filter(|record| !is_next_round(record.time)) {
+                loop {
+                    while thread.is_between_calls()
+                        && model.take_plain_calls(thread, &mut self.consumer, cutoff, turn_ends) != 0
+                    {
+                    }
+                    let Some(record) = self.consumer.peek()?.filter(|record| !is_next_round(record.time))
+                    else {
+                        break;
+                    };
                     let time = model.clock.to_ns(record.time).min(end);
                     let was_taken = match record.tag {
                         TAG_ENTER => model.enter(thread, &record, time, time <= turn_ends),

@@ -10,7 +10,8 @@
 
 use crate::arch;
 use crate::record::{
-    CALL_WORDS, MAX_STACK, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, split_header,
+    CALL_WORDS, MAX_STACK, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, TOKEN_MASK,
+    split_header,
 };
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering::*};
@@ -129,6 +130,26 @@ impl Record<'_> {
     }
 }
 
+/// A call with nothing between its two records, as nearly all are.
+pub struct WholeCall {
+    /// The enter record's first word.
+    pub enter: u64,
+    pub start: u64,
+    pub subject: u64,
+    pub errno: u16,
+    pub end: u64,
+    pub result: u64,
+}
+
+impl WholeCall {
+    /// The same but for its times.
+    #[inline(always)]
+    pub fn repeats(&self, other: &Self) -> bool {
+        (self.enter, self.subject, self.errno, self.result)
+            == (other.enter, other.subject, other.errno, other.result)
+    }
+}
+
 /// The ring holds something that no producer wrote. The consumer has skipped to the head.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Damaged;
@@ -173,6 +194,27 @@ impl<'ring> Consumer<'ring> {
         let time = self.ring.words[start + 1].load(Relaxed);
         let token = self.position.wrapping_add(words as u64 * 8);
         Ok(Some(Record { tag, code, value, time, token, body: &self.ring.words[start + 2..start + words] }))
+    }
+
+    /// The next two records, if they are a call's enter and exit.
+    #[inline(always)]
+    pub fn peek_call(&self) -> Option<WholeCall> {
+        const BYTES: u64 = 2 * 8 * CALL_WORDS as u64;
+        let offset = self.position % CAPACITY;
+        (self.end.wrapping_sub(self.position) >= BYTES && offset < CAPACITY - BYTES / 2).then_some(())?;
+        let words: &[AtomicU64; 2 * CALL_WORDS] = self.ring.words[offset as usize / 8..].first_chunk()?;
+        arch::prefetch(words[0].as_ptr().wrapping_byte_add(arch::PREFETCH_BYTES));
+        let [enter, start, subject, exit, end, result] = words.each_ref().map(|word| word.load(Relaxed));
+        let (tag, errno, token) = split_header(exit);
+        let is_pair = enter & 0xf == TAG_ENTER
+            && tag == TAG_EXIT
+            && token == self.position.wrapping_add(BYTES / 2) & TOKEN_MASK;
+        is_pair.then_some(WholeCall { enter, start, subject, errno, end, result })
+    }
+
+    #[inline(always)]
+    pub fn advance_call(&mut self) {
+        self.position = self.position.wrapping_add(2 * 8 * CALL_WORDS as u64);
     }
 
     #[inline(always)]

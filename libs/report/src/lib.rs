@@ -3,15 +3,20 @@
 //! A [`Summary`] adds up one run's events. Each file in `reports` turns summaries into a [`Table`].
 
 mod definitions;
+mod filter;
+pub mod profile;
 mod render;
 pub mod reports;
 mod screen;
+pub mod stacks;
 mod summary;
 mod table;
 pub mod text;
-mod timing;
+pub mod times;
+pub mod timing;
 
 pub use definitions::Definitions;
+pub use filter::{Filter, Selection};
 pub use render::{Format, render};
 pub use reports::{REPORTS, Report, View};
 pub use summary::Summary;

@@ -79,11 +79,13 @@ pub(crate) fn aligned(table: &Table, limit: usize) -> String {
     }
     let rows = &table.rows[..table.rows.len().min(limit)];
     let mut lines = vec![String::new(); rows.len() + 2];
-    let visible: Vec<_> =
+    let is_text = |index: usize| rows.iter().any(|row| matches!(row[index], Cell::Text(_) | Cell::List(_)));
+    let mut visible: Vec<_> =
         table.columns.iter().enumerate().filter(|(_, (_, heading))| !heading.is_empty()).collect();
+    visible.sort_by_key(|(index, _)| table.text_last && is_text(*index));
     for (place, (index, (_, heading))) in visible.iter().enumerate() {
         let cells: Vec<String> = rows.iter().map(|row| shown(&row[*index])).collect();
-        let is_text = rows.iter().any(|row| matches!(row[*index], Cell::Text(_) | Cell::List(_)));
+        let is_text = is_text(*index);
         // One very long name must not push the rest of every line off the screen.
         let width = cells.iter().map(|cell| cell.chars().count()).fold(heading.len(), usize::max).min(60);
         let column = [heading.to_string(), "-".repeat(width)].into_iter().chain(cells);

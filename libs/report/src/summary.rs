@@ -1,8 +1,66 @@
 //! Adds up one run's events, by id. Names are looked up only when a report is made.
 
 use crate::definitions::Definitions;
+use crate::times::Times;
 use crate::timing::Timing;
-use jtrace_trace::{Event, MAX_FUNCTION_ID, Sink};
+use jtrace_trace::{Call, Event, LockWait, MAX_FUNCTION_ID, Sample, Sink, Wait};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SampleKey {
+    pub thread: u32,
+    pub stack: u32,
+    pub function: u32,
+    pub wait: Wait,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct SampleSum {
+    pub cpu_ns: u64,
+    pub wait_ns: u64,
+    pub count: u64,
+}
+
+impl SampleSum {
+    pub fn times(&self, wait: Wait) -> Times {
+        Times::new(self.cpu_ns, wait, self.wait_ns)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    pub file: u32,
+    pub caller: u32,
+    pub function: u32,
+}
+
+impl FileKey {
+    #[inline(always)]
+    fn of(call: &Call) -> Self {
+        Self { file: call.file, caller: call.caller, function: call.function }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct FileSum {
+    pub calls: u64,
+    pub errors: u64,
+    /// Of the latest error.
+    pub errno: u16,
+    /// The results added up, which are bytes if the function moves any.
+    pub results: u64,
+    pub ns: u64,
+}
+
+impl FileSum {
+    pub fn merge(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.errors += other.errors;
+        self.errno = if other.errors == 0 { self.errno } else { other.errno };
+        self.results = self.results.wrapping_add(other.results);
+        self.ns = self.ns.wrapping_add(other.ns);
+    }
+}
 
 #[derive(Default)]
 pub struct Summary {
@@ -11,6 +69,11 @@ pub struct Summary {
     pub is_damaged: bool,
     /// By function id.
     timings: Vec<Option<Box<Timing>>>,
+    pub(crate) samples: FxHashMap<SampleKey, SampleSum>,
+    pub(crate) unfinished: Vec<Sample>,
+    pub(crate) files: FxHashMap<FileKey, FileSum>,
+    /// By lock, waiting thread, and the two stacks.
+    pub(crate) locks: FxHashMap<[u32; 4], LockWait>,
     pub(crate) stalled_ns: u64,
     /// The latest time seen, which stands in for the duration of a run whose end is missing.
     latest: u64,
@@ -20,12 +83,22 @@ impl Sink for Summary {
     fn accept(&mut self, event: &Event) {
         match event {
             Event::Calls(batch) => {
-                batch.calls.iter().for_each(|call| self.timing(call.function).add(call));
-                self.latest = self.latest.max(batch.calls.last().map_or(0, |call| call.end()));
+                batch
+                    .calls
+                    .chunk_by(|a, b| FileKey::of(a) == FileKey::of(b))
+                    .for_each(|calls| self.add_calls(calls));
+                self.latest = self.latest.max(batch.calls.last().map_or(0, Call::end));
             }
             Event::Counted(counted) if counted.function < MAX_FUNCTION_ID => {
                 let timing = self.timing(counted.function);
                 timing.counted = timing.counted.saturating_add(counted.calls);
+            }
+            Event::Sample(sample) => self.add_sample(sample),
+            Event::LockWait(wait) => {
+                merge_waits(
+                    self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_default(),
+                    wait,
+                );
             }
             Event::Stall(stall) => self.stalled_ns = self.stalled_ns.saturating_add(stall.duration),
             _ => self.definitions.accept(event),
@@ -33,7 +106,54 @@ impl Sink for Summary {
     }
 }
 
+pub(crate) fn merge_waits(sum: &mut LockWait, wait: &LockWait) {
+    sum.waits = sum.waits.saturating_add(wait.waits);
+    sum.total_ns = sum.total_ns.saturating_add(wait.total_ns);
+    sum.max_ns = sum.max_ns.max(wait.max_ns);
+    sum.unfinished |= wait.unfinished;
+    sum.holder = wait.holder;
+    for added in wait.holder_calls.iter().take(64) {
+        match sum.holder_calls.iter_mut().find(|share| share.function == added.function) {
+            Some(share) => share.ns = share.ns.saturating_add(added.ns),
+            None => sum.holder_calls.push(*added),
+        }
+    }
+    sum.holder_calls.truncate(64);
+}
+
 impl Summary {
+    /// They are of one function, on one file, from one stack.
+    #[inline(always)]
+    fn add_calls(&mut self, calls: &[Call]) {
+        let (key, mut sum) = (FileKey::of(&calls[0]), FileSum::default());
+        let timing = self.timing(key.function);
+        calls.iter().for_each(|call| timing.add(call));
+        if key.file != 0 {
+            for call in calls {
+                let (errors, results) = (call.failed.into(), call.result.max(0) as u64);
+                sum.merge(&FileSum { calls: 1, errors, errno: call.errno, results, ns: call.duration });
+            }
+            self.files.entry(key).or_default().merge(&sum);
+        }
+    }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        let key = SampleKey {
+            thread: sample.thread,
+            stack: sample.stack,
+            function: sample.function,
+            wait: sample.wait(),
+        };
+        let sum = self.samples.entry(key).or_default();
+        (sum.cpu_ns, sum.wait_ns) =
+            (sum.cpu_ns.saturating_add(sample.cpu_ns), sum.wait_ns.saturating_add(sample.wait_ns));
+        sum.count += 1;
+        self.latest = self.latest.max(sample.time);
+        if sample.unfinished {
+            self.unfinished.push(sample.clone());
+        }
+    }
+
     #[inline(always)]
     fn timing(&mut self, function: u32) -> &mut Timing {
         if self.timings.len() <= function as usize {
@@ -44,6 +164,18 @@ impl Summary {
 
     pub(crate) fn timings(&self) -> impl Iterator<Item = (u32, &Timing)> {
         self.timings.iter().zip(0..).filter_map(|(timing, function)| Some((function, timing.as_deref()?)))
+    }
+
+    /// From the first thread's start to the last one's end, which is less than the duration after `--delay`.
+    pub fn recorded_ns(&self) -> u64 {
+        let start = self.definitions.threads.values().map(|thread| thread.start).min().unwrap_or(0);
+        self.definitions
+            .thread_ends
+            .values()
+            .map(|end| end.time)
+            .max()
+            .unwrap_or(self.latest)
+            .saturating_sub(start)
     }
 
     pub fn duration_ns(&self) -> u64 {

@@ -52,10 +52,16 @@ pub struct Table {
     pub rows: Vec<Vec<Cell>>,
     /// Sentences under a table, for what its columns leave out. Each is about the row with that index.
     pub footnotes: Vec<(usize, String)>,
+    /// A table shows the columns of text after those of numbers, so that long names push nothing aside.
+    pub text_last: bool,
 }
 
 impl Table {
     pub fn new(columns: &[Column], rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
-        Self { columns: columns.to_vec(), rows: rows.into_iter().collect(), footnotes: Vec::new() }
+        Self { columns: columns.to_vec(), rows: rows.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn with_text_last(self) -> Self {
+        Self { text_last: true, ..self }
     }
 }

@@ -5,6 +5,8 @@ use jtrace_trace::Call;
 
 /// Up to this many durations are kept, which makes quantiles exact.
 const KEPT: usize = 1024;
+/// Calls shorter than this, in nanoseconds, can come faster than they could be added up one by one.
+const SHORT: usize = 512;
 
 #[derive(Clone, Default)]
 pub struct Timing {
@@ -25,6 +27,9 @@ pub struct Timing {
     kept: Vec<u64>,
     /// Takes over from `kept`. Two significant digits put a bucket's middle within 0.4% of its values.
     histogram: Option<Box<Histogram<u64>>>,
+    /// Once there is a histogram, short calls are only counted here, by duration. `merge` takes them in, so
+    /// statistics are to be read from a merged `Timing`.
+    short: Vec<u64>,
 }
 
 impl Timing {
@@ -45,20 +50,31 @@ impl Timing {
 
     #[inline(always)]
     pub fn add_duration(&mut self, duration: u64) {
-        self.min = if self.timed == 0 { duration } else { self.min.min(duration) };
-        self.max = self.max.max(duration);
-        self.timed += 1;
-        self.sum += u128::from(duration);
-        self.squares = self.squares.wrapping_add(u128::from(duration).pow(2));
-        self.remember(duration);
+        match self.short.get_mut(duration as usize) {
+            Some(count) => *count += 1,
+            None => {
+                self.add_many(duration, 1);
+                if self.short.is_empty() && self.histogram.is_some() {
+                    self.short = vec![0; SHORT];
+                }
+            }
+        }
     }
 
-    #[inline(always)]
-    fn remember(&mut self, duration: u64) {
+    fn add_many(&mut self, duration: u64, count: u64) {
+        self.min = if self.timed == 0 { duration } else { self.min.min(duration) };
+        self.max = self.max.max(duration);
+        self.timed += count;
+        self.sum += u128::from(duration) * u128::from(count);
+        self.squares = self.squares.wrapping_add(u128::from(duration).pow(2).wrapping_mul(count.into()));
+        self.remember(duration, count);
+    }
+
+    fn remember(&mut self, duration: u64, count: u64) {
         match &mut self.histogram {
-            Some(histogram) => _ = histogram.record(duration),
-            None if self.kept.len() < KEPT => self.kept.push(duration),
-            None => _ = self.histogram().record(duration),
+            None if count == 1 && self.kept.len() < KEPT => self.kept.push(duration),
+            Some(histogram) => _ = histogram.record_n(duration, count),
+            None => _ = self.histogram().record_n(duration, count),
         }
     }
 
@@ -85,7 +101,13 @@ impl Timing {
         self.squares = self.squares.wrapping_add(other.squares);
         self.recursive_ns = self.recursive_ns.wrapping_add(other.recursive_ns);
         self.nested_ns = self.nested_ns.wrapping_add(other.nested_ns);
-        other.kept.iter().for_each(|duration| self.remember(*duration));
+        other.kept.iter().for_each(|duration| self.remember(*duration, 1));
+        other
+            .short
+            .iter()
+            .zip(0..)
+            .filter(|(count, _)| **count != 0)
+            .for_each(|(count, duration)| self.add_many(duration, *count));
         if let Some(theirs) = &other.histogram {
             _ = self.histogram().add(&**theirs);
         }
@@ -192,7 +214,8 @@ mod tests {
         ) {
             let mut all: Vec<u64> = durations.iter().map(|(bits, random)| random % (1 << bits)).collect();
             let (first, second) = all.split_at(cut.index(all.len()));
-            let mut merged = timing(first);
+            let mut merged = Timing::default();
+            merged.merge(&timing(first));
             merged.merge(&timing(second));
             all.sort();
             let (count, sum) = (all.len(), all.iter().sum::<u64>());

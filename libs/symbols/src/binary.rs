@@ -138,6 +138,14 @@ impl Binary {
         Some(CompressedData { format, data: &data, uncompressed_size }.decompress().ok()?.into_owned())
     }
 
+    /// The loaded bytes at these addresses.
+    pub(crate) fn bytes_at(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+        let segment = self.segments.iter().rfind(|segment| segment.address <= addresses.start)?;
+        let offset = segment.offsets.start.checked_add(addresses.start - segment.address)?;
+        let length = addresses.end.checked_sub(addresses.start)?;
+        (offset.checked_add(length)? <= segment.offsets.end).then(|| self.read(offset, length))?
+    }
+
     fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         (offset.checked_add(length)? <= self.version[0] as u64).then_some(())?;
         let mut bytes = vec![0; length as usize];

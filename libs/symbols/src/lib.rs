@@ -6,7 +6,7 @@
 mod arch;
 mod binary;
 mod debug_file;
-mod demangle;
+pub mod demangle;
 mod dwarf;
 mod names;
 mod runtime;

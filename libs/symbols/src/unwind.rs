@@ -172,6 +172,14 @@ impl Unwinder {
         self.entry(address).map(|entry| entry.initial_address()..entry.end_address())
     }
 
+    /// The function of this file that the instruction before `return_address` calls, if it names one. Where
+    /// the call in fact ended up in another file, that function must have left by a jump, with no frame.
+    pub fn callee(&self, binary: &Binary, return_address: u64) -> Option<u64> {
+        let before = binary.bytes_at(return_address.checked_sub(5)?..return_address)?;
+        let target = arch::direct_call(before.try_into().ok()?, return_address)?;
+        (!binary.is_in_plt(target) && self.function(target)?.start == target).then_some(target)
+    }
+
     pub fn step(&mut self, bias: u64, registers: &Registers, read: &impl Fn(u64) -> Option<u64>) -> Step {
         let address = registers.address().wrapping_sub(bias);
         let rule = self.rules.get(&address).copied().unwrap_or_else(|| {

@@ -61,15 +61,17 @@ impl Call {
     }
 
     #[inline(always)]
-    fn from_fields(function: u32, start: u64, duration: u64, fields: [u64; FIELDS]) -> Self {
+    fn repeats(&self, other: &Self) -> bool {
+        Self { start: other.start, duration: other.duration, ..*self } == *other
+    }
+
+    #[inline(always)]
+    fn from_fields(fields: [u64; FIELDS]) -> Self {
         let [caller, subject, result, status, file, parent, nested_ns] = fields;
         Self {
-            start,
-            duration,
             subject,
             result: result as i64,
             nested_ns,
-            function,
             caller: caller as u32,
             file: file as u32,
             parent: parent as u32,
@@ -77,6 +79,7 @@ impl Call {
             failed: status & 1 != 0,
             unfinished: status & 2 != 0,
             recursive: status & 4 != 0,
+            ..Self::default()
         }
     }
 }
@@ -105,14 +108,21 @@ fn put(column: &mut Vec<u8>, value: u64) {
 }
 
 #[inline(always)]
-fn put_difference(column: &mut Vec<u8>, from: u64, to: u64) {
+fn zigzag(from: u64, to: u64) -> u64 {
     let difference = to.wrapping_sub(from) as i64;
-    put(column, (difference << 1 ^ difference >> 63) as u64);
+    (difference << 1 ^ difference >> 63) as u64
 }
 
 #[inline(always)]
 fn take(column: &mut &[u8]) -> Option<u64> {
-    prost::encoding::decode_varint(column).ok()
+    if let [value @ ..0x80, rest @ ..] = *column {
+        *column = rest;
+        return Some((*value).into());
+    }
+    let mut rest = *column;
+    let value = prost::encoding::decode_varint(&mut rest).ok();
+    *column = rest;
+    value
 }
 
 #[inline(always)]
@@ -124,20 +134,38 @@ impl Calls {
     pub(crate) fn pack(&self) -> Columns {
         let [mut changes, mut functions, mut gaps, mut durations, mut differences] =
             std::array::from_fn(|_| Vec::with_capacity(self.calls.len() + 16));
-        let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0);
-        for call in &self.calls {
+        let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0_u64);
+        let mut rest = &self.calls[..];
+        while let Some((call, later)) = rest.split_first() {
             put(&mut functions, call.function.into());
-            put_difference(&mut gaps, end, call.start);
+            put(&mut gaps, zigzag(end, call.start));
             put(&mut durations, call.duration);
-            end = call.end();
             let (earlier, mut changed) = (&mut recent[call.function as usize % RECENT], 0);
             for (field, value) in call.fields().into_iter().enumerate() {
                 if earlier[field] != value {
-                    put_difference(&mut differences, earlier[field], value);
+                    put(&mut differences, zigzag(earlier[field], value));
                     (earlier[field], changed) = (value, changed | 1 << field);
                 }
             }
             changes.push(changed);
+            (end, rest) = (call.end(), later);
+            // A tight loop repeats one call, and is where speed matters: each column gets one byte a call.
+            if call.function < 0x80 && later.first().is_some_and(|next| next.repeats(call)) {
+                let mut times = [[0; 256]; 2];
+                let count = later.iter().take(256).enumerate().map_while(|(index, next)| {
+                    let gap = next.start.wrapping_sub(end);
+                    (gap < 0x40 && next.duration < 0x80 && next.repeats(call)).then(|| {
+                        (times[0][index], times[1][index], end) =
+                            (gap as u8 * 2, next.duration as u8, next.end());
+                    })
+                });
+                let count = count.count();
+                changes.resize(changes.len() + count, 0);
+                functions.resize(functions.len() + count, call.function as u8);
+                gaps.extend_from_slice(&times[0][..count]);
+                durations.extend_from_slice(&times[1][..count]);
+                rest = &later[count..];
+            }
         }
         Columns { thread: self.thread, changes, functions, gaps, durations, differences }
     }
@@ -153,19 +181,23 @@ impl Columns {
     fn calls(&self) -> Option<Vec<Call>> {
         let [mut functions, mut gaps, mut durations, mut differences] =
             [&self.functions, &self.gaps, &self.durations, &self.differences].map(Vec::as_slice);
-        let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0);
+        let (mut recent, mut end) = ([Call::default(); RECENT], 0);
         let mut calls = Vec::with_capacity(self.changes.len());
         for changed in &self.changes {
             let function = take(&mut functions).filter(|id| *id < MAX_FUNCTION_ID.into())? as u32;
             let (start, duration) = (take_difference(&mut gaps, end)?, take(&mut durations)?);
             end = start.wrapping_add(duration);
-            let (fields, mut changed) = (&mut recent[function as usize % RECENT], *changed);
-            while changed != 0 {
-                let value = fields.get_mut(changed.trailing_zeros() as usize)?;
-                *value = take_difference(&mut differences, *value)?;
-                changed &= changed - 1;
+            let earlier = &mut recent[function as usize % RECENT];
+            if *changed != 0 {
+                let (mut fields, mut changed) = (earlier.fields(), *changed);
+                while changed != 0 {
+                    let value = fields.get_mut(changed.trailing_zeros() as usize)?;
+                    *value = take_difference(&mut differences, *value)?;
+                    changed &= changed - 1;
+                }
+                *earlier = Call::from_fields(fields);
             }
-            calls.push(Call::from_fields(function, start, duration, *fields));
+            calls.push(Call { function, start, duration, ..*earlier });
         }
         Some(calls)
     }

@@ -2,7 +2,7 @@
 //!
 //! Times are nanoseconds since the run began. Ids start at 1, and 0 means none.
 
-use crate::Calls;
+use crate::{Calls, GpuWork, Range};
 use prost::{DecodeError, Enumeration, Message};
 
 /// Readers index tables by function id.
@@ -61,6 +61,8 @@ events! {
     13 => Stack,
     14 => Sample,
     15 => LockWait,
+    16 => Range,
+    17 => GpuWork,
 }
 
 /// The first event.
@@ -111,6 +113,9 @@ pub struct RunEnd {
     /// The part of that which falls inside the call's own duration.
     #[prost(double, tag = "8")]
     pub call_bias_ns: f64,
+    /// An unknown number of calls went unseen, and a [`Note`] says why.
+    #[prost(bool, tag = "9")]
+    pub is_incomplete: bool,
 }
 
 /// Comes before the first use of its id, and may be repeated. Several ids may share a name.
@@ -136,6 +141,10 @@ pub enum Domain {
     Os = 0,
     User = 1,
     Allocator = 2,
+    /// For both of these, a call's subject is the correlation of the [`GpuWork`] that it started.
+    CudaRuntime = 3,
+    CudaDriver = 4,
+    Mpi = 5,
 }
 
 /// Whether a successful call's result is a number of bytes moved.

@@ -3,11 +3,13 @@
 mod calls;
 mod chunk;
 mod event;
+mod nvidia;
 mod reader;
 mod writer;
 
 pub use calls::{Call, Calls, MAX_BATCH};
 pub use event::*;
+pub use nvidia::*;
 pub use reader::{Damage, read};
 pub use writer::Writer;
 

@@ -21,7 +21,9 @@ pub struct Writer<Out: Write> {
 impl<Out: Write> Writer<Out> {
     pub fn new(mut out: Out) -> io::Result<Self> {
         out.write_all(&[chunk::MAGIC, &chunk::VERSION.to_le_bytes()[..]].concat())?;
-        let compressor = zstd::bulk::Compressor::new(1)?;
+        let mut compressor = zstd::bulk::Compressor::new(1)?;
+        // Durations are noise, in which short matches cost much time and save nothing.
+        compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
         Ok(Self { out, compressor, pending: Vec::new(), functions: Vec::new(), chunk: 0, error: None })
     }
 
@@ -54,7 +56,10 @@ impl<Out: Write> Writer<Out> {
 impl<Out: Write> Sink for Writer<Out> {
     fn accept(&mut self, event: &Event) {
         match event {
-            Event::Calls(batch) => batch.calls.iter().for_each(|call| self.define_again(call.function)),
+            Event::Calls(batch) => batch
+                .calls
+                .chunk_by(|a, b| a.function == b.function)
+                .for_each(|calls| self.define_again(calls[0].function)),
             Event::Counted(counted) => self.define_again(counted.function),
             Event::Function(function) => {
                 let id = function.id as usize;

@@ -72,6 +72,10 @@ proptest! {
 
     #[test]
     fn any_calls_come_back_unchanged(calls in prop::collection::vec(any_call(), 0..100)) {
+        let looped = |call: Call| (0..call.errno % 300).map(move |turn| Call {
+            start: call.start.wrapping_add(u64::from(turn) * 90), duration: u64::from(turn) % 130, ..call
+        });
+        let calls = calls.iter().copied().chain(calls.iter().copied().take(3).flat_map(looped)).collect();
         let events = vec![Event::Calls(Calls { thread: 7, calls }), RunEnd::default().into()];
         let mut back = Vec::new();
         prop_assert_eq!(read(&write(std::slice::from_ref(&events)).0[..], &mut back).unwrap(), Damage::default());

@@ -105,24 +105,67 @@ jtrace_private jtrace_stub_variadic
     .cfi_restore x30
 .endm
 
-.macro jtrace_gate name, gate
-.p2align 4
-jtrace_private \name
-    .cfi_startproc
-    jtrace_push_record 32
-    stp x0, x17, [sp, 16]
-    mov x1, x17
-    bl \gate
-    ldp x1, x17, [sp, 16]
-    jtrace_pop_record 32
-    tbnz w0, 31, 2f
-    ret
-2:  mov x0, x1
-    b jtrace_stub_call
-    .cfi_endproc
+// Leaves the function's counter in x9, or goes the ordinary way. See hooks/mutex.rs.
+.macro jtrace_may_count function
+    mrs x9, tpidr_el0
+    adrp x10, :gottprel:jtrace_thread
+    ldr x10, [x10, :gottprel_lo12:jtrace_thread]
+    add x9, x9, x10
+    ldr x10, [x9, {switches}]
+    ldr x9, [x9, {slot}]
+    cbz x10, jtrace_stub_call
+    cbz x9, jtrace_stub_call
+    ldrb w10, [x10, \function]
+    cbz w10, jtrace_stub_call
+    ldr w10, [x0, {mutex_kind}]
+    tst w10, {special_kinds}
+    b.ne jtrace_stub_call
+    add x9, x9, {counts} + 8 * \function
 .endm
-jtrace_gate jtrace_stub_lock, {lock_gate}
-jtrace_gate jtrace_stub_unlock, {unlock_gate}
+
+// A signal in between makes the store fail.
+.macro jtrace_count
+2:  ldxr x10, [x9]
+    add x10, x10, 1
+    stxr w11, x10, [x9]
+    cbnz w11, 2b
+.endm
+
+.p2align 6
+jtrace_private jtrace_stub_lock
+    .cfi_startproc
+    jtrace_may_count {lock}
+    adrp x16, {trylock}
+    ldr x16, [x16, :lo12:{trylock}]
+    cbz x16, jtrace_stub_call
+    stp x0, x17, [sp, -32]!
+    .cfi_def_cfa_offset 32
+    stp x9, x30, [sp, 16]
+    .cfi_offset x30, -8
+    blr x16
+    mov w10, w0
+    ldp x9, x30, [sp, 16]
+    .cfi_restore x30
+    ldp x0, x17, [sp], 32
+    .cfi_def_cfa_offset 0
+    cbnz w10, jtrace_stub_call
+    jtrace_count
+    mov w0, 0
+    ret
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_unlock
+    .cfi_startproc
+    jtrace_may_count {unlock}
+    ldr w10, [x0]
+    cmp w10, 1
+    b.ne jtrace_stub_call
+    ldr x16, [x17, {real}]
+    cbz x16, jtrace_stub_call
+    jtrace_count
+    br x16
+    .cfi_endproc
 
 jtrace_private jtrace_stub_vfork
     .cfi_startproc

@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | `call` | builds a `Frame`; calls the pre hook, the real function and the post hook |
 //! | `variadic` | the same, after saving all argument registers for a `va_list` |
-//! | `lock`, `unlock` | asks a gate first, and goes on to `call` only if that says so |
+//! | `lock`, `unlock` | counts a call on a free mutex, and goes on to `call` for any other |
 //! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
 //! | `vfork` | keeps nothing on the stack, which the child overwrites |
 //!
@@ -59,8 +59,15 @@ macro_rules! assemble {
             entry = const offset_of!(Frame, entry),
             scratch = const offset_of!(Frame, scratch),
             return_address = const offset_of!(Frame, return_address),
-            lock_gate = sym mutex::lock_gate,
-            unlock_gate = sym mutex::unlock_gate,
+            real = const offset_of!(Entry, real),
+            switches = const offset_of!(Thread, switches),
+            slot = const offset_of!(Thread, slot),
+            counts = const offset_of!(jtrace_protocol::layout::Slot, counts),
+            lock = const mutex::LOCK,
+            unlock = const mutex::UNLOCK,
+            trylock = sym mutex::TRYLOCK,
+            mutex_kind = const mutex::KIND_OFFSET,
+            special_kinds = const mutex::SPECIAL_KINDS,
             pre_vfork = sym fork::pre_vfork,
             post_vfork = sym fork::post_vfork,
             dispatch = sym signals::dispatch,

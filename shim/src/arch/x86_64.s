@@ -81,27 +81,55 @@ jtrace_private jtrace_stub_variadic
     jmp jtrace_stub_call_in_frame
     .cfi_endproc
 
-.macro jtrace_gate name, gate
-.p2align 4
-jtrace_private \name
+// Leaves the thread's slot in rax, or goes the ordinary way. See hooks/mutex.rs.
+.macro jtrace_may_count function
+    mov rax, [rip + jtrace_thread@GOTTPOFF]
+    mov rcx, fs:[rax + {switches}]
+    mov rax, fs:[rax + {slot}]
+    test rcx, rcx
+    jz jtrace_stub_call
+    cmp byte ptr [rcx + \function], 0
+    je jtrace_stub_call
+    test rax, rax
+    jz jtrace_stub_call
+    test byte ptr [rdi + {mutex_kind}], {special_kinds}
+    jnz jtrace_stub_call
+.endm
+
+.p2align 6
+jtrace_private jtrace_stub_lock
     .cfi_startproc
-    sub rsp, 24
-    .cfi_adjust_cfa_offset 24
-    mov [rsp], rdi
-    mov [rsp + 8], r11
-    mov rsi, r11
-    call \gate
-    mov rdi, [rsp]
-    mov r11, [rsp + 8]
-    add rsp, 24
-    .cfi_adjust_cfa_offset -24
+    jtrace_may_count {lock}
+    mov rcx, [rip + {trylock}]
+    test rcx, rcx
+    jz jtrace_stub_call
+    .irp register, rdi, r11, rax
+    push \register
+    .cfi_adjust_cfa_offset 8
+    .endr
+    call rcx
+    .irp register, rcx, r11, rdi
+    pop \register
+    .cfi_adjust_cfa_offset -8
+    .endr
     test eax, eax
-    js jtrace_stub_call
+    jnz jtrace_stub_call
+    inc qword ptr [rcx + {counts} + 8 * {lock}]
     ret
     .cfi_endproc
-.endm
-jtrace_gate jtrace_stub_lock, {lock_gate}
-jtrace_gate jtrace_stub_unlock, {unlock_gate}
+
+.p2align 6
+jtrace_private jtrace_stub_unlock
+    .cfi_startproc
+    jtrace_may_count {unlock}
+    cmp dword ptr [rdi], 1
+    jne jtrace_stub_call
+    mov rcx, [r11 + {real}]
+    test rcx, rcx
+    jz jtrace_stub_call
+    inc qword ptr [rax + {counts} + 8 * {unlock}]
+    jmp rcx
+    .cfi_endproc
 
 jtrace_private jtrace_stub_vfork
     .cfi_startproc

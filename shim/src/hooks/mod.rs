@@ -39,7 +39,8 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ => timed::post_result,
     };
     match row.hook {
-        Hook::Timed | Hook::MutexLock | Hook::MutexUnlock => (pre, post),
+        Hook::Timed | Hook::MutexUnlock => (pre, post),
+        Hook::MutexLock => (mutex::pre_lock, post),
         Hook::SevenArguments => (timed::pre_seven_arguments, post),
         Hook::Variadic(..) => (timed::pre_variadic, post),
         Hook::Syscall => (syscall::pre, syscall::post),

@@ -2,7 +2,7 @@
 
 use crate::frame::Frame;
 use crate::text::bytes_at;
-use crate::thread::{self, Thread};
+use crate::thread;
 use jtrace_table::{Returns, Subject};
 
 /// The parts of glibc's `FILE` that inline functions in its headers have frozen.
@@ -24,13 +24,9 @@ pub unsafe fn descriptor(file: usize) -> i32 {
 }
 
 pub extern "C" fn post_transfer(result: usize, frame: &mut Frame) -> usize {
-    if frame.token != 0 {
-        let time = Thread::exit_time(frame.token);
-        let recorded =
-            bytes_moved(result, frame).unwrap_or_else(|| if is_error(frame) { usize::MAX } else { 0 });
-        thread::current().exit(frame, time, recorded);
-    }
-    result
+    let recorded =
+        || bytes_moved(result, frame).unwrap_or_else(|| if is_error(frame) { usize::MAX } else { 0 });
+    if frame.token == 0 { result } else { thread::current().exit_quickly(result, frame, recorded) }
 }
 
 /// `None` for `EOF` and its like.
@@ -52,7 +48,7 @@ fn bytes_moved(result: usize, frame: &Frame) -> Option<usize> {
 }
 
 /// Tells an error from the end of a file.
-#[cold]
+#[inline(always)]
 fn is_error(frame: &Frame) -> bool {
     match frame.entry.subject {
         // SAFETY: the real function has just used the stream, and none of these closes it.

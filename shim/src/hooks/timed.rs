@@ -70,10 +70,7 @@ pub extern "C" fn pre_variadic(frame: &mut Frame, entry: &Entry) -> usize {
 }
 
 pub extern "C" fn post_result(result: usize, frame: &mut Frame) -> usize {
-    if frame.token != 0 {
-        thread::current().exit(frame, Thread::exit_time(frame.token), result);
-    }
-    result
+    if frame.token == 0 { result } else { thread::current().exit_quickly(result, frame, || result) }
 }
 
 pub extern "C" fn post_any(result: usize, frame: &mut Frame) -> usize {

@@ -26,6 +26,8 @@ pub struct Account {
     window_switches: u64,
     cpu_at_start: u64,
     cpu_seen: u64,
+    /// The thread said it as it ended.
+    is_cpu_final: bool,
     /// The CPU time that samples have been given.
     shared_out: u64,
 }
@@ -50,13 +52,19 @@ impl Account {
         self.cpu_seen = self.cpu_seen.max(cpu_ns.min(1 << 56));
     }
 
+    pub fn saw_last_cpu(&mut self, cpu_ns: u64) {
+        self.saw_cpu(cpu_ns);
+        self.is_cpu_final = true;
+    }
+
     pub fn cpu_at_start(&self) -> u64 {
         self.cpu_at_start
     }
 
     /// The kernel's figure covers the thread's whole life, so it serves only if all of that was recorded.
     pub fn cpu_ns(&self, is_whole: bool) -> u64 {
-        self.shared_out.max(if is_whole { self.cpu_seen.saturating_sub(self.cpu_at_start) } else { 0 })
+        let seen = if is_whole { self.cpu_seen.saturating_sub(self.cpu_at_start) } else { 0 };
+        if is_whole && self.is_cpu_final { seen } else { seen.max(self.shared_out) }
     }
 
     pub fn window_ns(&self, taken: &Taken) -> u64 {
@@ -85,14 +93,6 @@ impl Account {
         self.in_calls_ns = 0;
         self.saw_cpu(taken.cpu_ns);
         (self.share_out(cpu), wait)
-    }
-
-    /// The timer counts whole ticks of user time. The thread's exact CPU time corrects that for rounding and
-    /// for page faults, within a bound, so that one sample is not blamed for a long stay in the kernel.
-    pub fn timer_weight(&mut self, cpu_ns: u64, user_ns: u64) -> u64 {
-        self.saw_cpu(cpu_ns);
-        let unshared = self.cpu_seen.saturating_sub(self.cpu_at_start).saturating_sub(self.shared_out);
-        self.share_out(unshared.min(user_ns.saturating_mul(2)))
     }
 
     pub fn share_out(&mut self, cpu_ns: u64) -> u64 {

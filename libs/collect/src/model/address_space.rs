@@ -25,6 +25,8 @@ pub struct Module {
     unwinder: OnceCell<RefCell<Unwinder>>,
     /// The id of each address that has been met.
     pub locations: RefCell<FxHashMap<u64, u32>>,
+    /// By call site: the location of a function that was called there and left by a tail call, or 0.
+    pub tail_callers: RefCell<FxHashMap<u64, u32>>,
 }
 
 impl Module {
@@ -97,8 +99,13 @@ impl Binaries {
         };
         let binary = Arc::new(Binary::new(path.clone(), file)?);
         let is_jtrace = binary.has_section(".jtrace");
-        let module =
-            Rc::new(Module { binary, is_jtrace, unwinder: OnceCell::new(), locations: RefCell::default() });
+        let module = Rc::new(Module {
+            binary,
+            is_jtrace,
+            unwinder: OnceCell::new(),
+            locations: RefCell::default(),
+            tail_callers: RefCell::default(),
+        });
         self.0.insert(key, module.clone());
         Some(module)
     }

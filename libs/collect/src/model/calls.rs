@@ -3,9 +3,8 @@
 use super::Model;
 use super::files::FileUse;
 use super::thread::{LongCall, Site, Thread};
-use jtrace_protocol::record::TOKEN_MASK;
-use jtrace_protocol::ring::Record;
-use jtrace_table::Subject;
+use jtrace_protocol::record::{TOKEN_MASK, split_header};
+use jtrace_protocol::ring::{Consumer, Record};
 use jtrace_trace::{Call, Counted};
 
 /// Small enough for a batch to stay in the processor's cache.
@@ -41,14 +40,90 @@ impl Open {
 }
 
 impl Model<'_> {
+    /// Takes calls for as long as they are short, whole, from known sites and without effect on anything else.
+    /// It does what [`Self::enter`] and [`Self::exit`] would, and returns the number taken.
+    #[inline(never)]
+    pub fn take_plain_calls(
+        &mut self,
+        thread: &mut Thread,
+        ring: &mut Consumer,
+        cutoff: u64,
+        turn_ends: u64,
+    ) -> usize {
+        let (before, mut in_calls) = (thread.batch.len(), 0);
+        let (mut known_fd, mut known_file) = (-1, 0);
+        while let Some(whole) =
+            ring.peek_call().filter(|whole| whole.end <= cutoff && thread.batch.len() < BATCH)
+        {
+            let (_, number, caller) = split_header(whole.enter);
+            let (info, Some(stack)) =
+                (self.catalog.info(number), thread.cached_stack(caller << 16 | u64::from(number)))
+            else {
+                break;
+            };
+            let (start, end) = (self.clock.to_ns(whole.start), self.clock.to_ns(whole.end));
+            let (duration, mut subject, mut file) =
+                (end.wrapping_sub(start), whole.subject & info.subject_mask, 0);
+            if duration >= LONG_CALL_NS || info.id == 0 {
+                break;
+            }
+            if info.is_ordered {
+                let fd = subject as i32;
+                if !info.only_uses_descriptor || start > turn_ends {
+                    break;
+                }
+                if fd != known_fd {
+                    let Some(text) = thread.process.borrow().descriptors.text_of(fd) else { break };
+                    (known_fd, known_file) = (fd, text);
+                }
+                (subject, file) = (fd as u64, known_file);
+            }
+            let (result, errno) = info.outcome(whole.result, whole.errno);
+            let (function, failed, errno) = (info.id, errno.is_some(), errno.unwrap_or(0));
+            let call = Call {
+                start,
+                duration,
+                subject,
+                result,
+                function,
+                caller: stack,
+                file,
+                errno,
+                failed,
+                ..Call::default()
+            };
+            thread.batch.push(call);
+            in_calls += duration;
+            ring.advance_call();
+            let until = if info.is_ordered { turn_ends } else { u64::MAX };
+            while let Some(next) = ring.peek_call().filter(|next| next.repeats(&whole) && next.end <= cutoff)
+            {
+                let start = self.clock.to_ns(next.start);
+                let duration = self.clock.to_ns(next.end).wrapping_sub(start);
+                if duration >= LONG_CALL_NS || start > until || thread.batch.len() >= BATCH {
+                    break;
+                }
+                thread.batch.push(Call { start, duration, ..call });
+                in_calls += duration;
+                ring.advance_call();
+            }
+        }
+        thread.account.add_call(in_calls);
+        let taken = thread.batch.len() - before;
+        if thread.batch.len() >= BATCH {
+            self.flush_calls(thread);
+            ring.release();
+        }
+        taken
+    }
+
     /// Returns false, having done nothing, if the record must wait until it is this thread's turn.
     #[inline(always)]
     pub fn enter(&mut self, thread: &mut Thread, record: &Record, time: u64, has_turn: bool) -> bool {
         let site = record.value << 16 | u64::from(record.code);
         let (info, cached) = (self.catalog.info(record.code), thread.cached_stack(site));
         let is_plain = !info.is_ordered && cached.is_some() && thread.open.is_empty();
-        let subject =
-            if matches!(info.subject, Subject::Nothing | Subject::Path(_)) { 0 } else { record.word(0) };
+        let subject = record.word(0) & info.subject_mask;
         let (token, stack) = (record.token & TOKEN_MASK, cached.unwrap_or(0));
         let mut open = Open {
             token,

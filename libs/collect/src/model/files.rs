@@ -41,6 +41,12 @@ pub struct Descriptors {
     pub directory: Rc<str>,
 }
 
+impl Descriptors {
+    pub fn text_of(&self, fd: i32) -> Option<u32> {
+        if fd < 0 { Some(0) } else { self.open.get(&fd).map(|file| file.usage.text) }
+    }
+}
+
 #[derive(Default)]
 pub struct Files {
     ids: FxHashMap<Rc<str>, u32>,

@@ -63,7 +63,7 @@ impl Model<'_> {
 
     pub(super) fn foreign_libc(&mut self, thread: &Thread) {
         let name = thread.process.borrow().command.first().filter(|name| !name.is_empty()).cloned();
-        self.output.note(format!(
+        self.output.note_gap(format!(
             "{} {}",
             name.as_deref().unwrap_or("a program"),
             Obstacle::Musl.explanation()
@@ -88,7 +88,7 @@ impl Model<'_> {
             "did not load jtrace's library: it ended first, or ran as another user or in a sandbox.";
         if let Some(why) = obstacle(program).map(Obstacle::explanation).or(has_ended.then_some(unknown)) {
             let program: PathBuf = program.components().collect();
-            self.output.note(format!("{} {why}", readable(program.as_os_str().as_bytes())));
+            self.output.note_gap(format!("{} {why}", readable(program.as_os_str().as_bytes())));
         }
     }
 }

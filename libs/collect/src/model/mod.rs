@@ -109,9 +109,8 @@ impl<'sink> Model<'sink> {
     }
 
     pub fn damaged(&mut self) {
-        self.output.note_always(
-            "the program wrote over jtrace's memory, so some calls are missing or wrong.".into(),
-        );
+        self.output
+            .note_gap("the program wrote over jtrace's memory, so some calls are missing or wrong.".into());
     }
 
     /// `gone` is from a `find_gone` before the round, so all of their records have been taken.

@@ -13,6 +13,8 @@ const MAX_BYTES: usize = 300 << 20;
 
 enum Wanted {
     Location,
+    /// A location without the functions inlined at it.
+    Function,
     /// With the text to use if no variable is there.
     Variable(String),
 }
@@ -41,6 +43,10 @@ impl Namer {
 
     pub fn name_location(&mut self, id: u32, binary: &Arc<Binary>, address: u64) {
         self.unsent.push(Request { wanted: Wanted::Location, id, binary: binary.clone(), address });
+    }
+
+    pub fn name_function(&mut self, id: u32, binary: &Arc<Binary>, address: u64) {
+        self.unsent.push(Request { wanted: Wanted::Function, id, binary: binary.clone(), address });
     }
 
     pub fn name_variable(&mut self, id: u32, binary: &Arc<Binary>, address: u64, otherwise: String) {
@@ -89,8 +95,10 @@ fn serve(asked: &Receiver<Vec<Request>>, answer: &Sender<Event>) {
             Wanted::Variable(otherwise) => {
                 Text { id, text: names.variable(address).unwrap_or(otherwise) }.into()
             }
-            Wanted::Location => {
-                let frames = names.frames(address).into_iter();
+            Wanted::Location | Wanted::Function => {
+                let frames = names.frames(address);
+                let inlined = if matches!(wanted, Wanted::Function) { frames.len() - 1 } else { 0 };
+                let frames = frames.into_iter().skip(inlined);
                 let frames = frames.map(|f| Frame {
                     function: f.function,
                     file: f.file,

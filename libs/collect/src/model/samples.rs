@@ -90,17 +90,14 @@ impl Model<'_> {
     pub(super) fn timer_sample(&mut self, thread: &mut Thread, record: &Record, time: u64) {
         let unwound = self.stack_in(thread, record, true);
         self.work.samples += 1;
-        if !unwound.is_in_call {
-            let cpu_ns = thread
-                .account
-                .timer_weight(record.word(4), record.word(5).saturating_mul(self.sample_period_ns));
-            self.sample_cpu(thread, &unwound, time, cpu_ns);
-        }
+        thread.account.saw_cpu(record.word(4));
+        self.sample_cpu(thread, &unwound, time, record.word(5).saturating_mul(self.sample_period_ns));
     }
 
     fn sample_cpu(&mut self, thread: &mut Thread, unwound: &Unwound, time: u64, cpu_ns: u64) {
         thread.latest = thread.latest.max(time);
-        if !unwound.is_in_jtrace && cpu_ns != 0 {
+        if !unwound.is_in_call && !unwound.is_in_jtrace {
+            thread.account.share_out(cpu_ns);
             self.output.emit(Sample {
                 thread: thread.id,
                 time,
@@ -120,10 +117,7 @@ impl Model<'_> {
         };
         let (thread, read) = (&mut *thread.borrow_mut(), reader(sample.registers.sp, &sample.stack));
         let unwound = self.unwind(&mut thread.process.borrow_mut(), sample.registers, &read);
-        if !unwound.is_in_call {
-            let cpu_ns = thread.account.share_out(self.sample_period_ns);
-            self.sample_cpu(thread, &unwound, time, cpu_ns);
-        }
+        self.sample_cpu(thread, &unwound, time, self.sample_period_ns);
     }
 
     /// Threads and whole programs without the library are met for the first time in a sample.

@@ -38,6 +38,7 @@ impl Model<'_> {
     ) -> Unwound {
         let (mut locations, mut registers) = (std::mem::take(&mut self.stacks.scratch), start);
         let (mut is_in_call, mut is_in_jtrace, mut is_cut) = (false, false, true);
+        let mut inner_bias = None;
         for depth in 0..MAX_DEPTH {
             let address = registers.address();
             if process.space.find(address).is_none() {
@@ -48,8 +49,14 @@ impl Model<'_> {
                 is_in_call |= registers.pc == process.stub_return;
                 is_in_jtrace |= depth == 0;
             } else {
+                if let Some(mapped) =
+                    mapped.filter(|mapped| !registers.interrupted && inner_bias != Some(mapped.bias))
+                {
+                    locations.extend(self.tail_caller(mapped, registers.pc));
+                }
                 locations.push(self.location(mapped, address));
             }
+            inner_bias = mapped.map(|mapped| mapped.bias);
             let step = match mapped {
                 Some(mapped) => mapped.module.unwinder().borrow_mut().step(mapped.bias, &registers, read),
                 None => step_without_tables(&registers, read),
@@ -78,11 +85,32 @@ impl Model<'_> {
             if process.space.find(address).is_none() {
                 self.rescan(process);
             }
-            let location = self.location(process.space.find(address), address);
-            *process.sites.entry(site).or_insert(self.stack_id(0, location, true))
+            let mapped = process.space.find(address);
+            let locations = [
+                Some(self.location(mapped, address)),
+                mapped.and_then(|mapped| self.tail_caller(mapped, site >> 16)),
+            ];
+            let stack = locations
+                .into_iter()
+                .flatten()
+                .fold(0, |caller, location| self.stack_id(caller, location, true));
+            *process.sites.entry(site).or_insert(stack)
         });
         thread.cache_stack(site, stack);
         stack
+    }
+
+    /// A function that ends by unlocking or writing often jumps to libc, and would get no blame for it.
+    fn tail_caller(&mut self, Mapped { module, bias, .. }: &Mapped, return_address: u64) -> Option<u32> {
+        let address = return_address.wrapping_sub(*bias);
+        let location = *module.tail_callers.borrow_mut().entry(address).or_insert_with(|| {
+            module.unwinder().borrow().callee(&module.binary, address).map_or(0, |function| {
+                self.stacks.last_location += 1;
+                self.namer.name_function(self.stacks.last_location, &module.binary, function);
+                self.stacks.last_location
+            })
+        });
+        (location != 0).then_some(location)
     }
 
     fn location(&mut self, mapped: Option<&Mapped>, address: u64) -> u32 {

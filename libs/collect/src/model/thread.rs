@@ -97,6 +97,11 @@ impl Thread {
         self.life != Life::Running || self.process.borrow().ending_at.is_some()
     }
 
+    #[inline]
+    pub fn is_between_calls(&self) -> bool {
+        self.open.is_empty() && self.holder_stack == 0
+    }
+
     pub fn is_replaced(&self) -> bool {
         self.life == Life::Replaced
     }
@@ -106,7 +111,7 @@ impl Thread {
     }
 
     pub(super) fn note_ending(&mut self, record: &Record, time: u64) {
-        self.account.saw_cpu(record.word(0));
+        self.account.saw_last_cpu(record.word(0));
         self.name = readable(&record.text().take_while(|byte| *byte != 0).collect::<Vec<_>>());
         if !self.has_ended() {
             self.life = Life::Ending(time);

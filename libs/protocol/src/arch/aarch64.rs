@@ -27,6 +27,24 @@ pub fn counter_hz() -> Option<u64> {
 /// The words of a `ucontext_t` that hold pc, sp, fp and lr.
 pub const CONTEXT_REGISTERS: [usize; 4] = [55, 54, 52, 53];
 
+/// Called from assembly, which spares the hooks from saving registers around it.
+#[inline(always)]
+pub fn commit_call(producer: &Producer, [first, second, third]: [u64; 3]) -> u64 {
+    let token;
+    // SAFETY: it writes three words at a masked offset of the producer's ring, if there is one.
+    unsafe {
+        asm!("bl jtrace_commit_call", in("x12") producer, in("x13") first, in("x14") second, in("x15") third,
+            out("x11") token, out("x8") _, out("x9") _, out("x10") _, out("x30") _, options(nostack));
+    }
+    token
+}
+
+#[inline(always)]
+pub fn prefetch(word: *const u64) {
+    // SAFETY: a prefetch never faults.
+    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) word, options(nostack, readonly, preserves_flags)) };
+}
+
 core::arch::global_asm!(
     ".pushsection .text.jtrace_commit, \"ax\", @progbits",
     ".irp name, jtrace_commit_call, jtrace_commit_call_done, jtrace_commit_parts, jtrace_commit_parts_done",
@@ -35,7 +53,7 @@ core::arch::global_asm!(
     ".p2align 6",
     ".cfi_startproc",
     "jtrace_commit_call:",
-    "    ldp x8, x9, [x0]",
+    "    ldp x8, x9, [x12]",
     "    cbz x8, 9f",
     "    ldr x10, [x8]",
     "    add x11, x10, 24",
@@ -43,25 +61,25 @@ core::arch::global_asm!(
     "    b.hi 9f",
     "    and x10, x10, {mask}",
     "    add x10, x8, x10",
-    "    stp x1, x2, [x10, {words}]",
-    "    str x3, [x10, {words} + 16]",
+    "    prfm pstl1keep, [x10, {words} + {ahead}]",
+    "    stp x13, x14, [x10, {words}]",
+    "    str x15, [x10, {words} + 16]",
     "    stlr x11, [x8]",
     "jtrace_commit_call_done:",
-    "    mov x0, x11",
     "    ret",
-    "9:  mov x0, 0",
+    "9:  mov x11, 0",
     "    ret",
     // x1, x2: the words and their size. x3, x4: the text and its size.
     "jtrace_commit_parts:",
     "    ldp x8, x9, [x0]",
-    "    cbz x8, 9b",
+    "    cbz x8, 9f",
     "    ldr x10, [x8]",
     "    add x11, x2, x4",
     "    add x11, x11, 7",
     "    and x11, x11, -8",
     "    add x11, x11, x10",
     "    cmp x11, x9",
-    "    b.hi 9b",
+    "    b.hi 9f",
     "    and x10, x10, {mask}",
     "    add x10, x8, x10",
     "    add x10, x10, {words}",
@@ -88,10 +106,13 @@ core::arch::global_asm!(
     "jtrace_commit_parts_done:",
     "    mov x0, x11",
     "    ret",
+    "9:  mov x0, 0",
+    "    ret",
     ".cfi_endproc",
     ".popsection",
     words = const offset_of!(Ring, words),
     mask = const CAPACITY - 8,
+    ahead = const super::PREFETCH_BYTES,
 );
 
 const _: () = assert!(offset_of!(Producer, ring) == 0 && offset_of!(Producer, limit) == 8);

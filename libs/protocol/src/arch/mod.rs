@@ -7,12 +7,16 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod processor;
 
-use crate::record::{CALL_WORDS, MESSAGE_WORDS};
+use crate::record::MESSAGE_WORDS;
 use crate::ring::Producer;
 pub use processor::{CONTEXT_REGISTERS, COUNTER_CLOCKSOURCE, counter, counter_hz};
+pub(crate) use processor::{commit_call, prefetch};
+
+/// Each line of a ring was last in the other side's cache. Asking for it this early hides the transfer.
+pub(crate) const PREFETCH_BYTES: usize = 1024;
 
 unsafe extern "C" {
-    fn jtrace_commit_call(producer: &Producer, first: u64, second: u64, third: u64) -> u64;
+    fn jtrace_commit_call();
     fn jtrace_commit_parts(
         producer: &Producer,
         words: *const u64,
@@ -24,12 +28,6 @@ unsafe extern "C" {
     safe static jtrace_commit_parts_done: u8;
 }
 
-#[inline(always)]
-pub(crate) fn commit_call(producer: &Producer, [first, second, third]: [u64; CALL_WORDS]) -> u64 {
-    // SAFETY: it writes three words at a masked offset of the producer's ring, if there is one.
-    unsafe { jtrace_commit_call(producer, first, second, third) }
-}
-
 /// # Safety
 /// `bytes` must be readable at `text`, and no more than the ring's spare words allow.
 pub(crate) unsafe fn commit_parts(
@@ -38,7 +36,7 @@ pub(crate) unsafe fn commit_parts(
     text: *const u8,
     bytes: usize,
 ) -> u64 {
-    // SAFETY: as above, and the caller's promise.
+    // SAFETY: it writes at a masked offset of the producer's ring, if there is one; and the caller's promise.
     unsafe { jtrace_commit_parts(producer, words.as_ptr(), size_of_val(words), text, bytes) }
 }
 

@@ -20,6 +20,24 @@ pub fn counter_hz() -> Option<u64> {
 /// The words of a `ucontext_t` that hold pc, sp, fp and, in place of lr, pc again.
 pub const CONTEXT_REGISTERS: [usize; 4] = [21, 20, 15, 21];
 
+/// Called from assembly, which spares the hooks from saving registers around it.
+#[inline(always)]
+pub fn commit_call(producer: &Producer, [first, second, third]: [u64; 3]) -> u64 {
+    let token;
+    // SAFETY: it writes three words at a masked offset of the producer's ring, if there is one.
+    unsafe {
+        core::arch::asm!("call jtrace_commit_call", in("r10") producer, in("r11") first, in("rdx") second,
+            in("rcx") third, out("rax") token, out("r8") _, out("r9") _);
+    }
+    token
+}
+
+#[inline(always)]
+pub fn prefetch(word: *const u64) {
+    // SAFETY: a prefetch never faults.
+    unsafe { core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(word.cast()) }
+}
+
 core::arch::global_asm!(
     ".pushsection .text.jtrace_commit, \"ax\", @progbits",
     ".irp name, jtrace_commit_call, jtrace_commit_call_done, jtrace_commit_parts, jtrace_commit_parts_done",
@@ -28,15 +46,16 @@ core::arch::global_asm!(
     ".p2align 6",
     ".cfi_startproc",
     "jtrace_commit_call:",
-    "    mov r8, [rdi + {ring}]",
+    "    mov r8, [r10 + {ring}]",
     "    test r8, r8",
     "    jz 9f",
     "    mov r9, [r8 + {head}]",
     "    lea rax, [r9 + 24]",
-    "    cmp rax, [rdi + {limit}]",
+    "    cmp rax, [r10 + {limit}]",
     "    ja 9f",
     "    and r9d, {mask}",
-    "    mov [r8 + r9 + {words}], rsi",
+    "    prefetchw [r8 + r9 + {words} + {ahead}]",
+    "    mov [r8 + r9 + {words}], r11",
     "    mov [r8 + r9 + {words} + 8], rdx",
     "    mov [r8 + r9 + {words} + 16], rcx",
     "    mov [r8 + {head}], rax",
@@ -88,4 +107,5 @@ core::arch::global_asm!(
     head = const offset_of!(Ring, head),
     words = const offset_of!(Ring, words),
     mask = const CAPACITY - 8,
+    ahead = const super::PREFETCH_BYTES,
 );

@@ -1,12 +1,31 @@
 //! The reports. To add one, write its file and list it in [`REPORTS`].
 
-pub(crate) mod calls;
-pub(crate) mod run_info;
+pub mod calls;
+pub mod files;
+pub mod findings;
+pub mod locks;
+pub mod run_info;
+pub mod threads;
+pub mod tree;
+pub mod wall;
 
 use crate::{Summary, Table};
 pub(crate) use calls::OSRT_SUM;
 
-pub const REPORTS: &[&Report] = &[&OSRT_SUM, &calls::FUNC_SUM, &run_info::RUN_INFO];
+pub const REPORTS: &[&Report] = &[
+    &OSRT_SUM,
+    &calls::FUNC_SUM,
+    &wall::WALL_SUM,
+    &wall::LINE_SUM,
+    &tree::CALL_TREE,
+    &tree::CALLERS,
+    &threads::THREAD_SUM,
+    &threads::UNFINISHED,
+    &locks::LOCK_SUM,
+    &files::FILE_SUM,
+    &findings::FINDINGS,
+    &run_info::RUN_INFO,
+];
 
 /// Several runs are merged.
 pub type Make<Output> = fn(&[Summary], &View) -> Output;

@@ -1,7 +1,7 @@
 //! `run_info`: one row for each run.
 
 use crate::table::{Cell, Table};
-use crate::text::command_line;
+use crate::text::{command_line, percent};
 use crate::{Report, Summary};
 
 pub const RUN_INFO: Report = Report::new("run_info", "Run", |runs, _| {
@@ -19,6 +19,7 @@ pub const RUN_INFO: Report = Report::new("run_info", "Run", |runs, _| {
         ("processor", "Processor"),
         ("clock_resolution_ns", "Tick (ns)"),
         ("rank", ""),
+        ("whole_stacks_pct", ""),
     ];
     Table::new(&columns, runs.iter().map(row))
 });
@@ -39,6 +40,7 @@ fn row(summary: &Summary) -> Vec<Cell> {
         run.processor.as_str().into(),
         run.clock_resolution_ns.into(),
         run.rank.map_or(Cell::Missing, |rank| Cell::Id(rank.into())),
+        whole_stacks_percent(summary).into(),
     ]
 }
 
@@ -49,4 +51,18 @@ pub fn status(summary: &Summary) -> String {
         Some(_) => "ended".into(),
         None => "last seen".into(),
     }
+}
+
+/// The share of sampled stacks that reach their thread's start.
+pub fn whole_stacks_percent(summary: &Summary) -> Option<f64> {
+    let (mut whole, mut all) = (0, 0);
+    for (key, sum) in &summary.samples {
+        all += sum.count;
+        whole += if summary.definitions.stacks.get(&key.stack).is_some_and(|stack| !stack.cut) {
+            sum.count
+        } else {
+            0
+        };
+    }
+    (all != 0).then(|| percent(whole, all))
 }

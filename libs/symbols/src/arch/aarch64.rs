@@ -8,3 +8,9 @@ pub const CALL_PUSHES: bool = false;
 pub const SIGNAL_FRAME_FP: Option<u64> = Some(128 + 52 * 8);
 /// Takes the signature off a return address.
 pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+/// The target of the direct call that `before`, the bytes up to `return_address`, end with.
+pub fn direct_call([_, word @ ..]: [u8; 5], return_address: u64) -> Option<u64> {
+    let word = i32::from_le_bytes(word);
+    (word as u32 >> 26 == 0b100101).then(|| return_address.wrapping_add_signed(i64::from(word << 6 >> 4) - 4))
+}

@@ -1,0 +1,137 @@
+//! `jtrace doctor`: what works on this machine for this user. Each thing is tried, not guessed.
+
+use crate::{child, library};
+use jtrace_collect::untraceable::obstacle;
+use jtrace_collect::{Clock, ClockChoice, Perf, Shared};
+use jtrace_report::text::printable;
+use jtrace_symbols::{Binary, Names, Quality};
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+pub enum Verdict {
+    Works(String),
+    /// jtrace does without it.
+    Limited(String),
+    /// The main job cannot be done.
+    Broken(String),
+}
+use Verdict::{Broken, Limited, Works};
+
+/// Exits 1 if anything is broken.
+pub fn doctor(program: Option<&OsStr>) -> anyhow::Result<i32> {
+    let mut checks = vec![
+        ("clock", clock()),
+        (
+            "shared memory",
+            Shared::new().map_or_else(|error| Broken(format!("{error:#}")), |_| Works("System V".into())),
+        ),
+        ("library", place_for_library()),
+        ("tracing", trial_run(&["--sample=off"], "osrt_sum", ",write,")),
+        ("sampler", sampler()),
+        ("hung calls", reading_from_outside()),
+    ];
+    checks.extend(program.map(|program| ("program", traceability(program))));
+    for (name, verdict) in &checks {
+        let (mark, text) = match verdict {
+            Works(text) => ("ok", text),
+            Limited(text) => ("limited", text),
+            Broken(text) => ("BROKEN", text),
+        };
+        writeln!(std::io::stdout(), "{mark:<8} {name:<14} {}", printable(text))?;
+    }
+    Ok(checks.iter().any(|(_, verdict)| matches!(verdict, Broken(_))).into())
+}
+
+fn clock() -> Verdict {
+    let mut clock = Clock::new(ClockChoice::Auto);
+    clock.start();
+    match clock.uses_counter() {
+        true => Works(format!("the processor's counter, which ticks every {:.2} ns", clock.resolution_ns())),
+        false => Limited("the kernel does not trust the processor's counter, so each call costs more; --clock counter overrides".into()),
+    }
+}
+
+fn place_for_library() -> Verdict {
+    match (library::unpack(), library::for_launch()) {
+        (Ok(path), _) => Works(path.display().to_string()),
+        (Err(error), Ok(_)) => Limited(format!("served from memory, so `jtrace lib` will not work: {error}")),
+        (Err(error), Err(_)) => Broken(error.to_string()),
+    }
+}
+
+/// Traces `jtrace --version`, and looks for `expected` in a report.
+fn trial_run(options: &[&str], report: &str, expected: &str) -> Verdict {
+    let output = std::env::current_exe().and_then(|own| {
+        let mut command = Command::new(&own);
+        std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"JTRACE_"))
+            .for_each(|(name, _)| _ = command.env_remove(name));
+        command.args(options).args(["--format=csv", "--report", report, "--"]).arg(&own).arg("--version");
+        command.stdin(Stdio::null()).output()
+    });
+    match output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()) {
+        Ok(text) if text.contains(expected) => Works("a trial run recorded its calls".into()),
+        Ok(text) => Broken(format!(
+            "a trial run recorded nothing; `jtrace -- true` says why. It printed: {}",
+            text.trim()
+        )),
+        Err(error) => Broken(format!("cannot start a trial run: {error}")),
+    }
+}
+
+fn sampler() -> Verdict {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    match Perf::open(std::process::id(), 1_000_000_000, true) {
+        Ok(_) => Works("perf events".into()),
+        Err(error) => {
+            let mend = match level.trim().parse() {
+                Ok(3..) => "root can allow them with `sysctl kernel.perf_event_paranoid=2`",
+                _ => "the kernel lacks them, or a container's seccomp profile bars them",
+            };
+            Limited(format!(
+                "the timer, which needs no permission but cannot sample static programs. Perf events: {error}; {mend}"
+            ))
+        }
+    }
+}
+
+fn reading_from_outside() -> Verdict {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match scope.trim() {
+        _ if !jtrace_collect::can_read_memory() => {
+            Limited("only their call sites: this sandbox bars process_vm_readv".into())
+        }
+        "" | "0" => Works("their whole stacks can be read".into()),
+        "1" => {
+            Works("their whole stacks can be read under `jtrace --`; by hand, only their call sites".into())
+        }
+        _ => Limited(
+            "only their call sites; root can allow more with `sysctl kernel.yama.ptrace_scope=1`".into(),
+        ),
+    }
+}
+
+fn traceability(name: &OsStr) -> Verdict {
+    let path = match child::find(name) {
+        Ok(path) => path,
+        Err(error) => return Broken(error.to_string()),
+    };
+    if let Some(obstacle) = obstacle(&path) {
+        return Broken(format!("{} {}", path.display(), obstacle.explanation()));
+    }
+    let binary = Binary::open_file(&path).ok().and_then(|file| Binary::new(path.clone(), file));
+    let can = format!("{} can be traced", path.display());
+    match binary.map(|binary| Names::read(Arc::new(binary)).quality) {
+        None => Works(can),
+        Some(Quality::Full) => Works(format!("{can}, with names, lines and inlined functions")),
+        Some(Quality::NoLines) => {
+            Limited(format!("{can}; build it with -g to see lines and inlined functions"))
+        }
+        Some(Quality::Stripped) => {
+            Limited(format!("{can}, but is stripped; use an unstripped build or its debug package for names"))
+        }
+        Some(_) => Limited(format!("{can}, but its debug information is damaged; rebuild it with -g")),
+    }
+}

@@ -1,0 +1,25 @@
+//! `jtrace manual`: the man page and shell completions, made from the command line's own definition.
+
+use crate::cli::{Cli, with_variables};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+pub fn print(shell: Option<Shell>) -> anyhow::Result<()> {
+    let (mut command, out) = (with_variables(Cli::command()), &mut std::io::stdout());
+    if let Some(shell) = shell {
+        clap_complete::generate(shell, &mut command, "jtrace", out);
+        return Ok(());
+    }
+    let page = clap_mangen::Man::new(command.clone());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    page.render_options_section(out)?;
+    // One page holds every command, so that the release stays one file of each kind.
+    for subcommand in command.get_subcommands_mut() {
+        let (name, help) = (subcommand.get_name().to_uppercase(), subcommand.render_help().to_string());
+        let lines: String = help.lines().map(|line| format!("\\&{}\n", line.replace('\\', "\\e"))).collect();
+        std::io::Write::write_all(out, format!(".SH \"JTRACE {name}\"\n.nf\n{lines}.fi\n").as_bytes())?;
+    }
+    Ok(page.render_extra_section(out)?)
+}

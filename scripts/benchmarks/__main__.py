@@ -1,0 +1,24 @@
+"""Measures jtrace beside its peers and a control. ROUNDS sets the repeats, and JTRACE the binary."""
+
+import argparse
+import contextlib
+import tempfile
+
+from . import calls
+
+PARTS = {part.__name__: part for part in (calls.calls, calls.files, calls.starts)}
+
+parser = argparse.ArgumentParser(
+    prog="scripts/bench",
+    description=__doc__,
+    epilog="parts:\n" + "\n".join(f"  {name:<14}{part.__doc__}" for name, part in PARTS.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("parts", nargs="*", metavar="PART", help="the default is all")
+chosen = parser.parse_args().parts or list(PARTS)
+if unknown := set(chosen) - set(PARTS):
+    parser.error(f"no such part: {', '.join(sorted(unknown))}; use one of: {', '.join(PARTS)}")
+with tempfile.TemporaryDirectory(prefix="jtrace-bench-") as work, contextlib.chdir(work):
+    for name in chosen:
+        print(f"{name}: {PARTS[name].__doc__}", flush=True)
+        PARTS[name]()

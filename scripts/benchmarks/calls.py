@@ -1,0 +1,83 @@
+"""What one traced call costs, and what starting costs."""
+
+import os
+
+from .measure import JTRACE, best, build, jtrace, printed, report, row, run, uftrace
+
+CALLS = 5_000_000
+
+
+def two_counter_reads() -> float:
+    return best({"reads": [build("loops.c"), "counter", str(CALLS)]}, printed)["reads"]
+
+
+def added(kind: str, tracers: dict[str, list[str]], threads: int = 1) -> dict[str, float]:
+    loop = [build("loops.c"), kind, str(CALLS), str(threads)]
+    times = best({name: [*prefix, *loop] for name, prefix in {"control": [], **tracers}.items()}, printed)
+    return {name: times[name] - times["control"] for name in tracers}
+
+
+def check_nothing_lost(file: str, table: str, name: str, calls: int) -> None:
+    (info,) = report(file, "run_info")
+    counted = sum(entry["calls"] for entry in report(file, table) if entry["name"] == name)
+    if info["lost"] or counted != calls:
+        raise SystemExit(f"{counted} of {calls} calls were recorded")
+
+
+def calls() -> None:
+    """time added to a libc call and to a free mutex"""
+    reads = two_counter_reads()
+    row("two counter reads", reads, "ns")
+    saving = jtrace("-o", "call.jtrace", "--force")
+    call = added(
+        "call",
+        {"jtrace": jtrace(), "timer": jtrace("--sample", "timer"), "saved": saving, "uftrace": uftrace()},
+    )
+    check_nothing_lost("call.jtrace", "osrt_sum", "pthread_cond_signal", CALLS)
+    peer = f"uftrace {call['uftrace']:.0f}"
+    row("added to a libc call", call["jtrace"], "ns", min(1.5 * reads, call["uftrace"] / 3), peer)
+    row("the same with the timer sampler", call["timer"], "ns", 1.5 * reads)
+    row("the same with -o", call["saved"], "ns", 2 * reads, peer)
+    row("jtrace's own estimate of it", report("call.jtrace", "run_info")[0]["overhead_ns"] / CALLS, "ns")
+    mutex = added("mutex", {"jtrace": jtrace(), "uftrace": uftrace()})
+    row(
+        "added to a free lock and unlock", mutex["jtrace"], "ns", reads / 2, f"uftrace {mutex['uftrace']:.0f}"
+    )
+
+
+def files() -> None:
+    """file size, reading speed and the collector's memory"""
+    loop = [build("loops.c"), "call"]
+    run([*jtrace("-o", "call.jtrace", "--force"), *loop, str(CALLS)])
+    row("file size", os.path.getsize("call.jtrace") / CALLS, "B/call", 4, "uftrace 32")
+    best({"record": [*uftrace(), *loop, str(CALLS)]}, rounds=1)
+    times = best(
+        {"jtrace": [JTRACE, "stats", "call.jtrace"], "uftrace": ["uftrace", "report", "-d", "uftrace.data"]}
+    )
+    each = {name: seconds * 1e9 / CALLS for name, seconds in times.items()}
+    speeds = f"{1e3 / each['jtrace']:.0f} million a second; uftrace {1e3 / each['uftrace']:.1f}"
+    row("jtrace stats", each["jtrace"], "ns/call", each["uftrace"] / 8, speeds)
+    for millions in (10, 100):
+        peak = run([*jtrace("-o", "/dev/null"), *loop, str(millions * 10**6)]).peak_mb
+        row(f"collector memory at {millions} million calls", peak, "MB", 64)
+
+
+def starts() -> None:
+    """time added to a run, and to each further exec"""
+    tracers = {"control": [], "jtrace": jtrace(), "timer": jtrace("--sample", "timer"), "uftrace": uftrace()}
+    once = best({name: [*prefix, "/bin/true"] for name, prefix in tracers.items()}, rounds=21)
+    row(
+        "jtrace -- true",
+        once["jtrace"] * 1e3,
+        "ms",
+        once["uftrace"] * 1e3,
+        f"uftrace {once['uftrace'] * 1e3:.1f}",
+    )
+    execs = 300
+    script = ["sh", "-c", "/bin/true;" * execs]
+    many = best({name: [*tracers[name], *script] for name in ("control", "jtrace", "timer")})
+    for name, label in (
+        ("jtrace", "added to each further exec"),
+        ("timer", "the same with the timer sampler"),
+    ):
+        row(label, (many[name] - once[name] - many["control"] + once["control"]) * 1e3 / execs, "ms", 1)

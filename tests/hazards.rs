@@ -1,0 +1,96 @@
+//! Programs that break careless tracers. Each must behave as it does untraced, and give the counts that its
+//! `// osrt:` and `// calls:` lines state.
+
+use crate::support::*;
+
+fn header(source: &str, key: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(sources().join(source)).unwrap();
+    text.lines()
+        .filter_map(|line| line.strip_prefix(&format!("// {key}:")))
+        .map(|rest| rest.trim().into())
+        .collect()
+}
+
+/// A name, and the least and most calls.
+fn expected(source: &str, key: &str) -> Vec<(String, u64, u64)> {
+    let parse = |item: &str| {
+        let (name, count) = item.split_once('=').unwrap();
+        let count = count.parse().unwrap();
+        name.strip_suffix('>').map_or((name.into(), count, count), |name| (name.into(), count, u64::MAX))
+    };
+    header(source, key).join(" ").split_whitespace().map(parse).collect()
+}
+
+pub fn source_of(name: &str) -> String {
+    let source = ["c", "cpp"].map(|extension| format!("hazards/{name}.{extension}"));
+    source.into_iter().find(|source| sources().join(source).exists()).unwrap()
+}
+
+pub fn check(sandbox: &Sandbox, source: &str, program: &str, option_sets: &[Vec<String>]) {
+    let folder = sandbox.path("").display().to_string();
+    let variables: Vec<String> =
+        header(source, "env").iter().map(|line| line.replace("$DIR/", &folder)).collect();
+    let run = |prefix: &[String]| {
+        let mut command = sandbox.command("sh");
+        command
+            .args(["-c", "ulimit -c 0; exec env \"$@\"", "sh"])
+            .args(&variables)
+            .args(prefix)
+            .arg(sandbox.path(program))
+            .outcome()
+    };
+    let plain = run(&[]);
+    for options in option_sets {
+        let prefix = ["jtrace", "-q", "--force", "-o", "run.jtrace"].map(String::from);
+        let traced = run(&[&prefix[..], options, &["--".into()]].concat());
+        assert_eq!(
+            (traced.ending(), &traced.stdout, &traced.stderr),
+            (plain.ending(), &plain.stdout, &plain.stderr),
+            "{source} {options:?}"
+        );
+        let reports = sandbox.reports(&["--report", "osrt_sum,func_sum,run_info"]);
+        let functions = expected(source, "calls").into_iter().filter(|_| options.contains(&"-f".into()));
+        let counts = expected(source, "osrt").into_iter().map(|count| ("osrt_sum", count));
+        for (report, (name, least, most)) in counts.chain(functions.map(|count| ("func_sum", count))) {
+            let calls = reports.calls(report, &name);
+            assert!(
+                (least..=most).contains(&calls),
+                "{source} {options:?}: {name} has {calls}, not {least}; {}",
+                reports.info()
+            );
+        }
+        assert_eq!(reports.info()["lost"], 0);
+    }
+}
+
+fn check_with_each_sampler(name: &str) {
+    let (sandbox, source) = (Sandbox::new(), source_of(name));
+    let option_sets: Vec<_> =
+        samplers(&sandbox).into_iter().map(|sampler| vec![format!("--sample={sampler}")]).collect();
+    check(&sandbox, &source, &sandbox.build(&source), &option_sets);
+}
+
+macro_rules! cases {
+    ($($name:ident)*) => {
+        pub const CASES: &[&str] = &[$(stringify!($name)),*];
+        $(#[test]
+        fn $name() {
+            check_with_each_sampler(stringify!($name));
+        })*
+    };
+}
+
+cases! {
+    after_main altstack_small asan before_main cancel_cleanup cf_protection coroutine_migrate
+    daemon_double_fork deep_recursion deepbind die_segv die_sigkill dlclose_reuse dlopen_origin
+    eintr_exact errno_kept event_burst exceptions exec_clean_env exit_immediate fd_close_all
+    fork_counts fortify_lfs ifunc ipa_ra loop_into_entry many_threads no_plt_now other_preload
+    own_backtrace own_malloc own_sigprof pc_relative rlimit_memory short_functions siglongjmp_read
+    signal_reentry single_threaded spawn_family static_binary stderr_reused symbol_versions tail_calls
+    tiny_stack variadics vfork_shared wait_echild
+}
+
+#[test]
+fn every_case_is_listed() {
+    assert_eq!(std::fs::read_dir(sources().join("hazards")).unwrap().count(), CASES.len());
+}

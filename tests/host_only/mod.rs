@@ -1,0 +1,3 @@
+mod names;
+mod real_programs;
+mod untraceable;

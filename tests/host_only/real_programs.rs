@@ -1,0 +1,107 @@
+//! Other people's programs, against strace and against their own untraced output.
+
+use crate::support::*;
+
+#[test]
+fn uname_gives_the_same_counts_both_ways() {
+    for prefix in ["jtrace --", "LD_PRELOAD=$(jtrace lib)"] {
+        let reports = Reports::parse(
+            &Sandbox::new()
+                .shell(&format!("export JTRACE_FORMAT=json; {prefix} /usr/bin/uname"))
+                .success()
+                .stderr,
+        );
+        assert_eq!((reports.calls("osrt_sum", "fclose"), reports.calls("osrt_sum", "fflush")), (2, 2));
+        assert_eq!(reports.calls("osrt_sum", "fputs_unlocked"), 1);
+    }
+}
+
+#[test]
+fn sqlite_counts_match_strace() {
+    let sandbox = Sandbox::new();
+    let statements = format!("create table t(x); {}", "insert into t values (zeroblob(9000));".repeat(40));
+    let reports = sandbox.trace(&[], &["sqlite3", "traced.db", &statements]);
+    sandbox
+        .command("strace")
+        .args(["-c", "-U", "name,calls", "-o", "counts", "sqlite3", "plain.db", &statements])
+        .outcome()
+        .success();
+    for (ours, theirs) in [("pwrite", "pwrite64"), ("fdatasync", "fdatasync"), ("unlink", "unlink")] {
+        let counts = sandbox.read("counts");
+        let count = counts
+            .lines()
+            .find(|line| line.starts_with(theirs))
+            .unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse();
+        assert_eq!(Ok(reports.calls("osrt_sum", ours)), count, "{ours}");
+    }
+}
+
+#[test]
+fn pigz_python_and_make_run_unchanged() {
+    let sandbox = Sandbox::new();
+    let makefile = r"all: a.o b.o c.o; cksum $^\n%%.o:; echo 'int $*;' | cc -xc -c - -o $@\n";
+    std::fs::write(sandbox.path("rules"), makefile.replace(r"\n", "\n").replace("%%", "%")).unwrap();
+    let python = "import subprocess, threading; t = threading.Thread(target=subprocess.run, args=[['echo', 'hi']]); t.start(); t.join()";
+    for (script, function) in [
+        ("seq 500000 | pigz -n -p 4 | cksum", "pthread_cond_wait"),
+        (&format!("python3 -c \"{python}\""), "pthread_create"),
+        ("make -rs -j2 -B -f rules", "posix_spawn"),
+    ] {
+        for sampler in samplers(&sandbox) {
+            let reports = sandbox.trace(&["--sample", sampler], &["sh", "-c", script]);
+            assert_eq!(reports.stdout, sandbox.shell(script).success().stdout);
+            assert!(reports.calls("osrt_sum", function) > 0, "{script}");
+            assert_eq!(reports.info()["notes"], serde_json::json!([]), "{script}");
+        }
+    }
+}
+
+#[test]
+fn redis_under_load_answers_every_request() {
+    let sandbox = Sandbox::new();
+    let server = [
+        "-q",
+        "-o",
+        "run.jtrace",
+        "redis-server",
+        "--port",
+        "0",
+        "--unixsocket",
+        "socket",
+        "--save",
+        "",
+        "--loglevel",
+        "warning",
+    ];
+    let child = sandbox.command(jtrace_path()).args(server).spawn().unwrap();
+    sandbox.wait_for_file("socket");
+    let load = "redis-benchmark -s socket -q -t incr -n 20000 >/dev/null; redis-cli -s socket get counter:__rand_int__; redis-cli -s socket shutdown";
+    assert_eq!(sandbox.shell(load).stdout, "20000\n");
+    Outcome::of(child).success();
+    let reports = sandbox.reports(&[]);
+    assert!(number(&reports.row("file_sum", "socket on socket")["calls"]) > 40_000.0);
+}
+
+/// A missing version would send some callers past us, or to the wrong implementation.
+#[test]
+fn every_version_in_this_glibc_is_covered() {
+    let listing =
+        Sandbox::new().shell("nm -D --defined-only $(cc -print-file-name=libc.so.6)").success().stdout;
+    let exports: Vec<_> = jtrace_table::exports(std::env::consts::ARCH).collect();
+    let mut checked = 0;
+    for (symbol, version) in listing.lines().filter_map(|line| line.rsplit(' ').next()?.split_once('@')) {
+        let ours: Vec<_> =
+            exports.iter().filter(|export| export.symbol == symbol).map(|export| export.version).collect();
+        let version = version.trim_start_matches('@').trim_start_matches("GLIBC_");
+        checked += ours.len().min(1);
+        assert!(
+            ours.is_empty() || ours.contains(&None) || ours.contains(&Some(version)),
+            "{symbol}@{version}"
+        );
+    }
+    assert!(checked > 500, "{checked}");
+}

@@ -1,0 +1,11 @@
+//! End-to-end tests. Those under `host_only` need compilers or other people's programs; all others also run
+//! on the emulated AArch64 machine, which has only a shell and prebuilt programs.
+
+mod bad_input;
+mod hazards;
+mod host_only;
+mod launching;
+mod library_file;
+mod saved_runs;
+mod support;
+mod time_by_function;

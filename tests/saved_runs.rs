@@ -1,0 +1,76 @@
+//! `.jtrace` files: the same numbers as the live run, on any machine, in any later release.
+
+use crate::support::*;
+
+#[test]
+fn a_saved_run_reads_as_it_did_live_without_the_program() {
+    let sandbox = Sandbox::new();
+    for format in ["table", "csv", "json"] {
+        let program = sandbox.build("programs/pipeline.cpp");
+        let options = ["--force", "-o", "run.jtrace", "--format", format, "--log-file", "live"];
+        sandbox.jtrace(&[&options[..], &[&program, "truth.json", "100"]].concat()).success();
+        std::fs::remove_file(sandbox.path(program)).unwrap();
+        assert_eq!(
+            sandbox.jtrace(&["stats", "run.jtrace", "--format", format]).success().stdout,
+            sandbox.read("live")
+        );
+    }
+}
+
+#[test]
+fn several_files_are_merged() {
+    let sandbox = Sandbox::new();
+    sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "loop", "5000"]);
+    let reports = sandbox.reports(&["run.jtrace"]);
+    assert_eq!((reports.calls("osrt_sum", "getppid"), reports.rows("run_info").len()), (10_000, 2));
+}
+
+#[test]
+fn a_cut_file_gives_its_whole_chunks_and_a_foreign_one_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "loop", "200000"]);
+    let bytes = std::fs::read(sandbox.path("run.jtrace")).unwrap();
+    std::fs::write(sandbox.path("run.jtrace"), &bytes[..bytes.len() / 2]).unwrap();
+    sandbox.jtrace(&["stats", "run.jtrace"]).success().says("it was cut");
+    assert!((1..200_000).contains(&sandbox.reports(&[]).calls("osrt_sum", "getppid")));
+    assert_eq!(sandbox.jtrace(&["stats", "deeds"]).says("not a jtrace file").status.code(), Some(125));
+}
+
+#[test]
+fn a_file_is_written_as_the_run_goes() {
+    let sandbox = Sandbox::new();
+    let child = sandbox
+        .command(jtrace_path())
+        .args(["-o", "run.jtrace", &sandbox.build("programs/deeds.c"), "hang"])
+        .spawn()
+        .unwrap();
+    sandbox.wait_for_file("ready");
+    wait_until("the first chunk", || sandbox.reports(&[]).calls("osrt_sum", "close") == 1);
+    send(-(child.id() as i32), libc::SIGKILL);
+    Outcome::of(child);
+}
+
+/// Each sample stands beside the JSON that its release printed. Later releases may add to that, and no more.
+#[test]
+fn files_of_every_format_version_and_processor_still_read_the_same() {
+    let sandbox = Sandbox::new();
+    let files = std::fs::read_dir(sources().join("samples")).unwrap().map(|entry| entry.unwrap().path());
+    let samples: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|extension| extension == "jtrace")).collect();
+    assert!(!samples.is_empty());
+    for sample in samples {
+        std::fs::copy(&sample, sandbox.path("run.jtrace")).unwrap();
+        let (then, now) = (
+            Reports::parse(&std::fs::read_to_string(sample.with_extension("json")).unwrap()),
+            sandbox.reports(&[]),
+        );
+        for report in then.json.as_object().unwrap().keys().filter(|key| *key != "schema_version") {
+            assert_eq!(now.rows(report).len(), then.rows(report).len(), "{sample:?} {report}");
+            for (now, then) in now.rows(report).iter().zip(then.rows(report)) {
+                then.as_object().unwrap().iter().for_each(|(column, value)| {
+                    assert_eq!(&now[column], value, "{sample:?} {report} {column}")
+                });
+            }
+        }
+    }
+}

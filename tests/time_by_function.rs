@@ -1,0 +1,202 @@
+//! Samples, stacks, locks, files and findings, against programs that measure themselves.
+
+use crate::support::*;
+use serde_json::{Value, json};
+
+const REPORTS: &str = "wall_sum,call_tree,lock_sum,file_sum,thread_sum,findings,run_info";
+
+fn findings(reports: &Reports) -> Vec<(&str, &str)> {
+    reports
+        .rows("findings")
+        .iter()
+        .map(|row| (row["kind"].as_str().unwrap(), row["function"].as_str().unwrap()))
+        .collect()
+}
+
+fn total_where(reports: &Reports, report: &str, wanted: impl Fn(&Value) -> bool) -> f64 {
+    reports.rows(report).iter().filter(|row| wanted(row)).map(|row| number(&row["total_ns"])).sum()
+}
+
+#[test]
+fn the_pipelines_planted_problems_are_found_and_sized() {
+    let sandbox = Sandbox::alone();
+    let program = sandbox.build("programs/pipeline.cpp");
+    for sampler in samplers(&sandbox) {
+        // Enough frames for a tenth to be over three standard errors of the timer's samples.
+        sandbox.trace(&["--sample", sampler], &[&program, "truth.json", "3600"]);
+        let truth: Value = serde_json::from_str(&sandbox.read("truth.json")).unwrap();
+        let (reports, ms) = (sandbox.reports(&["--report", REPORTS]), |value: &Value| number(value) * 1e6);
+        let gamma = reports.row("wall_sum", "isp::gamma_correct");
+        assert_within(10.0, number(&gamma["cpu_ns"]), ms(&truth["a_gamma_correct"]["cpu_ms"]), sampler);
+        assert!(gamma["source"].as_str().unwrap().contains("pipeline.cpp:7"), "{gamma}");
+        let is_planted = |row: &Value| {
+            row["lock"] == "g_stats"
+                && row["waiter"] == "Stats::record"
+                && row["holder"] == "Stats::checkpoint"
+        };
+        assert_within(
+            10.0,
+            total_where(&reports, "lock_sum", is_planted),
+            ms(&truth["b_lock"]["record_waited_ms"]),
+            sampler,
+        );
+        for (caller, key) in [("cam::set_exposure", "exposure_ms"), ("cam::set_focus", "focus_ms")] {
+            assert_within(
+                10.0,
+                number(&reports.row("wall_sum", caller)["total_ns"]),
+                ms(&truth["d_usleep"][key]),
+                caller,
+            );
+        }
+        let log = reports.row_where("file_sum", "name", "/pipeline.log");
+        assert_eq!((&log["written_bytes"], &log["caller"]), (&truth["c_log"]["writes"], &json!("log_frame")));
+        assert_eq!(number(&log["calls"]), number(&truth["c_log"]["writes"]) + 1.0, "the writes and the open");
+        let path_ends = |row: &Value| {
+            row["path"]
+                .as_array()
+                .unwrap()
+                .ends_with(&[json!("isp::process_frame"), json!("isp::relocalize")])
+        };
+        assert!(reports.rows("call_tree").iter().any(path_ends));
+        for planted in [
+            ("cpu", "isp::gamma_correct"),
+            ("lock", "Stats::record"),
+            ("file", "log_frame"),
+            ("sleep", "cam::bus_settle"),
+        ] {
+            assert!(
+                findings(&reports).contains(&planted),
+                "{sampler}: no {planted:?} in {:#}",
+                reports.json["findings"]
+            );
+        }
+        assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "{}", reports.info());
+    }
+}
+
+#[test]
+fn the_indexers_planted_problems_are_found_and_sized() {
+    let sandbox = Sandbox::alone();
+    let program = sandbox.build("programs/indexer.c");
+    for sampler in samplers(&sandbox) {
+        let reports = sandbox.trace(&["--sample", sampler], &[&program]);
+        let truth: Value = serde_json::from_str(&reports.stdout).unwrap();
+        assert_within(
+            10.0,
+            number(&reports.row("wall_sum", "rank_words")["cpu_ns"]),
+            number(&truth["rank_ns"]),
+            sampler,
+        );
+        assert_within(
+            10.0,
+            number(&reports.row("wall_sum", "let_disk_settle")["wait_ns"]),
+            number(&truth["sleep_ns"]),
+            sampler,
+        );
+        let is_planted = |row: &Value| row["waiter"] == "publish" && row["holder"] == "publish";
+        assert_within(
+            10.0,
+            total_where(&reports, "lock_sum", is_planted),
+            number(&truth["wait_ns"]),
+            sampler,
+        );
+        assert_eq!(reports.row_where("file_sum", "name", "/cache/none")["errors"], truth["probes"]);
+        for planted in [
+            ("cpu", "rank_words"),
+            ("lock", "publish"),
+            ("file", "probe_cache"),
+            ("sleep", "let_disk_settle"),
+        ] {
+            assert!(
+                findings(&reports).contains(&planted),
+                "{sampler}: no {planted:?} in {:#}",
+                reports.json["findings"]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_clean_program_with_idle_workers_gets_no_finding() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/clean.c");
+    for sampler in samplers(&sandbox) {
+        let reports = sandbox.trace(&["--sample", sampler], &[&program]);
+        assert_eq!((findings(&reports), reports.rows("thread_sum").len()), (vec![], 5));
+        assert!(
+            ["worker", "listener", "watchdog"]
+                .iter()
+                .all(|idler| reports.row("wall_sum", idler)["wait_ns"] == 0)
+        );
+    }
+}
+
+#[test]
+fn a_deadlock_ended_by_ctrl_c_shows_where_each_thread_stood() {
+    let sandbox = Sandbox::new();
+    let child = sandbox
+        .command(jtrace_path())
+        .args(["-o", "run.jtrace", &sandbox.build("programs/deeds.c"), "deadlock"])
+        .spawn()
+        .unwrap();
+    sandbox.wait_for_file("ready");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    send(-(child.id() as i32), libc::SIGINT);
+    Outcome::of(child)
+        .says("Where threads stood")
+        .says("< backwards (deeds.c")
+        .says("< main (deeds.c")
+        .says("never got it");
+    let reports = sandbox.reports(&[]);
+    assert!(
+        ["first", "second"]
+            .iter()
+            .all(|lock| reports.row_where("lock_sum", "lock", lock)["holder"] == "take_both")
+    );
+}
+
+#[test]
+fn rwlocks_and_file_locks_name_their_holders() {
+    let sandbox = Sandbox::new();
+    let deeds = sandbox.build("programs/deeds.c");
+    for (deed, lock, waiter, holder) in [
+        ("rwlock", "table_lock", "read_table", "write_table"),
+        ("flock", "/locked", "want_file", "hold_file"),
+    ] {
+        let reports = sandbox.trace(&[], &[&deeds, deed]);
+        let row = reports.row_where("lock_sum", "lock", lock);
+        assert_eq!(
+            (&row["waiter"], &row["holder"], &row["waits"]),
+            (&json!(waiter), &json!(holder), &json!(1))
+        );
+    }
+}
+
+#[test]
+fn files_are_followed_through_dup_fork_and_chdir() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "files"]);
+    let data = reports.row("file_sum", sandbox.path("inner/data").to_str().unwrap());
+    assert_eq!(
+        (&data["written_bytes"], &data["read_bytes"], &data["caller"]),
+        (&json!(60), &json!(60), &json!("follow_files"))
+    );
+    assert_eq!(reports.row_where("file_sum", "name", "/inner/../missing")["errors"], 3);
+}
+
+#[test]
+fn filters_narrow_a_saved_run() {
+    let sandbox = Sandbox::new();
+    sandbox.build("programs/deeds.c");
+    sandbox.build("programs/pipeline.cpp");
+    sandbox.trace(&[], &["sh", "-c", "./deeds phases; ./pipeline /dev/null 200; true"]);
+    let count = |filter: &[&str], name| sandbox.reports(filter).calls("osrt_sum", name);
+    assert_eq!((count(&["--process", "deeds"], "usleep"), count(&["--thread", "capt*"], "usleep")), (2, 200));
+    assert_eq!(["getuid", "getgid"].map(|name| count(&["--process=deeds", "--from=1.4"], name)), [0, 1]);
+    let callers = sandbox.reports(&["--focus", "cam::bus_settle", "--report", "callers,line_sum"]);
+    let upwards = json!(["cam::bus_settle", "cam::i2c_xfer", "cam::write_reg", "cam::set_focus"]);
+    assert!(callers.rows("callers").iter().any(|row| row["path"] == upwards));
+    assert_eq!(callers.row_where("line_sum", "source", "pipeline.cpp:56")["name"], "cam::bus_settle");
+    assert!(sandbox.reports(&["--all-frames"]).rows("wall_sum").iter().any(|row| row["name"] == "usleep"));
+    sandbox.jtrace(&["stats", "run.jtrace", "--thread", "nobody"]).says("no thread matches");
+}
