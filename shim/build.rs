@@ -1,6 +1,6 @@
 //! Turns the table into one assembly export and one `Entry` for each symbol version.
 
-use jtrace_table::{FUNCTIONS, Hook, Launch, exports};
+use jtrace_table::{FUNCTIONS, Hook, Launch, symbols};
 use std::{env, error::Error, fmt::Write, fs, path::PathBuf};
 
 fn stub(hook: Hook) -> &'static str {
@@ -9,7 +9,7 @@ fn stub(hook: Hook) -> &'static str {
         Hook::MutexLock => "lock",
         Hook::MutexUnlock => "unlock",
         Hook::Vfork => "vfork",
-        Hook::Dlopen | Hook::Exit | Hook::QuickExit => "jump",
+        Hook::Dlopen | Hook::Dlsym | Hook::Dlclose | Hook::LongJump | Hook::Exit | Hook::QuickExit => "jump",
         _ => "call",
     }
 }
@@ -17,9 +17,10 @@ fn stub(hook: Hook) -> &'static str {
 fn main() -> Result<(), Box<dyn Error>> {
     let (mut assembly, mut entries) = (String::new(), String::new());
     let mut count = 0;
-    for export in exports(&env::var("CARGO_CFG_TARGET_ARCH")?) {
+    for export in symbols(&env::var("CARGO_CFG_TARGET_ARCH")?) {
         let (symbol, stub) = (export.symbol, stub(FUNCTIONS[export.function].hook));
         match export.version {
+            _ if FUNCTIONS[export.function].hook == Hook::Allocator => {}
             None => writeln!(assembly, "jtrace_export {symbol}, {count}, {stub}")?,
             Some(version) => {
                 writeln!(assembly, "jtrace_export jtrace_versioned_{count}, {count}, {stub}")?;

@@ -21,6 +21,11 @@ fn expected(source: &str, key: &str) -> Vec<(String, u64, u64)> {
     header(source, key).join(" ").split_whitespace().map(parse).collect()
 }
 
+/// The options that choose the functions of a case's `// calls:` line.
+pub fn patterns(source: &str) -> Vec<String> {
+    expected(source, "calls").into_iter().flat_map(|(name, ..)| ["-f".into(), name]).collect()
+}
+
 pub fn source_of(name: &str) -> String {
     let source = ["c", "cpp"].map(|extension| format!("hazards/{name}.{extension}"));
     source.into_iter().find(|source| sources().join(source).exists()).unwrap()
@@ -65,8 +70,12 @@ pub fn check(sandbox: &Sandbox, source: &str, program: &str, option_sets: &[Vec<
 
 fn check_with_each_sampler(name: &str) {
     let (sandbox, source) = (Sandbox::new(), source_of(name));
-    let option_sets: Vec<_> =
+    let mut option_sets: Vec<_> =
         samplers(&sandbox).into_iter().map(|sampler| vec![format!("--sample={sampler}")]).collect();
+    if !patterns(&source).is_empty() {
+        option_sets
+            .extend(option_sets.clone().into_iter().map(|options| [options, patterns(&source)].concat()));
+    }
     check(&sandbox, &source, &sandbox.build(&source), &option_sets);
 }
 

@@ -29,6 +29,7 @@ pub fn doctor(program: Option<&OsStr>) -> anyhow::Result<i32> {
         ),
         ("library", place_for_library()),
         ("tracing", trial_run(&["--sample=off"], "osrt_sum", ",write,")),
+        ("-f", trial_run(&["--sample=off", "-f", "getenv"], "func_sum", ",getenv,")),
         ("sampler", sampler()),
         ("hung calls", reading_from_outside()),
     ];

@@ -3,8 +3,9 @@
 use crate::values::{self, Keyword, Keywords, List, Patterns};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueHint};
-use jtrace_collect::{ClockChoice, Sampler, Settings};
+use jtrace_collect::{ClockChoice, Sampler, Settings, Trace};
 use jtrace_report::{Format, REPORTS, Report, View};
+use jtrace_symbols::choice::Pattern;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -22,6 +23,14 @@ pub struct RunOptions {
     /// Replace the output file if it exists
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub force: bool,
+    /// Count and time these functions exactly. Matches demangled or raw names; '*' is all of the program's own
+    #[arg(short, long, value_name = "GLOB[@LIBRARY]", value_parser = values::function_patterns)]
+    pub function: Vec<List<Pattern>>,
+    /// What to trace [default: all but malloc]
+    #[arg(short, long, value_name = "A,B", value_parser = Keywords(Keyword(
+        ["osrt", "nvtx", "cuda", "mpi", "malloc", "none"].map(|kind| (kind, kind)).into(),
+    )))]
+    pub trace: Vec<List<&'static str>>,
     /// Leave these functions alone
     #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
     pub skip: Vec<Patterns>,
@@ -64,7 +73,19 @@ impl RunOptions {
             "--duration 0 would record nothing; leave it out for no limit"
         );
         self.reports.format.check(&self.reports.asked())?;
+        let is_on = |kind| {
+            self.trace.iter().any(|list| list.0.contains(&kind))
+                || (self.trace.is_empty() && kind != "malloc")
+        };
         Ok(Settings {
+            trace: Trace {
+                os: is_on("osrt"),
+                allocator: is_on("malloc"),
+                mpi: is_on("mpi"),
+                nvtx: is_on("nvtx"),
+                cuda: is_on("cuda"),
+            },
+            functions: self.function.iter().flat_map(|list| list.0.clone()).collect(),
             skip: values::glob_set(&self.skip)?,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,

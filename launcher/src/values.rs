@@ -3,6 +3,7 @@
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use globset::{Glob, GlobBuilder, GlobSet};
+use jtrace_symbols::choice::Pattern;
 use std::ffi::OsStr;
 use std::time::Duration;
 
@@ -31,18 +32,21 @@ pub fn frequency(text: &str) -> Result<u32, String> {
 #[derive(Clone)]
 pub struct Patterns(pub Vec<Glob>);
 
-pub fn glob(pattern: &str) -> Result<Glob, String> {
-    let glob = GlobBuilder::new(pattern).backslash_escape(true).build();
-    glob.map_err(|error| format!("{}; put \\ before a character that is meant literally", error.kind()))
+fn each_line<Value>(
+    text: &str,
+    parse: impl Fn(&str) -> Result<Value, globset::Error>,
+) -> Result<Vec<Value>, String> {
+    let values =
+        text.lines().map(str::trim).filter(|line| !line.is_empty()).map(parse).collect::<Result<_, _>>();
+    values.map_err(|error| format!("{}; put \\ before a character that is meant literally", error.kind()))
 }
 
 pub fn patterns(text: &str) -> Result<Patterns, String> {
-    text.lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .map(glob)
-        .collect::<Result<_, _>>()
-        .map(Patterns)
+    each_line(text, |line| GlobBuilder::new(line).backslash_escape(true).build()).map(Patterns)
+}
+
+pub fn function_patterns(text: &str) -> Result<List<Pattern>, String> {
+    each_line(text, Pattern::new).map(List)
 }
 
 pub fn glob_set(patterns: &[Patterns]) -> anyhow::Result<GlobSet> {

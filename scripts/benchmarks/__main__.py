@@ -4,9 +4,22 @@ import argparse
 import contextlib
 import tempfile
 
-from . import calls
+from . import calls, programs
 
-PARTS = {part.__name__: part for part in (calls.calls, calls.files, calls.starts)}
+PARTS = {
+    part.__name__: part
+    for part in (
+        calls.calls,
+        calls.files,
+        calls.starts,
+        calls.functions,
+        calls.threads,
+        programs.sampling,
+        programs.debug_info,
+        programs.slowdown,
+        programs.growth,
+    )
+}
 
 parser = argparse.ArgumentParser(
     prog="scripts/bench",

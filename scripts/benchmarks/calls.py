@@ -81,3 +81,42 @@ def starts() -> None:
         ("timer", "the same with the timer sampler"),
     ):
         row(label, (many[name] - once[name] - many["control"] + once["control"]) * 1e3 / execs, "ms", 1)
+
+
+def functions() -> None:
+    """time added to a function chosen with -f, and the time to patch many"""
+    reads = two_counter_reads()
+    chosen = ["-f", "tiny_function"]
+    saving = jtrace(*chosen, "-o", "function.jtrace", "--force")
+    call = added(
+        "function", {"jtrace": jtrace(*chosen), "saved": saving, "uftrace": uftrace("-P", "tiny_function")}
+    )
+    check_nothing_lost("function.jtrace", "func_sum", "tiny_function", CALLS)
+    peer = f"uftrace {call['uftrace']:.0f}"
+    row("added to a chosen function", call["jtrace"], "ns", min(1.75 * reads, call["uftrace"] / 3), peer)
+    row("the same with -o", call["saved"], "ns")
+    row("that function's reported mean", report("function.jtrace", "func_sum")[0]["avg_ns"], "ns")
+
+    count = 10_000
+    with open("many.c", "w") as source:
+        source.writelines(
+            f"__attribute__((noipa)) int f{n}(int x) {{ return x * {n} + 1; }}\n" for n in range(count)
+        )
+        source.write("int main(void) {" + "".join(f"f{n}(1);" for n in range(count)) + "}")
+    run(["cc", "-O1", "many.c", "-o", "many"])
+    patching = jtrace("-f", "*", "-o", "many.jtrace", "--force")
+    seconds = best({"plain": [*jtrace(), "./many"], "patched": [*patching, "./many"]})
+    if len(report("many.jtrace", "func_sum")) <= count:
+        raise SystemExit("not every function was patched")
+    row("patching and reporting 10,000 functions", seconds["patched"] - seconds["plain"], "s", 0.5)
+
+
+def threads() -> None:
+    """time added to a libc call as threads are added"""
+    cores = len(os.sched_getaffinity(0))
+    for count in sorted({1, 2, max(1, cores // 4), max(1, cores // 2), cores}):
+        row(
+            f"added to a call in each of {count} busy threads",
+            added("call", {"jtrace": jtrace()}, count)["jtrace"],
+            "ns",
+        )

@@ -43,7 +43,7 @@ impl Entry {
             Subject::Nothing | Subject::Standard(_) => 0,
             Subject::Fd(at) | Subject::FdCommand(at) | Subject::Stream(at) | Subject::Dir(at) => at,
             Subject::Path(at) | Subject::PathAt(at) | Subject::Socket(at) => at,
-            Subject::Address(at) | Subject::Number(at) => at,
+            Subject::Address(at) | Subject::Number(at) | Subject::Product(at) => at,
         };
         Self {
             pre,

@@ -14,9 +14,11 @@
 pub mod arch;
 mod entry;
 mod frame;
+mod functions;
 mod hooks;
 pub mod loader;
 pub mod modules;
+mod patcher;
 mod recorder;
 pub mod session;
 mod slots;

@@ -100,6 +100,11 @@ impl Object {
         unsafe { bytes_at(self.name) }
     }
 
+    /// Linkers put the dynamic section after the code. In a fixed-address program the bias is 0.
+    pub fn code_bounds(&self) -> [usize; 2] {
+        [self.bias, self.dynamic as usize]
+    }
+
     pub fn is_ours(&self) -> bool {
         self.dynamic == &raw const _DYNAMIC
     }

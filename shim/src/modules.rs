@@ -1,12 +1,14 @@
 //! Tells the collector what a process has mapped and inherited. It may be gone before `/proc` could be read.
 
 use crate::loader::{self, Object};
-use crate::session::Session;
+use crate::patcher;
+use crate::session::{self, Session};
 use crate::sys;
 use crate::text::join;
 use crate::thread::Thread;
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
 use jtrace_protocol::record::{MAX_TEXT, Message};
 
 /// How many objects have been announced, and a hash of them.
@@ -14,6 +16,12 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 static HASH: AtomicU64 = AtomicU64::new(0);
 /// Set by `dlopen`. A list of the same length may differ after `dlclose`.
 static MAY_DIFFER: AtomicBool = AtomicBool::new(false);
+
+/// Set by `dlclose`. Even a list that looks the same may then hold a fresh, unpatched copy.
+static MAY_HAVE_REMOVED: AtomicBool = AtomicBool::new(false);
+
+/// Each object's code. The dynamic linker's own list may be read only under its lock.
+static BOUNDS: [[AtomicUsize; 2]; 2048] = [const { [const { AtomicUsize::new(0) }; 2] }; _];
 
 /// Static, because the stack may be small.
 struct Buffers(UnsafeCell<[[u8; MAX_TEXT]; 2]>);
@@ -25,6 +33,15 @@ static BUFFERS: Buffers = Buffers(UnsafeCell::new([[0; MAX_TEXT]; 2]));
 
 pub(crate) fn expect_change() {
     MAY_DIFFER.store(true, Relaxed);
+}
+
+pub(crate) fn expect_removal() {
+    MAY_HAVE_REMOVED.store(true, Relaxed);
+}
+
+pub(crate) fn contain(address: usize) -> bool {
+    let mut known = BOUNDS.iter().take(COUNT.load(Relaxed));
+    known.any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&address))
 }
 
 pub(crate) fn announce_start(thread: &Thread, session: &Session) {
@@ -56,10 +73,26 @@ pub fn announce_changes(thread: &Thread) {
             .flat_map(|o| o.path().iter().map(|byte| *byte as usize).chain([o.bias]));
         words.fold(0_u64, |hash, word| (hash ^ word as u64).wrapping_mul(0x100_0000_01b3))
     };
-    let unchanged = if hash_of_first(known) == HASH.load(Relaxed) { known } else { 1 };
-    loader::objects().skip(unchanged).for_each(|object| _ = announce(thread, object));
+    let is_same = !MAY_HAVE_REMOVED.swap(false, Relaxed) && hash_of_first(known) == HASH.load(Relaxed);
+    let (unchanged, mut wants_plan) = (if is_same { known } else { known.min(1) }, false);
+    let patching = session::current().map_or(PATCH_NONE, |session| session.control.patching.load(Relaxed));
+    for (index, object) in loader::objects().enumerate().skip(unchanged) {
+        announce(thread, object);
+        BOUNDS
+            .get(index)
+            .into_iter()
+            .flatten()
+            .zip(object.code_bounds())
+            .for_each(|(place, bound)| place.store(bound, Relaxed));
+        let file_name = object.path().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        wants_plan |=
+            patching == PATCH_ANY || (patching == PATCH_MPI && file_name.starts_with(MPI_PREFIX.as_bytes()));
+    }
     COUNT.store(count, Relaxed);
     HASH.store(hash_of_first(count), Relaxed);
+    if let Some(session) = session::current().filter(|_| wants_plan) {
+        patcher::patch_new_modules(thread, session);
+    }
 }
 
 fn announce(thread: &Thread, object: &Object) -> Option<()> {
@@ -77,6 +110,10 @@ fn announce(thread: &Thread, object: &Object) -> Option<()> {
         }
     }?;
     let inode = sys::inode(if object.path().is_empty() { c"/proc/self/exe" } else { path });
-    thread.message(Message::Module, [object.bias as u64, inode], path.to_bytes());
+    thread.message(
+        Message::Module,
+        [object.bias as u64, inode, (COUNT.load(Relaxed) != 0).into(), object.path().is_empty().into()],
+        path.to_bytes(),
+    );
     Some(())
 }

@@ -53,7 +53,7 @@ impl Thread {
         Some(self.switches.get()?[function as usize % MAX_FUNCTIONS].load(Relaxed))
     }
 
-    fn prepared_switch(&self, function: u16) -> u8 {
+    pub(crate) fn prepared_switch(&self, function: u16) -> u8 {
         let prepared = || self.prepare()[function as usize % MAX_FUNCTIONS].load(Relaxed);
         let switch = self.switch(function).unwrap_or_else(prepared);
         if switch == switch::OFF {
@@ -158,6 +158,12 @@ impl Thread {
         {
             self.lose_call(session);
         }
+    }
+
+    /// Returns false if the record is lost. `words` is evaluated anew after any wait for room.
+    pub(crate) fn record(&self, session: &Session, words: &dyn Fn() -> [u64; 3]) -> bool {
+        self.push(session, &|| self.producer.push_call(words())).unwrap_or_else(|| self.lose_call(session))
+            != 0
     }
 
     /// Only for a thread that has been given a token.

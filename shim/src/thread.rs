@@ -98,6 +98,15 @@ impl Thread {
         session::current().filter(|_| loader::is_glibc())
     }
 
+    /// Lets `work` take the quick paths, even while the thread is joining.
+    pub(crate) fn while_ready(&self, work: impl FnOnce()) {
+        let joining = self.joining.replace(false);
+        let switches = self.switches.replace(session::current().map(|session| &session.control.switches));
+        work();
+        self.switches.set(switches);
+        self.joining.set(joining);
+    }
+
     pub(crate) fn is_borrowed(&self) -> bool {
         self.borrower.get() != 0
     }
@@ -121,7 +130,12 @@ impl Thread {
                 self.producer.attach(slot.map(|slot| &slot.calls));
                 self.announce(PROCESS.load(Relaxed), owner);
                 if let Some((message, parent, text)) = announcement {
-                    let words = [PROCESS.load(Relaxed).into(), parent.into(), arch::stub_return() as u64];
+                    let words = [
+                        PROCESS.load(Relaxed).into(),
+                        parent.into(),
+                        arch::stub_return() as u64,
+                        arch::thunks() as u64,
+                    ];
                     self.message(message, words, text);
                 }
                 if !loader::is_glibc() {
@@ -190,7 +204,7 @@ impl Thread {
     pub fn report_end(&self, whole_process: bool) {
         self.message(
             Message::ThreadEnding,
-            [sys::thread_cpu_ns(), whole_process.into()],
+            [sys::thread_cpu_ns(), whole_process.into(), &raw const whole_process as u64],
             &sys::thread_name(),
         );
     }

@@ -1,3 +1,4 @@
 mod names;
+mod patching;
 mod real_programs;
 mod untraceable;

@@ -1,10 +1,11 @@
 //! What the function numbers in the rings mean.
 
+use crate::Settings;
 use crate::output::Output;
-use globset::GlobSet;
 use jtrace_protocol::layout::MAX_FUNCTIONS;
+use jtrace_protocol::plan::FUNCTION_SWITCH;
 use jtrace_table::{Class, Effect, FUNCTIONS, Hook, Launch, Returns, SYSCALL_BASE, Subject};
-use jtrace_trace::{Function, Transfer};
+use jtrace_trace::{Domain, Function, Transfer};
 
 #[derive(Clone, Copy)]
 pub struct Info {
@@ -20,6 +21,7 @@ pub struct Info {
     pub only_uses_descriptor: bool,
     /// 0 where the record's subject means nothing.
     pub subject_mask: u64,
+    pub is_allocator: bool,
     /// On success it never returns.
     pub is_exec: bool,
 }
@@ -36,10 +38,17 @@ pub fn name(number: usize) -> Option<String> {
     }
 }
 
-pub fn is_skipped(number: usize, skip: &GlobSet) -> bool {
-    !skip.is_empty()
-        && (name(number).is_some_and(|name| skip.is_match(name))
-            || (number >= SYSCALL_BASE && skip.is_match("syscall")))
+pub fn is_recorded(number: usize, Settings { skip, trace, .. }: &Settings) -> bool {
+    let is_skipped = || {
+        name(number).is_some_and(|name| skip.is_match(name))
+            || (number >= SYSCALL_BASE && skip.is_match("syscall"))
+    };
+    let is_traced = match FUNCTIONS.get(number) {
+        _ if number == usize::from(FUNCTION_SWITCH) => true,
+        Some(row) if row.hook == Hook::Allocator => trace.allocator,
+        _ => trace.os,
+    };
+    is_traced && (skip.is_empty() || !is_skipped())
 }
 
 fn class_of_system_call(name: &str) -> Class {
@@ -56,7 +65,10 @@ impl Catalog {
             FUNCTIONS.iter().find(|row| row.hook == Hook::Syscall).expect("the table has `syscall`");
         Self(Box::new(std::array::from_fn(|number| {
             let row = FUNCTIONS.get(number).unwrap_or(system_call);
-            let is_plain = matches!(row.subject, Subject::Nothing | Subject::Address(_) | Subject::Number(_));
+            let is_plain = matches!(
+                row.subject,
+                Subject::Nothing | Subject::Address(_) | Subject::Number(_) | Subject::Product(_)
+            );
             let is_exec = matches!(row.hook, Hook::Launch(launch, _) if !matches!(launch, Launch::Spawn | Launch::Spawnp));
             Info {
                 id: 0,
@@ -75,6 +87,7 @@ impl Catalog {
                 } else {
                     u64::MAX
                 },
+                is_allocator: row.hook == Hook::Allocator,
                 is_exec: is_exec || number == SYSCALL_BASE + libc::SYS_execve as usize,
             }
         })))
@@ -105,7 +118,12 @@ impl Catalog {
             Effect::Writes => Transfer::Writes,
             _ => Transfer::None,
         };
-        info.id = output.function(Function { name, transfer: transfer.into(), ..Function::default() });
+        info.id = output.function(Function {
+            name,
+            domain: if info.is_allocator { Domain::Allocator } else { Domain::Os }.into(),
+            transfer: transfer.into(),
+            ..Function::default()
+        });
         info.id
     }
 }

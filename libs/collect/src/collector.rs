@@ -32,7 +32,19 @@ pub enum Sampler {
     Off,
 }
 
+/// Which kinds of call to record.
+#[derive(Clone, Copy)]
+pub struct Trace {
+    pub os: bool,
+    pub allocator: bool,
+    pub mpi: bool,
+    pub nvtx: bool,
+    pub cuda: bool,
+}
+
 pub struct Settings {
+    pub trace: Trace,
+    pub functions: Vec<jtrace_symbols::choice::Pattern>,
     pub skip: GlobSet,
     pub delay: Duration,
     pub duration: Option<Duration>,
@@ -107,10 +119,9 @@ impl<'run> Collector<'run> {
 
         let run =
             Run { sampler: sampler.into(), frequency_hz, clock_resolution_ns: clock.resolution_ns(), ..run };
-        let start = settings.delay.as_nanos() as u64;
-        let end =
-            settings.duration.map_or(u64::MAX, |duration| start.saturating_add(duration.as_nanos() as u64));
-        let mut model = Model::new(sink, clock, start..end, if frequency_hz == 0 { 0 } else { period_ns });
+        let mut model =
+            Model::new(sink, clock, &settings, &costs, if frequency_hz == 0 { 0 } else { period_ns });
+        control.patching.store(model.patching_mode(), Relaxed);
         model.output.emit(run);
         match root {
             Root::Launched { pid, program } => model.expect_program(pid, program),
@@ -118,7 +129,7 @@ impl<'run> Collector<'run> {
         }
         let collector =
             Self { shared, settings, rings, model, costs, perf, samples: Vec::new(), next_probe: 0 };
-        collector.set_recording(start == 0);
+        collector.set_recording(collector.settings.delay.is_zero());
         Ok(collector)
     }
 
@@ -128,7 +139,7 @@ impl<'run> Collector<'run> {
             return;
         }
         for (number, place) in control.switches.iter().enumerate() {
-            let is_on = is_on && !catalog::is_skipped(number, &self.settings.skip);
+            let is_on = is_on && catalog::is_recorded(number, &self.settings);
             place.store(if is_on { self.model.clock.switch() } else { switch::OFF }, Relaxed);
         }
     }
@@ -223,6 +234,7 @@ impl<'run> Collector<'run> {
         if control.timers_refused.load(Relaxed) != 0 {
             self.note("some threads were not sampled: no timer was to be had, or their alternate signal stack is under 6 KB.".into());
         }
+        let function_cost_ns = self.model.function_cost_ns();
         let (mut output, work) = self.model.finish(duration_ns);
         let signal_name = |number| {
             nix::sys::signal::Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string())
@@ -240,6 +252,7 @@ impl<'run> Collector<'run> {
             call_cost_ns: self.costs.call_ns(),
             call_bias_ns: self.costs.bias_ns(),
             is_incomplete: output.is_incomplete,
+            function_cost_ns,
         });
         // Closing an event waits for the kernel, and would hold up the summaries.
         std::mem::forget(self.perf);

@@ -16,7 +16,7 @@ mod rings;
 pub mod untraceable;
 
 pub use clock::{Clock, ClockChoice};
-pub use collector::{Collector, Root, Sampler, Settings};
+pub use collector::{Collector, Root, Sampler, Settings, Trace};
 pub use memory::{Doorbell, Shared};
 pub use perf::Perf;
 pub use procfs::{can_read_memory, command_of, is_running};

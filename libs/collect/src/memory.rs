@@ -14,17 +14,42 @@ pub struct Shared {
     arenas: usize,
 }
 
+fn attach_new(bytes: usize) -> io::Result<(i32, *mut libc::c_void)> {
+    // SAFETY: the kernel picks an unused address.
+    unsafe {
+        let segment = nix::errno::Errno::result(libc::shmget(libc::IPC_PRIVATE, bytes, 0o600))?;
+        let address = nix::errno::Errno::result(libc::shmat(segment, std::ptr::null(), 0));
+        libc::shmctl(segment, libc::IPC_RMID, std::ptr::null_mut());
+        Ok((segment, address?))
+    }
+}
+
 /// # Safety
 /// Any bytes must be a valid `T`, even while another process writes them.
 unsafe fn create<T>() -> io::Result<(i32, &'static T)> {
     // SAFETY: a fresh segment of the type's size, never detached; and the caller's promise.
-    unsafe {
-        let segment = nix::errno::Errno::result(libc::shmget(libc::IPC_PRIVATE, size_of::<T>(), 0o600))?;
-        let address = libc::shmat(segment, std::ptr::null(), 0);
-        let attached =
-            if address as isize == -1 { Err(io::Error::last_os_error()) } else { Ok(&*address.cast()) };
-        libc::shmctl(segment, libc::IPC_RMID, std::ptr::null_mut());
-        Ok((segment, attached?))
+    attach_new(size_of::<T>()).map(|(segment, address)| (segment, unsafe { &*address.cast() }))
+}
+
+/// Bytes for a program to read, until this is dropped.
+pub(crate) struct Parcel {
+    pub segment: i32,
+    address: *mut libc::c_void,
+}
+
+impl Parcel {
+    pub fn new(bytes: &[u8]) -> io::Result<Self> {
+        let (segment, address) = attach_new(bytes.len())?;
+        // SAFETY: a fresh segment of that size.
+        unsafe { bytes.as_ptr().copy_to_nonoverlapping(address.cast(), bytes.len()) };
+        Ok(Self { segment, address })
+    }
+}
+
+impl Drop for Parcel {
+    fn drop(&mut self) {
+        // SAFETY: our own attachment, to which nothing refers.
+        unsafe { libc::shmdt(self.address) };
     }
 }
 

@@ -38,6 +38,16 @@ pub fn is_running(pid: u32) -> bool {
     !matches!(state, Some([b'Z' | b'X'])) || threads.is_some_and(|threads| !matches!(threads, [b'0' | b'1']))
 }
 
+pub fn heap_start(pid: u32) -> Option<u64> {
+    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    std::str::from_utf8(status.rsplit(|byte| *byte == b')').next()?)
+        .ok()?
+        .split_whitespace()
+        .nth(44)?
+        .parse()
+        .ok()
+}
+
 pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
     Some(readable(std::fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?.strip_suffix(b"\n")?))
 }
@@ -66,27 +76,28 @@ pub fn can_read_memory() -> bool {
 
 pub struct Mapping {
     pub addresses: Range<u64>,
+    pub is_code: bool,
     pub offset: u64,
     pub inode: u64,
     pub path: PathBuf,
 }
 
-pub fn code_mappings(pid: u32) -> Vec<Mapping> {
+pub fn mappings(pid: u32) -> Vec<Mapping> {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let parse = |line: &[u8]| {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let mut next = || std::str::from_utf8(fields.next()?).ok();
         let (range, access, offset, _, inode) = (next()?, next()?, next()?, next()?, next()?);
         let (hex, (start, end)) = (|digits| u64::from_str_radix(digits, 16).ok(), range.split_once('-')?);
-        let path = fields.next()?.trim_ascii_start();
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
         let path = std::ffi::OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
-        let mapping = Mapping {
+        Some(Mapping {
+            is_code: access.contains('x'),
             addresses: hex(start)?..hex(end)?,
             offset: hex(offset)?,
             inode: inode.parse().ok()?,
             path,
-        };
-        access.contains('x').then_some(mapping)
+        })
     };
     maps.split(|byte| *byte == b'\n').filter_map(parse).collect()
 }

@@ -4,7 +4,7 @@ use crate::memory::{Shared, wake_all};
 use crate::model::{Model, ThreadRef};
 use crate::procfs;
 use jtrace_protocol::layout::{COUNTED_FUNCTIONS, FREE, Owner, SLOTS_PER_ARENA, Slot};
-use jtrace_protocol::record::{TAG_ENTER, TAG_EXIT};
+use jtrace_protocol::record::{TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_RETURN};
 use jtrace_protocol::ring::{Consumer, Damaged};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -154,18 +154,22 @@ impl Reader {
                 let (thread, mut taken) = (&mut *thread.borrow_mut(), 0);
                 thread.check_sites();
                 loop {
-                    while thread.is_between_calls()
-                        && model.take_plain_calls(thread, &mut self.consumer, cutoff, turn_ends) != 0
-                    {
-                    }
                     let Some(record) = self.consumer.peek()?.filter(|record| !is_next_round(record.time))
                     else {
                         break;
                     };
+                    if record.tag == TAG_ENTER
+                        && thread.is_between_calls()
+                        && model.take_plain_calls(thread, &mut self.consumer, cutoff, turn_ends) != 0
+                    {
+                        continue;
+                    }
                     let time = model.clock.to_ns(record.time).min(end);
                     let was_taken = match record.tag {
                         TAG_ENTER => model.enter(thread, &record, time, time <= turn_ends),
                         TAG_EXIT => model.exit(thread, &record, time, time <= turn_ends),
+                        TAG_FUNCTION => model.enter_function(thread, &record, time, time <= turn_ends),
+                        TAG_RETURN => model.leave_function(thread, &record, time, time <= turn_ends),
                         _ => break,
                     };
                     if !was_taken {
@@ -187,6 +191,7 @@ impl Reader {
             }
             let current = self.threads.as_ref().map(|(_, current)| current);
             if let Some(next) = model.message(current, &record, time) {
+                next.borrow_mut().reply = Some(&self.slot.reply);
                 self.threads = Some((self.threads.take().map_or_else(|| next.clone(), |(own, _)| own), next));
             }
             self.consumer.advance(&record);

@@ -55,6 +55,8 @@ pub struct Control {
     pub cookie: AtomicU64,
     /// The switch value of a function that is being recorded.
     pub clock: AtomicU32,
+    /// See `plan`.
+    pub patching: AtomicU32,
     /// 1 while the run is being recorded.
     pub open: AtomicU32,
     /// The CPU time between two timer samples, or 0 for no timer.
@@ -118,6 +120,8 @@ impl Owner {
 pub struct Slot {
     /// Calls that were counted and not timed, by function. Only ever raised by the owner.
     pub counts: [AtomicU64; COUNTED_FUNCTIONS],
+    /// A futex; see `plan`.
+    pub reply: AtomicU32,
     /// Where the latest call keeps its caller's frame pointer and then its return address, just below the
     /// caller's stack. With it the collector can read the stack of a call that hangs.
     pub open_frame: Position,

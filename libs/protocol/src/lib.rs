@@ -5,6 +5,7 @@
 
 pub mod arch;
 pub mod layout;
+pub mod plan;
 pub mod record;
 pub mod ring;
 

@@ -4,6 +4,8 @@
 //! | --- | --- | --- | --- |
 //! | enter | function | caller | time, subject |
 //! | exit | errno | the enter's token | time, result |
+//! | function | 1 if only counted | its site << 20, and its id | time, stack pointer |
+//! | return | [`Leaving`] | | time, stack pointer |
 //! | message | [`Message`] | bytes of text | time, eight words, the text padded to a word |
 //!
 //! A call is two records, so one that hangs, is cancelled or is killed has already been counted. A
@@ -12,6 +14,25 @@
 pub const TAG_ENTER: u64 = 1;
 pub const TAG_EXIT: u64 = 2;
 pub const TAG_MESSAGE: u64 = 3;
+
+pub const TAG_FUNCTION: u64 = 4;
+pub const TAG_RETURN: u64 = 5;
+
+/// Parts of a function record's first word, and a flag in its stack pointer.
+pub const COUNTED: u64 = 1 << 4;
+pub const SITE_SHIFT: u32 = 36;
+pub const TAIL_CALL: u64 = 1;
+
+/// How chosen functions were left.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Leaving {
+    /// Those with this stack pointer.
+    Returned,
+    /// The innermost, by an exception or a cancellation.
+    Unwound,
+    /// All up to this stack pointer, by `longjmp`.
+    Jumped,
+}
 
 pub const CALL_WORDS: usize = 3;
 pub const MESSAGE_WORDS: usize = 10;
@@ -39,12 +60,12 @@ pub enum Message {
     /// First in a ring, and again whenever a `vfork` child borrows or returns it.
     /// `[process, Owner, pid namespace, CPU nanoseconds so far]`.
     Thread,
-    /// A program was loaded. `[process, pid of the parent, where real functions return to our stub]`, its
-    /// arguments with a NUL after each.
+    /// A program was loaded. `[process, pid of the parent, where real functions return to our stub, the
+    /// first thunk]`, its arguments with a NUL after each.
     Exec,
     /// A process was forked. `[process, the process it copies]`.
     Fork,
-    /// `[CPU nanoseconds, whether the whole process ends]`, the thread's name. Exit handlers may still make
+    /// `[CPU nanoseconds, whether the whole process ends, sp]`, the thread's name. Exit handlers may still make
     /// calls.
     ThreadEnding,
     /// The path or socket address that the open call was given. `[token]`, its bytes.
@@ -57,7 +78,8 @@ pub enum Message {
     Stalled,
     /// The C library is not glibc, so calls are passed on unseen.
     ForeignLibc,
-    /// A program or library is mapped. `[bias, inode]`, its path.
+    /// A program or library is mapped. `[bias, inode, whether it came after the start, whether it is the
+    /// program]`, its path.
     Module,
     /// What a program inherited. `[descriptor, or AT_FDCWD]`, the kernel's name for it.
     Descriptor,
@@ -68,10 +90,14 @@ pub enum Message {
     HolderStack,
     /// `[pc, sp, fp, lr, CPU nanoseconds, timer periods passed]`, the stack.
     TimerSample,
+    /// A thunk has been given a call site. `[its index, the return address]`.
+    Site,
+    /// See `plan`. `[the step at which the previous plan failed, its address]`.
+    WantsPlan,
 }
 
 impl Message {
-    const LAST: Self = Self::TimerSample;
+    const LAST: Self = Self::WantsPlan;
 
     pub fn from_code(code: u16) -> Option<Self> {
         // SAFETY: the variants are numbered from 0 without gaps.

@@ -10,8 +10,8 @@
 
 use crate::arch;
 use crate::record::{
-    CALL_WORDS, MAX_STACK, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, TOKEN_MASK,
-    split_header,
+    CALL_WORDS, MAX_STACK, MAX_TEXT, MESSAGE_WORDS, TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_MESSAGE,
+    TAG_RETURN, TOKEN_MASK, split_header,
 };
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering::*};
@@ -184,7 +184,7 @@ impl<'ring> Consumer<'ring> {
         let start = (self.position % CAPACITY / 8) as usize;
         let (tag, code, value) = split_header(self.ring.words[start].load(Relaxed));
         let words = match tag {
-            TAG_ENTER | TAG_EXIT => CALL_WORDS,
+            TAG_ENTER | TAG_EXIT | TAG_FUNCTION | TAG_RETURN => CALL_WORDS,
             TAG_MESSAGE if value <= MAX_STACK as u64 => MESSAGE_WORDS + (value as usize).div_ceil(8),
             _ => return Err(self.skip_damage()),
         };

@@ -2,6 +2,7 @@
 //!
 //! A [`Summary`] adds up one run's events. Each file in `reports` turns summaries into a [`Table`].
 
+mod chosen;
 mod definitions;
 mod filter;
 pub mod profile;

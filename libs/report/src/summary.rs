@@ -74,6 +74,7 @@ pub struct Summary {
     pub(crate) files: FxHashMap<FileKey, FileSum>,
     /// By lock, waiting thread, and the two stacks.
     pub(crate) locks: FxHashMap<[u32; 4], LockWait>,
+    pub(crate) chosen: crate::chosen::Chosen,
     pub(crate) stalled_ns: u64,
     /// The latest time seen, which stands in for the duration of a run whose end is missing.
     latest: u64,
@@ -85,8 +86,8 @@ impl Sink for Summary {
             Event::Calls(batch) => {
                 batch
                     .calls
-                    .chunk_by(|a, b| FileKey::of(a) == FileKey::of(b))
-                    .for_each(|calls| self.add_calls(calls));
+                    .chunk_by(|a, b| FileKey::of(a) == FileKey::of(b) && a.parent == b.parent)
+                    .for_each(|calls| self.add_calls(batch.thread, calls));
                 self.latest = self.latest.max(batch.calls.last().map_or(0, Call::end));
             }
             Event::Counted(counted) if counted.function < MAX_FUNCTION_ID => {
@@ -101,7 +102,10 @@ impl Sink for Summary {
                 );
             }
             Event::Stall(stall) => self.stalled_ns = self.stalled_ns.saturating_add(stall.duration),
-            _ => self.definitions.accept(event),
+            _ => {
+                self.chosen.accept(event);
+                self.definitions.accept(event);
+            }
         }
     }
 }
@@ -124,10 +128,11 @@ pub(crate) fn merge_waits(sum: &mut LockWait, wait: &LockWait) {
 impl Summary {
     /// They are of one function, on one file, from one stack.
     #[inline(always)]
-    fn add_calls(&mut self, calls: &[Call]) {
+    fn add_calls(&mut self, thread: u32, calls: &[Call]) {
         let (key, mut sum) = (FileKey::of(&calls[0]), FileSum::default());
         let timing = self.timing(key.function);
         calls.iter().for_each(|call| timing.add(call));
+        self.chosen.add_calls(thread, calls);
         if key.file != 0 {
             for call in calls {
                 let (errors, results) = (call.failed.into(), call.result.max(0) as u64);
@@ -149,6 +154,7 @@ impl Summary {
             (sum.cpu_ns.saturating_add(sample.cpu_ns), sum.wait_ns.saturating_add(sample.wait_ns));
         sum.count += 1;
         self.latest = self.latest.max(sample.time);
+        self.chosen.add_sample(sample);
         if sample.unfinished {
             self.unfinished.push(sample.clone());
         }

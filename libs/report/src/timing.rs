@@ -43,9 +43,9 @@ impl Timing {
         self.errors += u64::from(call.failed);
         self.nested_ns = self.nested_ns.wrapping_add(call.nested_ns);
         if call.recursive {
-            self.recursive_ns = self.recursive_ns.wrapping_add(call.duration);
+            self.recursive_ns = self.recursive_ns.wrapping_add(call.net_ns());
         }
-        self.add_duration(call.duration);
+        self.add_duration(call.net_ns());
     }
 
     #[inline(always)]

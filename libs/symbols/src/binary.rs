@@ -32,6 +32,7 @@ pub struct Binary {
 struct Segment {
     address: u64,
     offsets: Range<u64>,
+    is_code: bool,
 }
 
 pub(crate) struct Section {
@@ -73,7 +74,11 @@ impl Binary {
                     .unwrap_or(0);
                 let segments = elf.segments().map(|segment| {
                     let (offset, bytes) = segment.file_range();
-                    Segment { address: segment.address(), offsets: offset..offset.saturating_add(bytes) }
+                    Segment {
+                        address: segment.address(),
+                        offsets: offset..offset.saturating_add(bytes),
+                        is_code: segment.permissions().executable(),
+                    }
                 });
                 let sections = elf.sections().filter_map(|section| {
                     let addresses = section.address()..section.address().saturating_add(section.size());
@@ -136,6 +141,19 @@ impl Binary {
             return Some(data);
         }
         Some(CompressedData { format, data: &data, uncompressed_size }.decompress().ok()?.into_owned())
+    }
+
+    /// The largest executable segment.
+    pub fn code_addresses(&self) -> Option<Range<u64>> {
+        let size = |segment: &&Segment| segment.offsets.end - segment.offsets.start;
+        let segment = self.segments.iter().filter(|segment| segment.is_code).max_by_key(size)?;
+        Some(segment.address..segment.address.checked_add(size(&segment))?)
+    }
+
+    /// Whether it defines or imports this name for the dynamic linker.
+    pub fn has_dynamic_name(&self, name: &str) -> bool {
+        self.section_bytes(".dynstr")
+            .is_some_and(|names| names.split(|byte| *byte == 0).any(|known| known.ends_with(name.as_bytes())))
     }
 
     /// The loaded bytes at these addresses.

@@ -6,7 +6,11 @@ use cpp_demangle::DemangleOptions;
 const MAX_NAME: usize = 1024;
 
 /// What compilers append to a copy or a part of a function.
-const SUFFIXES: [&str; 9] = [
+const SUFFIXES: [&str; 13] = [
+    ".default",
+    ".avx",
+    ".sse",
+    ".arch_",
     ".isra.",
     ".constprop.",
     ".part.",
@@ -85,7 +89,7 @@ pub fn simplified(name: &str) -> String {
         }
     }
     short
-        .replace(" const::", "::")
+        .replace(" const", "")
         .replace("::::", "::")
         .replace("}::operator()", "}")
         .trim_end_matches([' ', ':'])

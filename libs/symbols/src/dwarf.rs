@@ -14,28 +14,30 @@ pub struct Dwarf {
     pub bytes: usize,
 }
 
+fn load_sections(binary: &Binary, bytes: &mut usize) -> Option<gimli::Dwarf<Reader>> {
+    let mut load = |binary: &Binary| {
+        gimli::Dwarf::load(|id| {
+            use gimli::SectionId::{
+                DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes,
+            };
+            let is_needed =
+                !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+            let section = is_needed.then(|| binary.section_bytes(id.name())).flatten().unwrap_or_default();
+            *bytes += section.len();
+            Ok::<_, ()>(Reader::new(section.into(), LittleEndian))
+        })
+    };
+    let mut dwarf = load(binary).ok()?;
+    if let Some(supplement) = debug_file::supplement(binary) {
+        dwarf.set_sup(load(&supplement).ok()?);
+    }
+    Some(dwarf)
+}
+
 impl Dwarf {
     pub fn read(binary: &Binary) -> Option<Self> {
         let mut bytes = 0;
-        let mut load = |binary: &Binary| {
-            gimli::Dwarf::load(|id| {
-                use gimli::SectionId::{
-                    DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes,
-                };
-                let is_needed = !matches!(
-                    id,
-                    DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
-                );
-                let section =
-                    is_needed.then(|| binary.section_bytes(id.name())).flatten().unwrap_or_default();
-                bytes += section.len();
-                Ok::<_, ()>(Reader::new(section.into(), LittleEndian))
-            })
-        };
-        let mut dwarf = load(binary).ok()?;
-        if let Some(supplement) = debug_file::supplement(binary) {
-            dwarf.set_sup(load(&supplement).ok()?);
-        }
+        let dwarf = load_sections(binary, &mut bytes)?;
         Some(Self {
             context: addr2line::Context::from_dwarf(dwarf).ok()?,
             scopes: FxHashMap::default(),
@@ -72,6 +74,29 @@ impl Dwarf {
             frames.push(Frame { function, file: file.into(), line, runtime });
         }
         Ok(frames)
+    }
+
+    /// The first function that was inlined somewhere and whose name is wanted.
+    pub fn find_inlined(binary: &Binary, is_wanted: &dyn Fn(&str) -> bool) -> Option<String> {
+        let dwarf = load_sections(binary, &mut 0)?;
+        let mut headers = dwarf.units();
+        while let Some(header) = headers.next().ok()? {
+            let unit = dwarf.unit(header).ok()?;
+            let unit = unit.unit_ref(&dwarf);
+            let (scopes, mut entries) =
+                (std::cell::LazyCell::new(|| scopes(unit).unwrap_or_default()), unit.entries());
+            while let Some(entry) = entries.next_dfs().ok()? {
+                let name = entry
+                    .attr_value(DW_AT_inline)
+                    .and_then(|_| qualified_name(unit, &scopes, entry.offset(), 0));
+                if let Some(name) =
+                    name.filter(|name| is_wanted(name) || name.rsplit("::").next().is_some_and(is_wanted))
+                {
+                    return Some(name);
+                }
+            }
+        }
+        None
     }
 }
 

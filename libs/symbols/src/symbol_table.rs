@@ -8,6 +8,10 @@ pub struct Symbol {
     /// 0 where the assembler was not told.
     pub size: u64,
     pub name: Box<str>,
+    /// An ifunc.
+    pub is_indirect: bool,
+    /// On AArch64, it takes vectors whose size is not fixed.
+    pub has_own_convention: bool,
 }
 
 #[derive(Default)]
@@ -20,6 +24,17 @@ pub struct SymbolTable {
 }
 
 impl SymbolTable {
+    /// From a separate debug file, if the file itself is stripped.
+    pub fn best(binary: &Binary) -> Self {
+        let debug = (!binary.has_section(".symtab")).then(|| crate::debug_file::find(binary)).flatten();
+        Self::read(debug.as_ref().filter(|debug| debug.has_section(".symtab")).unwrap_or(binary))
+    }
+
+    pub fn function_named(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let symbol = self.functions.iter().find(|symbol| &*symbol.name == name && !symbol.is_indirect)?;
+        Some(symbol.address..symbol.address.saturating_add(symbol.size))
+    }
+
     pub fn read(binary: &Binary) -> Self {
         let is_whole = binary.section(".symtab").is_some();
         // Names are cut from one copy of the strings, which spares a read for each.
@@ -41,6 +56,8 @@ impl SymbolTable {
                     address: symbol.address(),
                     size: symbol.size(),
                     name: String::from_utf8_lossy(name).into(),
+                    is_indirect: symbol.elf_symbol().st_type() == object::elf::STT_GNU_IFUNC,
+                    has_own_convention: symbol.elf_symbol().st_other.0 & 0x80 != 0,
                 });
             }
             Some(())

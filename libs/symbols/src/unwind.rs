@@ -180,6 +180,17 @@ impl Unwinder {
         (!binary.is_in_plt(target) && self.function(target)?.start == target).then_some(target)
     }
 
+    /// False if the unwind table says that the address is reached with a frame already built.
+    pub fn is_ordinary_entry(&self, address: u64) -> bool {
+        match self.find_rule(address) {
+            Some(Rule::Frame { cfa: (base, offset), is_signal, .. }) => {
+                matches!(base, Base::Sp) && offset == 8 * i32::from(arch::CALL_PUSHES) && !is_signal
+            }
+            Some(Rule::Root) => false,
+            _ => true,
+        }
+    }
+
     pub fn step(&mut self, bias: u64, registers: &Registers, read: &impl Fn(u64) -> Option<u64>) -> Step {
         let address = registers.address().wrapping_sub(bias);
         let rule = self.rules.get(&address).copied().unwrap_or_else(|| {

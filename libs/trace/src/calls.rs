@@ -24,8 +24,10 @@ pub struct Call {
     /// The argument that matters: a descriptor, an address or a size.
     pub subject: u64,
     pub result: i64,
-    /// The time in recorded calls made directly from this one.
+    /// For a chosen function: the net time in recorded calls made directly from it.
     pub nested_ns: u64,
+    /// For a chosen function: what tracing it and the calls inside it added to `duration`, as measured.
+    pub overhead_ns: u64,
     pub function: u32,
     /// A `Stack`: the call's own if that was taken, else the latest taken at the same call site, else the
     /// call site alone.
@@ -43,7 +45,7 @@ pub struct Call {
     pub recursive: bool,
 }
 
-const FIELDS: usize = 7;
+const FIELDS: usize = 8;
 /// A call is compared with the latest one whose function id is the same modulo this.
 const RECENT: usize = 64;
 
@@ -52,12 +54,18 @@ impl Call {
         self.start.wrapping_add(self.duration)
     }
 
+    /// What it would have taken untraced.
+    #[inline(always)]
+    pub fn net_ns(&self) -> u64 {
+        self.duration.saturating_sub(self.overhead_ns)
+    }
+
     #[inline(always)]
     fn fields(&self) -> [u64; FIELDS] {
         let flags = u64::from(self.failed) | u64::from(self.unfinished) << 1 | u64::from(self.recursive) << 2;
         let status = u64::from(self.errno) << 8 | flags;
         let [caller, file, parent] = [self.caller, self.file, self.parent].map(u64::from);
-        [caller, self.subject, self.result as u64, status, file, parent, self.nested_ns]
+        [caller, self.subject, self.result as u64, status, file, parent, self.nested_ns, self.overhead_ns]
     }
 
     #[inline(always)]
@@ -67,11 +75,12 @@ impl Call {
 
     #[inline(always)]
     fn from_fields(fields: [u64; FIELDS]) -> Self {
-        let [caller, subject, result, status, file, parent, nested_ns] = fields;
+        let [caller, subject, result, status, file, parent, nested_ns, overhead_ns] = fields;
         Self {
             subject,
             result: result as i64,
             nested_ns,
+            overhead_ns,
             caller: caller as u32,
             file: file as u32,
             parent: parent as u32,

@@ -116,6 +116,9 @@ pub struct RunEnd {
     /// An unknown number of calls went unseen, and a [`Note`] says why.
     #[prost(bool, tag = "9")]
     pub is_incomplete: bool,
+    /// What timing adds to one call of a chosen function, as measured in the run.
+    #[prost(double, tag = "10")]
+    pub function_cost_ns: f64,
 }
 
 /// Comes before the first use of its id, and may be repeated. Several ids may share a name.

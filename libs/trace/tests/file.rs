@@ -55,6 +55,7 @@ fn any_call() -> impl Strategy<Value = Call> {
             subject: values[2],
             result: values[3] as i64,
             nested_ns: values[4],
+            overhead_ns: values[4] / 3,
             caller: values[5] as u32,
             file: values[6] as u32,
             parent: values[7] as u32,

@@ -18,18 +18,23 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod processor;
 
+mod long_jump;
+
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
+use crate::functions;
 use crate::hooks::{fork, mutex, signals, spawn};
 use crate::thread::Thread;
 use core::mem::offset_of;
+use jtrace_protocol::{plan, record};
+pub(crate) use long_jump::long_jump_sp;
 pub use processor::GOT_RELOCATIONS;
 pub(crate) use processor::{
     ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, increment, start_va_list, syscall, thread_block,
 };
 
 macro_rules! assemble {
-    ($stubs:literal) => {
+    ($stubs:literal, $function_stubs:literal) => {
         core::arch::global_asm!(
             ".pushsection .tbss.jtrace_thread, \"awT\", @nobits",
             ".globl jtrace_thread; .hidden jtrace_thread",
@@ -49,6 +54,7 @@ macro_rules! assemble {
             ".cfi_startproc",
             include_str!(concat!(env!("OUT_DIR"), "/exports.s")),
             ".cfi_endproc",
+            include_str!($function_stubs),
             ".popsection",
             thread_size = const size_of::<Thread>(),
             entries = sym ENTRIES,
@@ -71,15 +77,23 @@ macro_rules! assemble {
             pre_vfork = sym fork::pre_vfork,
             post_vfork = sym fork::post_vfork,
             dispatch = sym signals::dispatch,
+            sites = sym functions::SITES,
+            enter_slowly = sym functions::enter_slowly,
+            leave_slowly = sym functions::leave_slowly,
+            personality = sym functions::personality,
+            thunks = const plan::THUNKS,
+            function_switch = const plan::FUNCTION_SWITCH,
+            tag_function = const record::TAG_FUNCTION,
+            tag_return = const record::TAG_RETURN,
             begin_thread = sym spawn::begin_thread,
         );
     };
 }
 
 #[cfg(target_arch = "x86_64")]
-assemble!("x86_64.s");
+assemble!("x86_64.s", "functions_x86_64.s");
 #[cfg(target_arch = "aarch64")]
-assemble!("aarch64.s");
+assemble!("aarch64.s", "functions_aarch64.s");
 
 /// Two words that a stub gets back in registers.
 #[repr(C)]
@@ -90,6 +104,26 @@ unsafe extern "C" {
     fn jtrace_signal_return();
     fn jtrace_stub_return();
     fn jtrace_thread_entry();
+    fn jtrace_stub_call();
+    fn jtrace_function_enter();
+    fn jtrace_thunks();
+    pub(crate) fn jtrace_empty_function();
+    pub(crate) fn jtrace_sync_code(start: usize, end: usize);
+}
+
+const _: () =
+    assert!(offset_of!(Thread, producer) == 0 && plan::THUNKS == 1 << 16 && record::SITE_SHIFT == 36);
+
+pub(crate) fn stub_call() -> usize {
+    jtrace_stub_call as *const () as usize
+}
+
+pub(crate) fn function_enter() -> usize {
+    jtrace_function_enter as *const () as usize
+}
+
+pub(crate) fn thunks() -> usize {
+    jtrace_thunks as *const () as usize
 }
 
 /// The restorer of a handler that is installed without glibc.

@@ -2,14 +2,33 @@
 
 use crate::entry::Entry;
 use crate::frame::Frame;
-use crate::{HOST, loader, modules, thread};
+use crate::{HOST, functions, loader, modules, thread};
 use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 pub extern "C" fn pre_dlopen(frame: &mut Frame, entry: &Entry) -> usize {
     let thread = thread::current();
     thread.count(entry.function);
     modules::expect_change();
+    functions::restore_caller(frame);
     thread.deep_binding.set(frame.args[1] as i32 & libc::RTLD_DEEPBIND != 0);
+    entry.real()
+}
+
+pub extern "C" fn pre_dlsym(frame: &mut Frame, entry: &Entry) -> usize {
+    thread::current().count(entry.function);
+    functions::restore_caller(frame);
+    entry.real()
+}
+
+pub extern "C" fn pre_dlclose(_: &mut Frame, entry: &Entry) -> usize {
+    thread::current().count(entry.function);
+    modules::expect_removal();
+    entry.real()
+}
+
+pub extern "C" fn pre_long_jump(frame: &mut Frame, entry: &Entry) -> usize {
+    // SAFETY: the real function is about to read it too.
+    unsafe { functions::note_long_jump(frame.args[0] as _) };
     entry.real()
 }
 

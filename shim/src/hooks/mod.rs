@@ -20,7 +20,8 @@ use jtrace_table::{Effect, FUNCTIONS, Hook, Returns, Subject};
 
 pub(crate) const fn choose(function: usize) -> (Pre, Post) {
     let row = &FUNCTIONS[function];
-    let counted = matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen);
+    let counted =
+        matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen | Hook::Dlsym | Hook::Dlclose);
     assert!(!counted || function < COUNTED_FUNCTIONS, "counted functions come first in the table");
     let pre: Pre = match row.subject {
         _ if matches!(row.effect, Effect::ReleasesMutex) => holder::pre_mutex,
@@ -28,7 +29,9 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ if matches!(row.effect, Effect::LocksFile) => holder::pre_file,
         _ if matches!(row.effect, Effect::Controls) => holder::pre_fcntl,
         Subject::Stream(_) => timed::pre_stream,
-        Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) => timed::pre_any,
+        Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) | Subject::Product(_) => {
+            timed::pre_any
+        }
         _ => timed::pre_argument,
     };
     let post: Post = match (row.subject, row.returns) {
@@ -39,7 +42,7 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ => timed::post_result,
     };
     match row.hook {
-        Hook::Timed | Hook::MutexUnlock => (pre, post),
+        Hook::Timed | Hook::Allocator | Hook::MutexUnlock => (pre, post),
         Hook::MutexLock => (mutex::pre_lock, post),
         Hook::SevenArguments => (timed::pre_seven_arguments, post),
         Hook::Variadic(..) => (timed::pre_variadic, post),
@@ -53,6 +56,9 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::Sigaltstack => (alternate_stack::pre, alternate_stack::post),
         Hook::Thread(_) => (spawn::pre, spawn::post),
         Hook::Dlopen => (lifecycle::pre_dlopen, post),
+        Hook::Dlsym => (lifecycle::pre_dlsym, post),
+        Hook::Dlclose => (lifecycle::pre_dlclose, post),
+        Hook::LongJump => (lifecycle::pre_long_jump, post),
         Hook::Exit => (lifecycle::pre_exit, post),
         Hook::QuickExit => (lifecycle::pre_quick_exit, post),
     }

@@ -43,6 +43,7 @@ fn subject(frame: &Frame, entry: &Entry) -> u64 {
         Subject::FdCommand(at) => (frame.arg(at + 1) as u64) << 32 | argument as u32 as u64,
         // SAFETY: the program passed it as a `FILE *`.
         Subject::Stream(_) => unsafe { stream::descriptor(argument) as u64 },
+        Subject::Product(at) => argument.wrapping_mul(frame.arg(at + 1)) as u64,
         Subject::Standard(fd) => fd.into(),
         // SAFETY: the program passed it as a `DIR *`.
         Subject::Dir(_) => unsafe { directory_descriptor(argument) as u64 },

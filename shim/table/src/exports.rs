@@ -23,6 +23,11 @@ impl Export {
 
 /// `processor` is a Rust `target_arch`.
 pub fn exports(processor: &str) -> impl Iterator<Item = Export> {
+    symbols(processor).filter(|symbol| FUNCTIONS[symbol.function].hook != Hook::Allocator)
+}
+
+/// The exports, and the functions that are reached by patching.
+pub fn symbols(processor: &str) -> impl Iterator<Item = Export> {
     let oldest = if processor == "aarch64" { "2.17" } else { "2.2.5" };
     FUNCTIONS.iter().enumerate().flat_map(move |(function, row)| {
         row.symbols.split(' ').filter(|word| !word.ends_with(':')).flat_map(move |word| {

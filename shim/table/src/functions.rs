@@ -17,6 +17,25 @@ pub const FUNCTIONS: &[Function] = &[
     f("pthread_mutex_lock __pthread_mutex_lock", Lock, Address(0), Code).does(Acquires).via(MutexLock),
     f("pthread_mutex_unlock __pthread_mutex_unlock", Other, Address(0), Code).does(ReleasesMutex).via(MutexUnlock),
     f("dlopen", Other, Nothing, Pointer).via(Dlopen),
+    f("dlsym", Other, Nothing, Pointer).via(Hook::Dlsym),
+    f("dlvsym", Other, Nothing, Pointer).via(Hook::Dlsym),
+    f("dlclose", Other, Nothing, Value).via(Hook::Dlclose),
+    f("longjmp _longjmp siglongjmp __longjmp_chk", Other, Nothing, Void).via(Hook::LongJump),
+
+    // The allocator, with the bytes asked for.
+    f("malloc", Other, Number(0), Pointer).via(Hook::Allocator),
+    f("calloc", Other, Product(0), Pointer).via(Hook::Allocator),
+    f("realloc", Other, Number(1), Long).via(Hook::Allocator),
+    f("aligned_alloc", Other, Number(1), Pointer).via(Hook::Allocator),
+    f("memalign", Other, Number(1), Pointer).via(Hook::Allocator),
+    f("posix_memalign", Other, Number(2), Code).via(Hook::Allocator),
+    f("free", Other, Nothing, Void).via(Hook::Allocator),
+    f("new: _Znwm", Other, Number(0), Pointer).via(Hook::Allocator),
+    f("new: _Znam", Other, Number(0), Pointer).via(Hook::Allocator),
+    f("delete: _ZdlPv", Other, Nothing, Void).via(Hook::Allocator),
+    f("delete: _ZdaPv", Other, Nothing, Void).via(Hook::Allocator),
+    f("delete: _ZdlPvm", Other, Nothing, Void).via(Hook::Allocator),
+    f("delete: _ZdaPvm", Other, Nothing, Void).via(Hook::Allocator),
 
     // Files
     f("open open64 __open __open64 __open_2 __open64_2", Io, Path(0), Int).does(Opens),

@@ -8,14 +8,14 @@ mod exports;
 mod functions;
 mod row;
 
-pub use exports::{Export, exports};
+pub use exports::{Export, exports, symbols};
 pub use functions::FUNCTIONS;
 pub use row::{Class, Effect, Function, Hook, Launch, Returns, Subject};
 
 /// A call through `syscall` is recorded as function `SYSCALL_BASE + number`.
 pub const SYSCALL_BASE: usize = 1024;
 
-const _: () = assert!(FUNCTIONS.len() <= SYSCALL_BASE);
+const _: () = assert!(FUNCTIONS.len() < SYSCALL_BASE - 1);
 
 /// Changes whenever a function's index does, so that a library and a collector of different builds
 /// refuse each other.

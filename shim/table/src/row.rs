@@ -47,6 +47,8 @@ pub enum Subject {
     Socket(u8),
     Address(u8),
     Number(u8),
+    /// This argument times the next.
+    Product(u8),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -130,6 +132,13 @@ pub enum Hook {
     Thread(u8),
     /// Depends on its caller's address, so it is counted and jumped to, never called.
     Dlopen,
+    /// The same.
+    Dlsym,
+    Dlclose,
+    /// Not recorded, but may end chosen functions.
+    LongJump,
+    /// Not exported. With `--trace malloc`, the allocator is patched to reach the row's stub.
+    Allocator,
     /// Ends the process without exit handlers. Not recorded.
     Exit,
     /// Ends the process after its own handlers. Not recorded.

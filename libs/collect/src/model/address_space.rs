@@ -1,8 +1,12 @@
 //! Which file each code address of a process belongs to.
 
 use super::Model;
+use super::patching::Candidate;
+use super::plan_steps::Patches;
 use super::thread::Process;
 use crate::procfs;
+use jtrace_protocol::plan::THUNK_BYTES;
+use jtrace_protocol::ring::Record;
 use jtrace_symbols::{Binary, Unwinder};
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
@@ -49,9 +53,56 @@ pub struct AddressSpace {
     /// Raised when that happens.
     pub generation: u32,
     next_rescan: u64,
+    /// With the module that they are for, and whether the process has said that they are in place.
+    patches: Vec<(Mapped, Rc<Patches>, bool)>,
+    /// The address of the first return thunk, and by index, each one's return address and that site's stack.
+    pub first_thunk: u64,
+    pub thunks: FxHashMap<u16, (u64, u32)>,
+}
+
+impl Mapped {
+    fn is(&self, other: &Self) -> bool {
+        self.bias == other.bias && Rc::ptr_eq(&self.module, &other.module)
+    }
 }
 
 impl AddressSpace {
+    pub fn extents(&self) -> impl Iterator<Item = Range<u64>> {
+        let ours = self.patches.iter().flat_map(|(_, patches, _)| patches.memory.iter().cloned());
+        self.mapped.iter().map(|mapped| mapped.addresses.clone()).chain(ours)
+    }
+
+    pub fn patches_of(&self, mapped: &Mapped) -> Option<&Patches> {
+        self.patches.iter().find(|(known, ..)| known.is(mapped)).map(|(_, patches, _)| &**patches)
+    }
+
+    pub fn patches_at(&self, address: u64) -> Option<&Patches> {
+        self.patches
+            .iter()
+            .map(|(_, patches, _)| &**patches)
+            .find(|patches| patches.memory.iter().any(|pages| pages.contains(&address)))
+    }
+
+    pub fn propose_patches(&mut self, mapped: &Mapped, patches: Patches) {
+        self.patches.push((mapped.clone(), Rc::new(patches), false));
+    }
+
+    /// Forgets patches that never worked. Returns whether the module's have worked at some time.
+    pub fn confirm_patches(&mut self, mapped: &Mapped, have_worked: bool) -> bool {
+        self.patches.retain_mut(|(known, _, is_confirmed)| {
+            *is_confirmed |= have_worked && known.is(mapped);
+            *is_confirmed || !known.is(mapped)
+        });
+        self.patches_of(mapped).is_some()
+    }
+
+    /// The real return address, if this one is a thunk's.
+    #[inline]
+    pub fn past_thunk(&self, address: u64) -> u64 {
+        let index = u16::try_from(address.wrapping_sub(self.first_thunk) / THUNK_BYTES as u64).ok();
+        index.and_then(|index| self.thunks.get(&index)).map_or(address, |(real, _)| *real)
+    }
+
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapped> {
         let after = self.mapped.partition_point(|mapped| mapped.addresses.start <= address);
@@ -73,6 +124,7 @@ fn insert(process: &mut Process, bias: u64, module: Rc<Module>) {
     if space.mapped.len() != before {
         space.generation += 1;
         process.sites.clear();
+        space.thunks.values_mut().for_each(|(_, stack)| *stack = 0);
     }
     let place = space.mapped.partition_point(|mapped| mapped.addresses.start < addresses.start);
     space.mapped.insert(place, Mapped { addresses, bias, module });
@@ -80,7 +132,7 @@ fn insert(process: &mut Process, bias: u64, module: Rc<Module>) {
 
 /// By path and inode. An inode is not reused while we hold its file open.
 #[derive(Default)]
-pub struct Binaries(FxHashMap<(PathBuf, u64), Rc<Module>>);
+pub struct Binaries(FxHashMap<(PathBuf, u64), Rc<Module>>, Vec<Rc<Module>>);
 
 impl Binaries {
     fn open(&mut self, pid: u32, path: PathBuf, inode: u64) -> Option<Rc<Module>> {
@@ -106,7 +158,8 @@ impl Binaries {
             locations: RefCell::default(),
             tail_callers: RefCell::default(),
         });
-        self.0.insert(key, module.clone());
+        // An overwritten file is kept too, because others go by its address.
+        self.1.extend(self.0.insert(key, module.clone()));
         Some(module)
     }
 }
@@ -125,9 +178,20 @@ fn own_vdso() -> Option<File> {
 }
 
 impl Model<'_> {
-    pub(super) fn map_module(&mut self, process: &mut Process, bias: u64, inode: u64, path: PathBuf) {
+    pub(super) fn map_module(&mut self, process: &mut Process, record: &Record, path: PathBuf) {
+        let [bias, inode, is_late, is_program] = [0, 1, 2, 3].map(|index| record.word(index));
         match self.binaries.open(process.task.1, path.clone(), inode) {
-            Some(module) => insert(process, bias, module),
+            Some(module) => {
+                let start = module.binary.extent.start.wrapping_add(bias);
+                insert(process, bias, module);
+                let wanted = process.space.find(start).filter(|mapped| self.patching.wants(&mapped.module));
+                let candidate = |mapped: &Mapped| Candidate {
+                    mapped: mapped.clone(),
+                    is_program: is_program != 0,
+                    is_late: is_late != 0,
+                };
+                process.requests.waiting.extend(wanted.map(candidate));
+            }
             None => self.output.note(format!(
                 "{} was unreadable, or gone before jtrace could open it, so its functions have no names.",
                 path.display()
@@ -135,14 +199,14 @@ impl Model<'_> {
         }
     }
 
-    /// For code that the library did not announce. Returns whether anything was looked at.
-    pub(super) fn rescan(&mut self, process: &mut Process) -> bool {
+    /// For code that the library did not announce.
+    pub(super) fn rescan(&mut self, process: &mut Process) {
         let now = self.clock.now();
         if !process.is_visible || now < process.space.next_rescan {
-            return false;
+            return;
         }
         process.space.next_rescan = now + RESCAN_NS;
-        for mapping in procfs::code_mappings(process.task.1) {
+        for mapping in procfs::mappings(process.task.1).into_iter().filter(|mapping| mapping.is_code) {
             let path = if mapping.path == Path::new("[vdso]") { VDSO.into() } else { mapping.path };
             if process.space.find(mapping.addresses.start).is_none()
                 && let Some(module) = self.binaries.open(process.task.1, path, mapping.inode)
@@ -151,6 +215,5 @@ impl Model<'_> {
                 insert(process, bias, module);
             }
         }
-        true
     }
 }

@@ -50,7 +50,7 @@ impl Model<'_> {
         cutoff: u64,
         turn_ends: u64,
     ) -> usize {
-        let (before, mut in_calls) = (thread.batch.len(), 0);
+        let (before, parent, mut in_calls) = (thread.batch.len(), thread.activations.current(), 0);
         let (mut known_fd, mut known_file) = (-1, 0);
         while let Some(whole) =
             ring.peek_call().filter(|whole| whole.end <= cutoff && thread.batch.len() < BATCH)
@@ -88,6 +88,7 @@ impl Model<'_> {
                 function,
                 caller: stack,
                 file,
+                parent,
                 errno,
                 failed,
                 ..Call::default()
@@ -110,6 +111,7 @@ impl Model<'_> {
         }
         thread.account.add_call(in_calls);
         let taken = thread.batch.len() - before;
+        thread.activations.add_nested(in_calls, taken as u64 * self.function_cost.around);
         if thread.batch.len() >= BATCH {
             self.flush_calls(thread);
             ring.release();
@@ -172,6 +174,7 @@ impl Model<'_> {
         };
         let info = self.catalog.info(thread.open[index].number());
         let ((result, errno), is_ordered) = (info.outcome(record.word(0), record.code), info.is_ordered);
+        let is_allocator = info.is_allocator;
         if is_ordered && !has_turn {
             return false;
         }
@@ -187,11 +190,25 @@ impl Model<'_> {
         if is_ordered || thread.taken.is_some() || call.duration >= LONG_CALL_NS {
             self.exit_with_effects(thread, &open, &mut call);
         }
+        // `realloc` calls `malloc`, and so may `new`.
+        if is_allocator
+            && thread.open.last().is_some_and(|outer| self.catalog.info(outer.number()).is_allocator)
+        {
+            return true;
+        }
+        if thread.open.is_empty() {
+            thread.activations.add_nested(call.duration, self.function_cost.around);
+        }
+        self.push_call(thread, Call { parent: thread.activations.current(), ..call });
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn push_call(&mut self, thread: &mut Thread, call: Call) {
         thread.batch.push(call);
         if thread.batch.len() >= BATCH {
             self.flush_calls(thread);
         }
-        true
     }
 
     #[inline(always)]

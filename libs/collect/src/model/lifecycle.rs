@@ -64,9 +64,7 @@ impl Model<'_> {
             self.tasks.by_number.insert(number, process.clone());
             process
         });
-        let thread = self.thread_of(&process, tid, time, record.word(3));
-        thread.borrow_mut().has_ring = true;
-        thread
+        self.thread_of(&process, tid, time, record.word(3))
     }
 
     /// Begins the thread unless it is known.
@@ -93,6 +91,7 @@ impl Model<'_> {
         let task = process.borrow().task;
         process.borrow_mut().command = procfs::arguments(&record.text().collect::<Vec<_>>());
         process.borrow_mut().stub_return = record.word(2);
+        process.borrow_mut().space.first_thunk = record.word(3);
         self.work.programs += 1;
         self.launches.arrived(task, time);
         let cpu_ns = thread.borrow().account.cpu_at_start();
@@ -148,6 +147,7 @@ impl Model<'_> {
         };
         let time = said.unwrap_or(now).max(thread.latest).max(thread.start);
         self.abandon_open_calls(thread, time);
+        self.park_all(thread, time.min(self.window.end));
         self.flush_calls(thread);
         thread.life = Life::Ended;
         let is_whole = self.window.start <= thread.start && time <= self.window.end;
@@ -163,6 +163,7 @@ impl Model<'_> {
         self.tasks.threads.remove(&(process.id, thread.tid));
         process.threads.remove(&thread.tid);
         if process.threads.is_empty() {
+            self.abandon_all_parked(process);
             self.tasks.dead.push_back(process.number);
         }
         if self.tasks.dead.len() > REMEMBERED_DEAD
@@ -189,7 +190,7 @@ impl Model<'_> {
 
     pub fn find_gone(&mut self) -> Vec<u32> {
         let now = self.clock.now();
-        let without_ring = self.tasks.threads.values().filter(|thread| !thread.borrow().has_ring);
+        let without_ring = self.tasks.threads.values().filter(|thread| thread.borrow().reply.is_none());
         for thread in without_ring {
             let thread = &mut *thread.borrow_mut();
             let pid = thread.process.borrow().task.1;

@@ -4,17 +4,23 @@ mod account;
 mod address_space;
 mod calls;
 mod files;
+mod free_space;
+mod functions;
 mod launches;
 mod lifecycle;
 mod locks;
 mod namer;
+mod patch_notes;
+mod patching;
+mod plan_steps;
 mod samples;
 mod stacks;
 mod thread;
 
+use crate::Settings;
 use crate::catalog::Catalog;
 use crate::clock::Clock;
-use crate::cost::Work;
+use crate::cost::{Costs, Work};
 use crate::output::Output;
 use jtrace_protocol::record::{Message, TAG_MESSAGE};
 use jtrace_protocol::ring::Record;
@@ -39,6 +45,8 @@ pub struct Model<'sink> {
     namer: namer::Namer,
     files: files::Files,
     locks: locks::Locks,
+    patching: patching::Patching,
+    function_cost: functions::CallCost,
     work: Work,
 }
 
@@ -47,11 +55,21 @@ fn path_in(record: &Record) -> PathBuf {
 }
 
 impl<'sink> Model<'sink> {
-    pub fn new(sink: &'sink mut dyn Sink, clock: Clock, window: Range<u64>, sample_period_ns: u64) -> Self {
+    pub fn new(
+        sink: &'sink mut dyn Sink,
+        clock: Clock,
+        settings: &Settings,
+        costs: &Costs,
+        sample_period_ns: u64,
+    ) -> Self {
+        let start = settings.delay.as_nanos() as u64;
         Self {
             output: Output::new(sink),
             clock,
-            window,
+            window: start
+                ..settings
+                    .duration
+                    .map_or(u64::MAX, |duration| start.saturating_add(duration.as_nanos() as u64)),
             sample_period_ns,
             catalog: Catalog::new(),
             tasks: lifecycle::Tasks::new(),
@@ -61,6 +79,8 @@ impl<'sink> Model<'sink> {
             namer: namer::Namer::start(),
             files: Default::default(),
             locks: Default::default(),
+            patching: patching::Patching::new(settings),
+            function_cost: functions::CallCost::estimated(costs.call_ns(), costs.bias_ns()),
             work: Work::default(),
         }
     }
@@ -82,7 +102,12 @@ impl<'sink> Model<'sink> {
     fn thread_message(&mut self, thread: &mut Thread, message: Message, record: &Record, time: u64) {
         match message {
             Message::Thread | Message::Exec | Message::Fork => unreachable!("they concern other threads too"),
-            Message::ThreadEnding => thread.note_ending(record, time),
+            Message::ThreadEnding => {
+                thread.note_ending(record, time);
+                if record.word(1) == 0 {
+                    self.leave_start_function(thread, record.word(2), time);
+                }
+            }
             Message::Path => {
                 thread.path.clear();
                 thread.path.extend(record.text());
@@ -91,21 +116,39 @@ impl<'sink> Model<'sink> {
             Message::Spawned => self.spawned(thread, record.word(0) as u32),
             Message::Stalled => {
                 let start = self.clock.to_ns(record.word(0)).min(time);
+                thread.activations.add_nested(0, (time - start) << 8);
                 self.output.emit(Stall { thread: thread.id, start, duration: time - start });
             }
             Message::ForeignLibc => self.foreign_libc(thread),
             Message::Module => {
                 let process = &mut *thread.process.borrow_mut();
-                self.map_module(process, record.word(0), record.word(1), path_in(record));
+                self.map_module(process, record, path_in(record));
             }
             Message::Descriptor => {
                 let name = jtrace_trace::readable(&record.text().collect::<Vec<_>>());
                 self.inherit_descriptor(&mut thread.process.borrow_mut(), record.word(0) as i32, name);
             }
+            Message::Site => {
+                _ = thread
+                    .process
+                    .borrow_mut()
+                    .space
+                    .thunks
+                    .insert(record.word(0) as u16, (record.word(1), 0))
+            }
+            Message::WantsPlan => self.answer_request(thread, record),
             Message::CallStack => self.call_stack(thread, record, time),
             Message::HolderStack => thread.holder_stack = self.stack_in(thread, record, false).id,
             Message::TimerSample => self.timer_sample(thread, record, time),
         }
+    }
+
+    pub fn patching_mode(&self) -> u32 {
+        self.patching.mode()
+    }
+
+    pub fn function_cost_ns(&self) -> f64 {
+        (self.function_cost.inside + self.function_cost.around) as f64 / 256.0
     }
 
     pub fn damaged(&mut self) {
@@ -123,6 +166,7 @@ impl<'sink> Model<'sink> {
     pub fn finish(mut self, now: u64) -> (Output<'sink>, Work) {
         self.end_all_threads(now);
         self.explain_all_untraced();
+        self.explain_patching();
         self.flush_locks(now, true);
         self.namer.finish(&mut self.output);
         (self.output, self.work)

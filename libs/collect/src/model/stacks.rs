@@ -40,10 +40,20 @@ impl Model<'_> {
         let (mut is_in_call, mut is_in_jtrace, mut is_cut) = (false, false, true);
         let mut inner_bias = None;
         for depth in 0..MAX_DEPTH {
-            let address = registers.address();
-            if process.space.find(address).is_none() {
-                self.rescan(process);
+            if !registers.interrupted {
+                registers.pc = process.space.past_thunk(registers.pc);
             }
+            if process.space.find(registers.address()).is_none() {
+                match process.space.patches_at(registers.pc).map(|patches| patches.origin(registers.pc)) {
+                    Some(Some(origin)) => registers.pc = origin,
+                    Some(None) => {
+                        is_in_jtrace |= depth == 0;
+                        break;
+                    }
+                    None => self.rescan(process),
+                }
+            }
+            let address = registers.address();
             let mapped = process.space.find(address);
             if mapped.is_some_and(|mapped| mapped.module.is_jtrace) {
                 is_in_call |= registers.pc == process.stub_return;
@@ -80,7 +90,8 @@ impl Model<'_> {
     /// The latest stack of a call site, or the site alone.
     pub(super) fn stack_of_site(&mut self, thread: &mut Thread, site: Site) -> u32 {
         let process = thread.process.clone();
-        let (process, address) = (&mut *process.borrow_mut(), (site >> 16).wrapping_sub(1));
+        let process = &mut *process.borrow_mut();
+        let address = process.space.past_thunk(site >> 16).wrapping_sub(1);
         let stack = process.sites.get(&site).copied().unwrap_or_else(|| {
             if process.space.find(address).is_none() {
                 self.rescan(process);
@@ -88,7 +99,7 @@ impl Model<'_> {
             let mapped = process.space.find(address);
             let locations = [
                 Some(self.location(mapped, address)),
-                mapped.and_then(|mapped| self.tail_caller(mapped, site >> 16)),
+                mapped.and_then(|mapped| self.tail_caller(mapped, address.wrapping_add(1))),
             ];
             let stack = locations
                 .into_iter()
@@ -98,6 +109,25 @@ impl Model<'_> {
         });
         thread.cache_stack(site, stack);
         stack
+    }
+
+    /// The call site of a chosen function. Without the turn, another thread may have yet to announce it.
+    #[inline(never)]
+    pub(super) fn stack_of_thunk(&mut self, thread: &mut Thread, key: Site, has_turn: bool) -> Option<u32> {
+        let (process, index) = (thread.process.clone(), (key >> 16) as u16);
+        let space = &mut process.borrow_mut().space;
+        let stack = match space.thunks.get(&index).copied() {
+            None => return has_turn.then_some(0),
+            Some((address, 0)) => {
+                let location = self.location(space.find(address.wrapping_sub(1)), address.wrapping_sub(1));
+                let stack = self.stack_id(0, location, true);
+                space.thunks.insert(index, (address, stack));
+                stack
+            }
+            Some((_, stack)) => stack,
+        };
+        thread.cache_stack(key, stack);
+        Some(stack)
     }
 
     /// A function that ends by unlocking or writing often jumps to libc, and would get no blame for it.

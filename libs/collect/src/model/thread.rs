@@ -4,6 +4,8 @@ use super::account::{Account, Taken};
 use super::address_space::AddressSpace;
 use super::calls::Open;
 use super::files::Descriptors;
+use super::functions::{Activations, Parked};
+use super::patching::Requests;
 use jtrace_protocol::ring::Record;
 use jtrace_trace::{Call, readable};
 use rustc_hash::FxHashMap;
@@ -11,6 +13,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::atomic::AtomicU32;
 
 pub type ThreadRef = Rc<RefCell<Thread>>;
 pub type ProcessRef = Rc<RefCell<Process>>;
@@ -35,6 +38,9 @@ pub struct Process {
     /// See `Message::Exec`.
     pub stub_return: u64,
     pub ending_at: Option<u64>,
+    pub requests: Requests,
+    /// Calls on coroutines that no thread is running, by stack pointer.
+    pub parked: FxHashMap<u64, Vec<Parked>>,
 }
 
 /// A caller's address above a function's number, as in an enter record.
@@ -61,6 +67,7 @@ pub enum Life {
 pub struct Thread {
     /// Calls that have been entered and have not returned, outermost first.
     pub open: Vec<Open>,
+    pub activations: Activations,
     pub batch: Vec<Call>,
     /// A cache of the process's sites, which also keeps this thread's own latest stacks.
     sites: [(Site, u32); 32],
@@ -77,7 +84,8 @@ pub struct Thread {
     pub id: u32,
     pub tid: u32,
     pub process: ProcessRef,
-    pub has_ring: bool,
+    /// Its slot's, if it has one.
+    pub reply: Option<&'static AtomicU32>,
     pub life: Life,
     pub name: String,
     pub start: u64,

@@ -2,7 +2,7 @@
 
 use crate::definitions::LOST;
 use crate::table::{Cell, Column, Table};
-use crate::text::{counted, duration, file_name, grouped, percent};
+use crate::text::{counted, duration, grouped, percent};
 use crate::timing::Timing;
 use crate::{Report, Summary};
 use jtrace_trace::Domain;
@@ -13,11 +13,8 @@ pub const OSRT_SUM: Report = Report::new("osrt_sum", "OS Runtime Summary", |runs
     timing_table(&by_name(runs, Domain::Os), &[("errors", "")], |row| vec![row.timing.errors.into()])
 });
 
-pub const FUNC_SUM: Report = Report::new("func_sum", "Function Summary", |runs, _| {
-    let extra = [("self_ns", "Self (ns)"), ("module", "Module")];
-    timing_table(&by_name(runs, Domain::User), &extra, |row| {
-        vec![row.timing.self_ns().into(), file_name(row.module).into()]
-    })
+pub const MPI_SUM: Report = Report::new("mpi_sum", "MPI Summary", |runs, _| {
+    timing_table(&by_name(runs, Domain::Mpi), &[], |_| Vec::new())
 });
 
 pub struct Row<'run> {
@@ -81,6 +78,8 @@ pub fn timing_table(rows: &[Row], extra: &[Column], extra_cells: impl Fn(&Row) -
         cells.into_iter().chain(extra_cells(row)).collect()
     };
     let mut table = Table::new(&[&TIMING_COLUMNS, extra].concat(), rows.iter().map(cells));
+    let mut hung = rows.iter().map(|row| row.timing.unfinished_ns).collect::<Vec<_>>();
+    hung.sort_by_key(|ns| Reverse(*ns));
     for (index, Row { name, timing, .. }) in rows.iter().enumerate() {
         if timing.counted != 0 {
             let (counted, all) = (grouped(timing.counted), counted(timing.calls(), "call"));
@@ -88,9 +87,10 @@ pub fn timing_table(rows: &[Row], extra: &[Column], extra_cells: impl Fn(&Row) -
         }
         if timing.unfinished != 0 {
             let (calls, open) = (counted(timing.unfinished, "call"), duration(timing.unfinished_ns));
-            // Shown even when the row is cut: a hang has no finished time to rank by.
+            // A hang has no finished time to rank by, so the longest are shown even if their rows are cut.
+            let row = if hung.get(3).is_none_or(|fourth| timing.unfinished_ns > *fourth) { 0 } else { index };
             table.footnotes.push((
-                0,
+                row,
                 format!("{name}: {calls} never returned; open for {open}, not in the times above."),
             ));
         }

@@ -1,8 +1,10 @@
 //! The reports. To add one, write its file and list it in [`REPORTS`].
 
+pub mod allocator;
 pub mod calls;
 pub mod files;
 pub mod findings;
+pub mod functions;
 pub mod locks;
 pub mod run_info;
 pub mod threads;
@@ -14,7 +16,12 @@ pub(crate) use calls::OSRT_SUM;
 
 pub const REPORTS: &[&Report] = &[
     &OSRT_SUM,
-    &calls::FUNC_SUM,
+    &functions::FUNC_SUM,
+    &functions::FUNC_GRAPH,
+    &functions::FUNC_SLOW,
+    &allocator::MALLOC_SUM,
+    &allocator::MALLOC_CALLERS,
+    &calls::MPI_SUM,
     &wall::WALL_SUM,
     &wall::LINE_SUM,
     &tree::CALL_TREE,

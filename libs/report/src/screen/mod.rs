@@ -4,7 +4,7 @@ mod sections;
 mod verdict;
 
 use crate::render::aligned;
-use crate::reports::{OSRT_SUM, calls, findings};
+use crate::reports::{OSRT_SUM, allocator, calls, findings, functions};
 use crate::{Report, Summary, View, profile};
 pub use verdict::last_lines;
 
@@ -18,7 +18,10 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
     let sampled = |section: &dyn Fn() -> Option<String>| has_samples.then(section).flatten();
     let sections = [
         top_rows(&OSRT_SUM, runs, view, if has_samples { 12 } else { 30 }),
-        top_rows(&calls::FUNC_SUM, runs, view, 15),
+        top_rows(&calls::MPI_SUM, runs, view, 8),
+        top_rows(&allocator::MALLOC_SUM, runs, view, 8),
+        top_rows(&allocator::MALLOC_CALLERS, runs, view, 8),
+        top_rows(&functions::FUNC_SUM, runs, view, 15),
         sampled(&|| sections::threads(runs)),
         sampled(&|| sections::functions(&slices)),
         sections::last_stands(runs, view),

@@ -2,7 +2,8 @@
 
 use super::{Evidence, Finding};
 use crate::profile::{self, Tally};
-use crate::stacks::Place;
+use crate::reports::functions::{SlowCalls, slow_calls};
+use crate::stacks::{Name, Place};
 use crate::text::{duration, percent};
 use jtrace_trace::Wait;
 use std::collections::BTreeMap;
@@ -46,4 +47,23 @@ pub(super) fn hot_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<
         })
     };
     functions.into_values().filter_map(finding).collect()
+}
+
+pub(super) fn slow_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    let finding = |slow: SlowCalls<'run>| {
+        let culprit = slow.culprit?;
+        let lines = vec![format!("{}: {}", slow.name, slow.sentence())];
+        Some(Finding {
+            kind: "slow",
+            place: Place { name: Name { function: slow.name, ..culprit.name }, ..culprit },
+            ns: slow.total_ns,
+            lines,
+        })
+    };
+    let mut findings: Vec<_> =
+        slow_calls(evidence.runs, evidence.view).into_iter().filter_map(finding).collect();
+    // Every chosen function between the cause and the top has the same slow calls; the innermost costs least.
+    findings.sort_by_key(|finding| (finding.place.file, finding.place.line, finding.ns));
+    findings.dedup_by_key(|finding| (finding.place.file, finding.place.line));
+    findings
 }

@@ -59,9 +59,19 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
     let view = &View { runtime_frames: false, focus: view.focus.clone() };
     let least_ns = LEAST_NS.max(runs.iter().map(|run| run.recorded_ns() / 20).fold(0, u64::saturating_add));
     let evidence = Evidence { runs, view, slices: profile::slices(runs, view), least_ns };
-    let rules = [waiting::locks, waiting::sleeps, computing::hot_functions, io::files, io::rare_slow_calls];
-    let mut findings: Vec<_> =
-        rules.iter().flat_map(|rule| rule(&evidence)).filter(|finding| finding.ns >= least_ns).collect();
+    let rules = [
+        waiting::locks,
+        waiting::sleeps,
+        computing::hot_functions,
+        io::files,
+        io::rare_slow_calls,
+        computing::slow_functions,
+    ];
+    let mut findings: Vec<_> = rules
+        .iter()
+        .flat_map(|rule| rule(&evidence))
+        .filter(|finding| finding.ns >= if finding.kind == "slow" { LEAST_NS } else { least_ns })
+        .collect();
     findings.sort_by_key(|finding| (Reverse(finding.ns), finding.place));
     findings.truncate(MOST);
     findings

@@ -1,0 +1,319 @@
+//! Answers a process's requests for patch plans, one module at a time.
+
+use super::Model;
+use super::address_space::{Mapped, Module};
+use super::free_space::FreeSpace;
+use super::plan_steps::{self, Steps};
+use super::thread::{Process, Thread};
+use crate::Settings;
+use crate::memory::{Parcel, wake_all};
+use jtrace_protocol::plan::{FIRST_SEGMENT, MPI_PREFIX, NO_PLAN, PATCH_ANY, PATCH_MPI, PATCH_NONE, Step};
+use jtrace_protocol::record::{TAG_FUNCTION, header};
+use jtrace_protocol::ring::Record;
+use jtrace_symbols::choice::{self, Chosen, Pattern};
+use jtrace_symbols::patch::{self, AREA_BYTES_EACH, Code, Route, Target};
+use jtrace_symbols::{Binary, SymbolTable};
+use jtrace_table::{FUNCTIONS, Hook};
+use jtrace_trace::{Domain, Function, MAX_FUNCTION_ID, readable};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+/// Another thread may map something where a plan was to go.
+const ATTEMPTS: usize = 4;
+
+#[derive(Default)]
+pub struct Patching {
+    pub(super) patterns: Vec<(Pattern, bool)>,
+    skip: globset::GlobSet,
+    traces_allocator: bool,
+    traces_mpi: bool,
+    /// By function id.
+    domains: Vec<Option<Domain>>,
+    /// What is chosen in each file, as a program and as a library.
+    selections: FxHashMap<(*const Module, bool), Rc<Selection>>,
+    /// The user's files that have been searched, to explain a pattern that matches nothing.
+    pub(super) searched: Vec<(Arc<Binary>, Rc<SymbolTable>)>,
+    /// The names of the functions that were left alone, by reason.
+    pub(super) refused: BTreeMap<&'static str, BTreeSet<String>>,
+    pub(super) has_untimed: bool,
+    is_calibrated: bool,
+}
+
+struct Selection {
+    symbols: Option<Rc<SymbolTable>>,
+    code: std::cell::OnceCell<Option<Code>>,
+    /// With each one's id.
+    functions: Vec<(Chosen, u32)>,
+}
+
+pub struct Candidate {
+    pub mapped: Mapped,
+    pub is_program: bool,
+    /// It was opened after the program had started.
+    pub is_late: bool,
+}
+
+/// One process's part.
+#[derive(Default)]
+pub struct Requests {
+    pub waiting: VecDeque<Candidate>,
+    /// The module whose plan is being carried out, and the addresses that have proved to be taken.
+    sent: Option<(Candidate, Vec<u64>, Parcel)>,
+    /// The allocator's functions that an earlier module defines, and that all callers therefore get from it.
+    allocator_rows: FxHashSet<usize>,
+    has_seen_unwinder: bool,
+}
+
+impl Patching {
+    pub fn new(settings: &Settings) -> Self {
+        let patterns = settings.functions.iter().map(|pattern| (pattern.clone(), false)).collect();
+        Self {
+            patterns,
+            skip: settings.skip.clone(),
+            traces_allocator: settings.trace.allocator,
+            traces_mpi: settings.trace.mpi,
+            ..Self::default()
+        }
+    }
+
+    pub fn mode(&self) -> u32 {
+        match (self.traces_allocator || !self.patterns.is_empty(), self.traces_mpi) {
+            (true, _) => PATCH_ANY,
+            (_, true) => PATCH_MPI,
+            _ => PATCH_NONE,
+        }
+    }
+
+    pub fn wants(&self, module: &Module) -> bool {
+        !module.is_jtrace && (self.mode() == PATCH_ANY || self.is_mpi(&module.binary))
+    }
+
+    fn is_mpi(&self, binary: &Binary) -> bool {
+        self.traces_mpi && binary.name().starts_with(MPI_PREFIX)
+    }
+
+    #[inline(always)]
+    pub fn domain(&self, function: u32) -> Option<Domain> {
+        *self.domains.get(function as usize)?
+    }
+
+    fn refuse(&mut self, name: &str, reason: &'static str) {
+        self.refused.entry(reason).or_default().insert(name.into());
+    }
+}
+
+impl Model<'_> {
+    pub(super) fn answer_request(&mut self, thread: &Thread, record: &Record) {
+        let process = &mut *thread.process.borrow_mut();
+        let mut next = self.settle(process, Step::from_word(record.word(0)), record.word(1));
+        let answer = loop {
+            let Some((candidate, taken)) =
+                next.take().or_else(|| Some((process.requests.waiting.pop_front()?, Vec::new())))
+            else {
+                break NO_PLAN;
+            };
+            if let Some(parcel) = self
+                .steps_for(process, &candidate, &taken)
+                .and_then(|steps| Parcel::new(&steps.finish()).ok())
+            {
+                break process.requests.sent.insert((candidate, taken, parcel)).2.segment as u32
+                    + FIRST_SEGMENT;
+            }
+        };
+        thread.reply.inspect(|reply| {
+            reply.store(answer, Release);
+            wake_all(reply);
+        });
+    }
+
+    /// Returns the module if it is to be tried again.
+    fn settle(&mut self, process: &mut Process, failed: Step, address: u64) -> Option<(Candidate, Vec<u64>)> {
+        let (candidate, mut taken, _) = process.requests.sent.take()?;
+        let (name, was_applied) = (
+            candidate.mapped.module.binary.name().into_owned(),
+            process.space.confirm_patches(&candidate.mapped, failed == Step::End),
+        );
+        match failed {
+            Step::End => {}
+            // It was announced again, and is still patched.
+            Step::Expect if was_applied => {}
+            Step::Map if taken.len() < ATTEMPTS => {
+                taken.push(address);
+                process.requests.allocator_rows.clear();
+                return Some((candidate, taken));
+            }
+            Step::Expect => self.output.note_gap(format!(
+                "{name} was not patched: its code differs from its file, as under a breakpoint."
+            )),
+            _ => self.output.note_gap(format!(
+                "{name} was not patched: there was no room near it, or this system bars changing code."
+            )),
+        }
+        None
+    }
+
+    fn steps_for(&mut self, process: &mut Process, candidate: &Candidate, taken: &[u64]) -> Option<Steps> {
+        let (Mapped { module, bias, .. }, mut steps) = (&candidate.mapped, Steps::default());
+        let binary = &module.binary;
+        if let Some(patches) = process.space.patches_of(&candidate.mapped) {
+            plan_steps::reapply(&mut steps, patches, binary, *bias);
+            return Some(steps);
+        }
+        let is_unwinder = ["libunwind.so.8", "libgcc_s."].map(|name| binary.name().starts_with(name));
+        if is_unwinder.contains(&true)
+            && !std::mem::replace(&mut process.requests.has_seen_unwinder, true)
+            && is_unwinder[0]
+            && binary.has_dynamic_name("_Unwind_RaiseException")
+        {
+            steps.add(Step::CountOnly, 0, 0);
+            return Some(steps);
+        }
+        let selection = self.selection(candidate);
+        let symbols = selection.symbols.as_ref()?;
+        let mut targets = self.allocator_targets(process, candidate, symbols);
+        let is_taken: FxHashSet<u64> = targets.iter().map(|(target, _)| target.addresses.start).collect();
+        targets.extend(
+            selection.functions.iter().filter(|(chosen, _)| !is_taken.contains(&chosen.addresses.start)).map(
+                |(chosen, id)| {
+                    (
+                        Target {
+                            addresses: chosen.addresses.clone(),
+                            route: Route::Function(header(TAG_FUNCTION, 0, (*id).into())),
+                        },
+                        chosen.name.as_str(),
+                    )
+                },
+            ),
+        );
+        let (targets, names): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
+        (!targets.is_empty()).then_some(())?;
+        let mut refuse_all = |reason| names.iter().for_each(|name| self.patching.refuse(name, reason));
+        // We hear of a plugin before its code runs only if it calls this.
+        if candidate.is_late && !binary.has_dynamic_name("__gmon_start__") {
+            refuse_all("its library was linked without start files, and may have been running already");
+            return None;
+        }
+        let space = FreeSpace::of(process, taken);
+        let code = selection.code.get_or_init(|| Code::read(binary, symbols)).as_ref();
+        let area = space.area_near(&candidate.mapped.addresses, 4096 + AREA_BYTES_EACH * targets.len());
+        let Some((code, area)) = code.zip(area) else {
+            refuse_all("there was no room near it");
+            return None;
+        };
+        let plan =
+            patch::plan(code, *bias, area.clone(), &targets, &|addresses| space.is_free(&addresses, &area));
+        plan.refused.iter().for_each(|(index, reason)| self.patching.refuse(names[*index], reason));
+        let patches = plan_steps::apply(&mut steps, plan, area.start, binary, *bias);
+        process.space.propose_patches(&candidate.mapped, patches);
+        if !self.patching.patterns.is_empty() && !std::mem::replace(&mut self.patching.is_calibrated, true) {
+            steps.add(Step::Calibrate, 0, 0);
+        }
+        Some(steps)
+    }
+
+    fn selection(&mut self, Candidate { mapped, is_program, .. }: &Candidate) -> Rc<Selection> {
+        let (key, binary, patching) =
+            ((Rc::as_ptr(&mapped.module), *is_program), &mapped.module.binary, &mut self.patching);
+        if let Some(known) = patching.selections.get(&key) {
+            return known.clone();
+        }
+        let covering: Vec<Pattern> = patching
+            .patterns
+            .iter()
+            .filter(|(pattern, _)| pattern.covers(binary, *is_program))
+            .map(|(pattern, _)| pattern.clone())
+            .collect();
+        let is_allocator = patching.traces_allocator && binary.has_dynamic_name("malloc");
+        let symbols = (!covering.is_empty() || is_allocator || patching.is_mpi(binary))
+            .then(|| Rc::new(SymbolTable::best(binary)));
+        let mut found = Vec::new();
+        if let Some(symbols) = &symbols {
+            let is_skipped = |name: &str| patching.skip.is_match(name);
+            let mut marks: Vec<_> = covering.iter().map(|pattern| (pattern, false)).collect();
+            found.extend(
+                choice::choose(binary, symbols, &mut marks, &is_skipped)
+                    .into_iter()
+                    .map(|chosen| (chosen, Domain::User)),
+            );
+            for (pattern, has_matched) in &mut patching.patterns {
+                *has_matched |=
+                    marks.iter().any(|(marked, has_matched)| *has_matched && marked.text == pattern.text);
+            }
+            if patching.is_mpi(binary) {
+                // These two are called in timing loops, and take less time than timing them would.
+                let (all, is_skipped) =
+                    (Pattern::new("MPI_[A-Z][a-z]*").expect("a valid glob"), |name: &str| {
+                        is_skipped(name) || name.starts_with("MPI_Wti")
+                    });
+                let mut calls = choice::choose(binary, symbols, &mut [(&all, false)], &is_skipped);
+                calls.retain(|call| found.iter().all(|(chosen, _)| chosen.addresses != call.addresses));
+                found.extend(calls.into_iter().map(|chosen| (chosen, Domain::Mpi)));
+            }
+            if !covering.is_empty() && patching.searched.len() < 64 {
+                patching.searched.push((binary.clone(), symbols.clone()));
+            }
+        }
+        let patched: FxHashSet<String> = found
+            .iter()
+            .filter(|(chosen, _)| chosen.refusal.is_none())
+            .map(|(chosen, _)| chosen.name.clone())
+            .collect();
+        let (module, mut functions) = (readable(binary.path.as_os_str().as_bytes()), Vec::new());
+        for (chosen, domain) in found {
+            match chosen.refusal.or((patching.domains.len() + 4096 > MAX_FUNCTION_ID as usize)
+                .then_some("a million functions are chosen already"))
+            {
+                // An ifunc whose clones are patched under its name.
+                Some(reason) if reason.contains("ifunc") && patched.contains(&chosen.name) => {}
+                Some(reason) => patching.refuse(&chosen.name, reason),
+                None => {
+                    let id = self.output.function(Function {
+                        name: chosen.name.clone(),
+                        domain: domain.into(),
+                        module: module.clone(),
+                        ..Function::default()
+                    });
+                    patching.domains.resize(id as usize, None);
+                    patching.domains.push(Some(domain));
+                    functions.push((chosen, id));
+                }
+            }
+        }
+        patching
+            .selections
+            .entry(key)
+            .or_insert(Rc::new(Selection { symbols, code: Default::default(), functions }))
+            .clone()
+    }
+
+    fn allocator_targets(
+        &self,
+        process: &mut Process,
+        candidate: &Candidate,
+        symbols: &SymbolTable,
+    ) -> Vec<(Target, &'static str)> {
+        let (binary, mut targets) = (&candidate.mapped.module.binary, Vec::<(Target, &str)>::new());
+        // C++'s own `new` calls `malloc`, so it is wanted only from a file that has both.
+        if !self.patching.traces_allocator || candidate.is_late || symbols.function_named("malloc").is_none()
+        {
+            return targets;
+        }
+        for export in jtrace_table::symbols(std::env::consts::ARCH)
+            .filter(|export| FUNCTIONS[export.function].hook == Hook::Allocator)
+        {
+            if let Some(addresses) =
+                symbols.function_named(export.symbol).filter(|_| binary.has_dynamic_name(export.symbol))
+                && process.requests.allocator_rows.insert(export.function)
+                && targets.iter().all(|(target, _)| target.addresses != addresses)
+            {
+                targets
+                    .push((Target { addresses, route: Route::Row(export.function as u64) }, export.symbol));
+            }
+        }
+        targets
+    }
+}

@@ -1,0 +1,102 @@
+//! Asks the collector for patch plans and carries them out. See `jtrace_protocol::plan`.
+//!
+//! It runs before a new module's constructors, so no thread can be in the code that it changes.
+
+use crate::entry::ENTRIES;
+use crate::functions::{COUNT_ONLY, IN_USE};
+use crate::session::Session;
+use crate::thread::Thread;
+use crate::{arch, sys};
+use core::sync::atomic::Ordering::*;
+use jtrace_protocol::plan::{EMPTY_CALLS, FIRST_SEGMENT, LINK_FUNCTIONS, Step, WAITING};
+use jtrace_protocol::record::Message;
+
+pub fn patch_new_modules(thread: &Thread, session: &Session) -> Option<()> {
+    let (reply, mut failure) = (&thread.slot.get()?.reply, [Step::End as u64, 0]);
+    loop {
+        reply.store(WAITING, Relaxed);
+        thread.message(Message::WantsPlan, failure, b"");
+        let answer =
+            session.wait_for(reply, || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
+        // SAFETY: the collector made these steps for this process, as it now stands.
+        unsafe {
+            let plan = sys::raw(
+                libc::SYS_shmat,
+                [answer.checked_sub(FIRST_SEGMENT)? as usize, 0, libc::SHM_RDONLY as usize],
+            );
+            failure = carry_out(thread, (plan > 0).then_some(plan as *const u64)?);
+            sys::raw(libc::SYS_shmdt, [plan as usize]);
+        }
+    }
+}
+
+/// Returns the step that failed, or `End`, and its address.
+///
+/// # Safety
+/// `plan` must be steps that are right for this process.
+unsafe fn carry_out(thread: &Thread, mut plan: *const u64) -> [u64; 2] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        loop {
+            let [step, address, length] = plan.cast::<[u64; 3]>().read();
+            let (step, bytes) = (Step::from_word(step), plan.add(3));
+            if step == Step::End || !take_step(thread, step, address as usize, length as usize, bytes.cast())
+            {
+                return [step as u64, address];
+            }
+            plan = bytes.add(if step.has_bytes() { length.div_ceil(8) as usize } else { 0 });
+        }
+    }
+}
+
+/// # Safety
+/// As for [`carry_out`].
+unsafe fn take_step(thread: &Thread, step: Step, address: usize, length: usize, bytes: *const u8) -> bool {
+    use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+    // SAFETY: the caller's promise.
+    unsafe {
+        let protect = |access: i32| {
+            sys::raw(libc::SYS_mprotect, [address, length, (PROT_READ | PROT_EXEC | access) as usize]) == 0
+        };
+        match step {
+            Step::End => {}
+            Step::Expect => {
+                return core::slice::from_raw_parts(address as *const u8, length)
+                    == core::slice::from_raw_parts(bytes, length);
+            }
+            Step::Map => {
+                // Only a hint, which never replaces a mapping; kernels before 4.17 have no safer flag.
+                let (access, flags) =
+                    ((PROT_READ | PROT_WRITE | PROT_EXEC) as usize, (MAP_PRIVATE | MAP_ANONYMOUS) as usize);
+                let mapped = sys::raw(libc::SYS_mmap, [address, length, access, flags, usize::MAX]);
+                if mapped > 0 && mapped as usize != address {
+                    sys::unmap(mapped as usize, length);
+                }
+                return mapped as usize == address;
+            }
+            Step::Open => return protect(PROT_WRITE),
+            Step::Close => _ = protect(0),
+            Step::Write => {
+                IN_USE.store(true, Relaxed);
+                bytes.copy_to_nonoverlapping(address as *mut u8, length);
+                arch::jtrace_sync_code(address, address + length);
+            }
+            Step::Link if length as u64 == LINK_FUNCTIONS => {
+                (address as *mut usize).write(arch::function_enter())
+            }
+            Step::Link => {
+                let Some(entry) = ENTRIES.iter().find(|entry| usize::from(entry.function) == length) else {
+                    return false;
+                };
+                let words = &mut *(address as *mut [usize; 3]);
+                entry.real.store(words[2], Relaxed);
+                (words[0], words[1]) = (arch::stub_call(), &raw const *entry as usize);
+            }
+            Step::CountOnly => COUNT_ONLY.store(true, Relaxed),
+            Step::Calibrate => {
+                thread.while_ready(|| (0..EMPTY_CALLS).for_each(|_| arch::jtrace_empty_function()))
+            }
+        }
+    }
+    true
+}

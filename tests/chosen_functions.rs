@@ -1,0 +1,124 @@
+//! `-f` and `--trace malloc`.
+
+use crate::support::*;
+use serde_json::{Value, json};
+
+fn trace(options: &[&str], deed: &str) -> Reports {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/chosen.cpp");
+    let reports = sandbox.trace(options, &[&program, deed]);
+    assert_eq!(reports.stdout, sandbox.command(sandbox.path(program)).arg(deed).outcome().stdout);
+    reports
+}
+
+#[test]
+fn calls_are_timed_rightly_however_they_are_left() {
+    for clock in ["counter", "system"] {
+        let reports = trace(&["-f", "leaves_*", "--clock", clock], "leave");
+        assert_eq!(reports.rows("func_sum").len(), 4);
+        for row in reports.rows("func_sum") {
+            assert!(row["timed_calls"] == 1 && (50e6..200e6).contains(&number(&row["total_ns"])), "{row}");
+            assert!(number(&row["self_ns"]) < number(&row["total_ns"]) - 49e6, "{row}");
+        }
+    }
+}
+
+#[test]
+fn floating_point_survives_and_the_graph_is_exact() {
+    for clock in ["counter", "system"] {
+        let reports = trace(&["-f", "*", "--clock", clock], "maths");
+        assert_eq!(
+            ["maths::extended", "maths::overloaded"].map(|name| reports.calls("func_sum", name)),
+            [100_000, 100_001]
+        );
+        let calls = |caller: &str, callee: &str| {
+            reports
+                .rows("func_graph")
+                .iter()
+                .find(|row| row["caller"] == caller && row["callee"] == callee)
+                .map(|row| &row["calls"])
+        };
+        assert_eq!(calls("maths::fibonacci", "maths::fibonacci"), Some(&json!(21890)));
+        assert_eq!(
+            (calls("main", "maths::fibonacci"), calls("main", "maths::extended")),
+            (Some(&json!(1)), Some(&json!(100_000)))
+        );
+        assert!(calls("main", "printf").is_some());
+        let recursive = reports.row("func_sum", "maths::fibonacci");
+        assert_eq!(recursive["total_ns"], recursive["max_ns"], "recursion counts once");
+    }
+}
+
+#[test]
+fn patterns_match_with_parameters_raw_in_libraries_and_by_hand() {
+    for (pattern, name, calls) in [
+        ("maths::overloaded(int)", "maths::overloaded", 1),
+        ("_ZN5maths8extendedEe", "maths::extended", 100_000),
+        ("rand@libc", "rand", 1),
+        ("rand", "rand", 1),
+    ] {
+        assert_eq!(trace(&["-f", pattern], "maths").calls("func_sum", name), calls, "{pattern}");
+    }
+    let sandbox = Sandbox::new();
+    sandbox.build("programs/chosen.cpp");
+    let script = "LD_PRELOAD=$(jtrace lib) JTRACE_FORMAT=json JTRACE_SKIP='*ext*' JTRACE_FUNCTION='main\r\n maths::*' env ./chosen maths";
+    let reports = Reports::parse(&sandbox.shell(script).success().stderr);
+    assert_eq!(
+        ["main", "maths::fibonacci", "maths::extended"].map(|name| reports.calls("func_sum", name)),
+        [1, 21891, 0]
+    );
+}
+
+#[test]
+fn a_pattern_that_cannot_be_traced_gets_the_reason() {
+    let reports = trace(
+        &["-f", "fibonaci", "-f", "*vanished", "-f", "strlen@libc", "-f", "vfork", "-f", "x@nowhere"],
+        "maths",
+    );
+    for text in [
+        "Nearest: maths::fibonacci",
+        "maths::vanished exists only inlined",
+        "ifunc",
+        "returns twice",
+        "No file",
+    ] {
+        reports.notes_say(text);
+    }
+}
+
+#[test]
+fn the_pipelines_rare_slow_frames_are_explained() {
+    let sandbox = Sandbox::alone();
+    let reports =
+        sandbox.trace(&["-f", "*process_frame*"], &[&sandbox.build("programs/pipeline.cpp"), "truth.json"]);
+    let (slow, truth) = (
+        reports.row("func_slow", "isp::process_frame"),
+        serde_json::from_str::<Value>(&sandbox.read("truth.json")).unwrap(),
+    );
+    assert_eq!(
+        (&slow["cause"], &slow["slow_calls"]),
+        (&json!("isp::relocalize"), &truth["e_slow_frames"]["n"]),
+        "{slow}"
+    );
+    assert_within(25.0, number(&slow["slow_ns"]) / number(&slow["usual_ns"]), 20.0, "the factor");
+    assert!(
+        reports.row_where("findings", "kind", "slow")["text"].as_str().unwrap().contains("1 call in 100")
+    );
+    assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "samples see through thunks");
+}
+
+#[test]
+fn allocations_are_counted_by_caller_with_glibcs_allocator_or_the_programs_own() {
+    let reports = trace(&["--trace", "malloc"], "allocate");
+    let row = reports
+        .rows("malloc_callers")
+        .iter()
+        .find(|row| row["caller"] == "allocate_blocks" && row["name"] == "calloc")
+        .unwrap();
+    assert_eq!((&row["calls"], &row["bytes"]), (&json!(1000), &json!(1_000_000)));
+    assert!(reports.calls("malloc_sum", "free") >= 1000 && reports.rows("osrt_sum").is_empty());
+
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&["-t", "osrt,malloc"], &[&sandbox.build("hazards/own_malloc.c")]);
+    assert!(reports.calls("malloc_sum", "malloc") >= 200 && reports.calls("osrt_sum", "mmap") >= 200);
+}
