@@ -14,9 +14,10 @@ fn the_library_calls_nothing_through_the_dynamic_linker_and_cannot_panic() {
     let file = object::File::parse(&bytes[..]).unwrap();
     let imports =
         file.dynamic_symbols().filter(|symbol| symbol.is_undefined()).map(|symbol| symbol.name().unwrap());
+    // The linker adds whichever other names the glibc at hand has for `environ`.
     assert_eq!(
-        imports.collect::<BTreeSet<_>>(),
-        ["__environ", "__errno_location", "_dl_debug_addr", "_r_debug", "environ"].into()
+        imports.filter(|name| !["_environ", "__environ"].contains(name)).collect::<BTreeSet<_>>(),
+        ["__errno_location", "_dl_debug_addr", "_r_debug", "environ"].into()
     );
     let panics: Vec<_> = file
         .symbols()

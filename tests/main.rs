@@ -7,6 +7,8 @@ mod hazards;
 mod host_only;
 mod launching;
 mod library_file;
+mod placement;
 mod saved_runs;
 mod support;
 mod time_by_function;
+mod whole_stacks;

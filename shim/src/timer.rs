@@ -1,7 +1,7 @@
 //! The sampler that needs no permission: a CPU-time timer for each thread.
 //!
 //! The timer counts user time only. It therefore expires at a kernel tick that interrupted user code, and
-//! its signal never lands inside a system call, where kernels before 5.9 (5.17 on AArch64) would turn it
+//! its signal never lands inside a system call, where kernels before 5.9 (5.16 on AArch64) would turn it
 //! into `EINTR` or a short write. Time inside calls is accounted for by `stacks`.
 //!
 //! The signal is glibc's own 33, which a program can neither block, catch nor reset through glibc.
@@ -151,8 +151,10 @@ impl Timer {
     }
 
     pub fn arm(&self, period_ns: u64) {
-        let (seconds, ns) = (period_ns / 1_000_000_000, period_ns % 1_000_000_000);
-        let setting = [seconds, ns, seconds, ns];
+        // User time moves in whole ticks. Where it lands exactly on an expiry, the kernel may leave the timer due,
+        // and fire it at a tick inside a system call. The extra nanosecond keeps the two from meeting.
+        let first_ns = period_ns + u64::from(period_ns != 0);
+        let setting = [period_ns, first_ns].map(|ns| [ns / 1_000_000_000, ns % 1_000_000_000]);
         if let Some(id) = self.id.get().checked_sub(1) {
             // SAFETY: a whole `struct itimerspec`.
             unsafe { sys::raw(libc::SYS_timer_settime, [id, 0, setting.as_ptr() as usize]) };

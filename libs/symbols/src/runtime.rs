@@ -49,7 +49,8 @@ pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
                 .iter()
                 .any(|prefix| name.trim_start_matches(['&', '*']).starts_with(prefix)))
         || ["/include/c++/", "-linux-gnu/bits/", "/usr/include/bits/"].iter().any(|part| file.contains(part))
-        || ["intrin.h", "/arm_neon.h"].iter().any(|header| file.ends_with(header))
+        || file.contains("-linux-gnu/include/bits/")
+        || ["intrin.h", "/arm_neon.h", "/sys/stat.h"].iter().any(|header| file.ends_with(header))
         || file.starts_with("/rustc/")
         || file.contains("/rustlib/src/")
 }

@@ -207,6 +207,8 @@ impl Unwinder {
                     [0, 8, 16, 24].map(|at| read(registers.sp.wrapping_add(offset + at)).unwrap_or(0));
                 Some(Registers { pc, sp, fp, lr, interrupted: true })
             }
+            // An old glibc's `_start` on AArch64 has no unwind entry, but ends the chain of frame records.
+            (Rule::Unknown, _) if !arch::CALL_PUSHES && registers.fp == 0 => return Step::Root,
             (Rule::Unknown, _) => apply(FRAME_POINTER, registers, read),
             _ => apply(rule, registers, read),
         };

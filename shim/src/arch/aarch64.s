@@ -251,6 +251,10 @@ jtrace_private bcmp
     b.eq 2b
 3:  mov w0, w3
     ret
+// The compiler's atomics ask for the processor's features at start. With none, they work on every board.
+jtrace_private getauxval
+    mov x0, 0
+    ret
 jtrace_private strlen
     mov x1, x0
 2:  ldrb w2, [x1], 1

@@ -193,8 +193,9 @@ jtrace_private jtrace_thunk_done
     .cfi_personality 0x1b, {personality}
     .cfi_def_cfa sp, 8
     .cfi_escape 0x16, 31, 2, 0x8f, 0
-    // x30 = *(t + 4 + *(u32 *)(t + 12)), where t = x30 & -16
-    .cfi_escape 0x16, 30, 14, 0x8e, 0, 0x09, 0xf0, 0x1a, 0x12, 0x23, 12, 0x94, 4, 0x22, 0x23, 4, 0x06
+    // x30 = *(t + 4 + *(u32 *)(t + 12)), where t is x30 without its low 4 bits and the signature in its top 16
+    .cfi_escape 0x16, 30, 21, 0x8e, 0, 0x0e, 0xf0, 0xff, 0xff, 0xff, 0xff, 0xff, 0, 0, 0x1a
+    .cfi_escape 0x12, 0x23, 12, 0x94, 4, 0x22, 0x23, 4, 0x06
     .fill 4, 4, 0
 jtrace_private jtrace_thunks
     .set jtrace_site, 0

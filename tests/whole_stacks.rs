@@ -1,0 +1,23 @@
+//! Unwinding through each machine's own glibc, signed return addresses included, whatever its speed.
+
+use crate::support::*;
+use serde_json::json;
+
+#[test]
+fn each_sampler_unwinds_to_the_start_of_every_thread() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/pipeline.cpp");
+    for sampler in samplers(&sandbox) {
+        sandbox.trace(&["--sample", sampler], &[&program, "/dev/null", "200"]);
+        let reports = sandbox.reports(&["--report", "call_tree,run_info"]);
+        for ending in [["isp::process_frame", "isp::gamma_correct"], ["cam::i2c_xfer", "cam::bus_settle"]] {
+            let ending = ending.map(|name| json!(name));
+            let rows = reports.rows("call_tree");
+            assert!(
+                rows.iter().any(|row| row["path"].as_array().unwrap().ends_with(&ending)),
+                "{sampler}: no path ends with {ending:?}"
+            );
+        }
+        assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "{sampler}: {}", reports.info());
+    }
+}
