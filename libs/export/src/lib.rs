@@ -1,0 +1,103 @@
+//! Saved runs as one HTML page, and in the formats of other tools. docs/exports.md is the contract.
+//!
+//! A name may come after its first use, so each export starts from the summaries of a first reading. Those
+//! that list every call then stream a second reading, and hold only names in memory.
+
+mod folded;
+mod html;
+mod interner;
+mod output;
+#[cfg(feature = "tables")]
+mod parquet;
+mod perfetto;
+mod pprof;
+mod runs;
+#[cfg(feature = "tables")]
+mod sqlite;
+mod thinning;
+
+pub use folded::Weight;
+pub use output::Destination;
+pub use runs::Runs;
+pub use thinning::Durations;
+
+use std::path::Path;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Format {
+    Html,
+    Perfetto,
+    Sqlite,
+    Pprof,
+    Folded,
+    Parquet,
+}
+
+const ENDINGS: [(Format, &[&str]); 6] = [
+    (Format::Html, &[".html", ".htm"]),
+    (Format::Perfetto, &[".pftrace", ".perfetto", ".perfetto-trace"]),
+    (Format::Sqlite, &[".sqlite", ".sqlite3", ".db"]),
+    (Format::Pprof, &[".pprof", ".pb.gz", ".pprof.gz"]),
+    (Format::Folded, &[".folded", ".collapsed"]),
+    (Format::Parquet, &[".parquet"]),
+];
+
+impl Format {
+    pub fn guess(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let fits = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+        ENDINGS.into_iter().find(|(_, endings)| fits(endings)).map(|(format, _)| format)
+    }
+
+    /// Whether it needs a second reading of the files.
+    pub fn replays(self) -> bool {
+        !matches!(self, Self::Pprof | Self::Folded)
+    }
+
+    /// Fails at once where a long export would fail at its end.
+    pub fn check(self, destination: &Destination) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            cfg!(feature = "tables") || !matches!(self, Self::Sqlite | Self::Parquet),
+            "this jtrace was built without SQLite and Parquet; build it without --no-default-features, or \
+             copy the run to a machine that has them"
+        );
+        match self {
+            Self::Parquet => destination.check_folder(),
+            Self::Sqlite => destination.stage().map(drop),
+            _ => destination.check_stream(),
+        }
+    }
+}
+
+pub struct Options {
+    /// How many spans a timeline may hold. `None` is the format's own limit.
+    pub max_spans: Option<u64>,
+    pub weight: Weight,
+}
+
+/// Returns a sentence for the user if something is missing from the export.
+pub fn export(
+    runs: &Runs,
+    format: Format,
+    options: &Options,
+    destination: &Destination,
+) -> anyhow::Result<Option<String>> {
+    format.check(destination)?;
+    let thinning = |usual| runs.durations.thinning(options.max_spans.unwrap_or(usual));
+    match format {
+        Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out)),
+        Format::Perfetto => {
+            destination.stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS), out))
+        }
+        Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| runs.lack_of_samples()),
+        Format::Folded => destination
+            .stream(|out| folded::write(runs, options.weight, out))
+            .map(|()| runs.lack_of_samples()),
+        #[cfg(feature = "tables")]
+        Format::Sqlite => sqlite::write(runs, destination).map(|()| None),
+        #[cfg(feature = "tables")]
+        Format::Parquet => parquet::write(runs, destination).map(|()| None),
+        #[cfg(not(feature = "tables"))]
+        Format::Sqlite | Format::Parquet => unreachable!("the check refuses these"),
+    }
+}

@@ -1,0 +1,200 @@
+//! Perfetto's protobuf trace: a track for each thread and GPU stream, with flows between them.
+
+mod proto;
+mod sequence;
+mod tracks;
+
+use crate::Runs;
+use crate::runs::{Source, gpu_kind, stream_name};
+use crate::thinning::Thinning;
+use jtrace_trace::{Call, Calls, Event, GpuWork, LockWait, Range, Sample, Style};
+use proto::{Argument, INSTANT, NEEDS_STATE, Packet, PerfSample, Track, TrackEvent};
+use rustc_hash::FxHashMap;
+use sequence::Sequence;
+use std::io::Write;
+use tracks::{SystemIds, Tracks};
+
+/// Perfetto's viewer holds a whole trace in a browser tab's memory.
+pub const MAX_SPANS: u64 = 2_000_000;
+
+pub fn write<'run>(
+    runs: &Runs<'run>,
+    mut thinning: Thinning<'run>,
+    out: &mut dyn Write,
+) -> anyhow::Result<Option<String>> {
+    let (mut sequence, mut ids, mut flows) = (Sequence::new(), SystemIds::default(), 0);
+    for source in runs.sources() {
+        let mut writer = RunWriter {
+            source: &source,
+            tracks: Tracks::new(&source, &mut ids, &mut sequence),
+            sequence: &mut sequence,
+            thinning: &mut thinning,
+            flows: &mut flows,
+            callers: FxHashMap::default(),
+            callstacks: FxHashMap::default(),
+        };
+        source.replay(|event| {
+            writer.accept(event);
+            Ok(writer.sequence.flush(out)?)
+        })?;
+        sequence.release_all();
+    }
+    if let Some(statement) = thinning.statement() {
+        let track = sequence.track(Track { name: format!("jtrace: {statement}"), ..Track::default() });
+        for (name, (spans, ns)) in &thinning.left_out {
+            let arguments = vec![sequence.number("spans", *spans as i64), sequence.number("total_ns", *ns as i64)];
+            let event = TrackEvent { arguments, ..sequence.event(track, "left_out", name) };
+            sequence.at(0, INSTANT, event);
+        }
+    }
+    sequence.flush(out)?;
+    Ok(thinning.statement())
+}
+
+struct RunWriter<'export, 'run> {
+    source: &'export Source<'run>,
+    tracks: Tracks<'export, 'run>,
+    sequence: &'export mut Sequence<'run>,
+    thinning: &'export mut Thinning<'run>,
+    flows: &'export mut u64,
+    /// Both by stack.
+    callers: FxHashMap<u32, String>,
+    callstacks: FxHashMap<u32, u64>,
+}
+
+impl RunWriter<'_, '_> {
+    fn accept(&mut self, event: &Event) {
+        match event {
+            Event::Calls(batch) => self.calls(batch),
+            Event::Range(range) if self.keeps(range.name, range.duration) => self.range(range),
+            Event::GpuWork(work) if self.keeps(work.name, work.duration) => self.gpu_work(work),
+            Event::LockWait(wait) if self.keeps(wait.lock, wait.total_ns) => self.lock_wait(wait),
+            // Perfetto counts samples and does not weigh them, which suits only those of the CPU sampler.
+            Event::Sample(sample) if sample.function == 0 => self.sample(sample),
+            _ => {}
+        }
+    }
+
+    fn keeps(&mut self, name: u32, ns: u64) -> bool {
+        let keeps = self.thinning.keeps(ns);
+        if !keeps {
+            self.thinning.leave_out(self.source.names.text(name), 1, ns);
+        }
+        keeps
+    }
+
+    fn stack_argument(&mut self, name: &str, stack: u32) -> Option<Argument> {
+        (stack != 0).then(|| {
+            self.sequence.words(name, self.callers.entry(stack).or_insert_with(|| self.source.describe(stack)))
+        })
+    }
+
+    fn calls(&mut self, batch: &Calls) {
+        let track = self.tracks.thread(batch.thread, self.sequence);
+        for calls in batch.calls.chunk_by(|a, b| a.function == b.function) {
+            let (mut spans, mut ns) = (0, 0_u64);
+            for call in calls {
+                if self.thinning.keeps(call.duration) {
+                    self.call(track, call);
+                } else if !call.unfinished {
+                    (spans, ns) = (spans + 1, ns.saturating_add(call.duration));
+                }
+            }
+            if spans != 0 {
+                self.thinning.leave_out(self.source.names.function_name(calls[0].function), spans, ns);
+            }
+        }
+    }
+
+    fn call(&mut self, track: u64, call: &Call) {
+        let category = if call.unfinished { "unfinished" } else { self.source.domain(call.function) };
+        let mut event = self.sequence.event(track, category, self.source.names.function_name(call.function));
+        event.arguments.extend(self.stack_argument("caller", call.caller));
+        if let Some(file) = self.source.text(call.file) {
+            event.arguments.extend([self.sequence.words("file", file), self.sequence.number("result", call.result)]);
+        }
+        event.arguments.extend(call.failed.then(|| self.sequence.number("errno", call.errno.into())));
+        self.sequence.slice(self.source.span(call.start, call.duration), call.parent, event);
+    }
+
+    /// Ranges get tracks of their own, since they need not nest with calls.
+    fn range(&mut self, range: &Range) {
+        let thread = self.tracks.thread(range.thread, self.sequence);
+        let span = self.source.span(range.start, range.duration);
+        let track = match range.style() {
+            Style::StartEnd => self.tracks.lane(thread, "NVTX start/end", span, self.sequence),
+            _ => self.tracks.child(thread, "NVTX", self.sequence),
+        };
+        let category = if range.unfinished { "unfinished" } else { "nvtx" };
+        let mut event = self.sequence.event(track, category, &self.source.range_name(range));
+        let category = self.source.text(range.category_name);
+        event.arguments.extend(category.map(|name| self.sequence.words("category", name)));
+        if range.integer_payload.is_some() || range.real_payload.is_some() {
+            let (integer, real) = (range.integer_payload, range.real_payload);
+            event.arguments.push(Argument { integer, real, ..self.sequence.argument("payload") });
+        }
+        match range.style() {
+            Style::Mark => self.sequence.at(span.0, INSTANT, event),
+            Style::StartEnd => self.sequence.slice(span, 0, event),
+            // Any of them may be inside another.
+            Style::PushPop => self.sequence.slice(span, 1, event),
+        }
+    }
+
+    /// An instant on a thread, from which an arrow leads to the event that ends the returned flow.
+    fn start_flow(&mut self, thread: u32, time: u64, category: &str, name: &str, stack: u32) -> u64 {
+        *self.flows += 1;
+        let track = self.tracks.thread(thread, self.sequence);
+        let mut event = TrackEvent { flow: Some(*self.flows), ..self.sequence.event(track, category, name) };
+        event.arguments.extend(self.stack_argument("caller", stack));
+        self.sequence.at(time, INSTANT, event);
+        *self.flows
+    }
+
+    fn gpu_work(&mut self, work: &GpuWork) {
+        let (span, name) = (self.source.span(work.start, work.duration), self.source.names.text(work.name));
+        let process = self.tracks.process(work.process, self.sequence);
+        let track = self.tracks.lane(process, &stream_name(work), span, self.sequence);
+        let mut event = self.sequence.event(track, gpu_kind(work), name);
+        event.arguments.push(self.sequence.number("correlation", work.correlation.into()));
+        event.arguments.extend((work.bytes != 0).then(|| self.sequence.number("bytes", work.bytes as i64)));
+        for (name, sizes) in [("grid", &work.grid), ("block", &work.block)] {
+            event.arguments.extend((!sizes.is_empty()).then(|| self.sequence.words(name, &format!("{sizes:?}"))));
+        }
+        if work.thread != 0 {
+            // The GPU's clock may be a little ahead, and Perfetto drops a flow that leads back in time.
+            let time = self.source.time(work.launched_at).min(span.0);
+            event.ending_flow =
+                Some(self.start_flow(work.thread, time, "launch", &format!("launch {name}"), work.caller));
+        }
+        self.sequence.slice(span, 0, event);
+    }
+
+    fn lock_wait(&mut self, wait: &LockWait) {
+        let span = self.source.span(wait.time.saturating_sub(wait.total_ns), wait.total_ns);
+        let (thread, lock) = (self.tracks.thread(wait.thread, self.sequence), self.source.names.text(wait.lock));
+        let track = self.tracks.lane(thread, "lock waits", span, self.sequence);
+        let mut event = self.sequence.event(track, "lock_wait", lock);
+        event.arguments.push(self.sequence.number("waits", wait.waits as i64));
+        event.arguments.extend(self.stack_argument("waiter", wait.waiter));
+        event.arguments.extend(self.stack_argument("holder", wait.holder));
+        // A filter may have left the holder out.
+        if self.source.names.threads.contains_key(&wait.holder_thread) {
+            let name = format!("holds {lock}");
+            event.ending_flow = Some(self.start_flow(wait.holder_thread, span.0, "lock_hold", &name, wait.holder));
+        }
+        self.sequence.slice(span, 0, event);
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        let define = || self.sequence.callstack(&self.source.names.path(sample.stack, 0, self.source.view));
+        let callstack = *self.callstacks.entry(sample.stack).or_insert_with(define);
+        let (pid, tid) = self.tracks.pid_and_tid(sample.thread);
+        self.sequence.put(Packet {
+            timestamp: Some(self.source.time(sample.time)),
+            sample: Some(PerfSample { pid, tid, callstack }),
+            flags: NEEDS_STATE,
+            ..Packet::default()
+        });
+    }
+}

@@ -1,0 +1,84 @@
+//! The tracks of one run, each described when it is first used.
+
+use super::proto::{Process, Thread, Track};
+use super::sequence::Sequence;
+use crate::runs::Source;
+use rustc_hash::FxHashMap;
+
+/// Above every pid that Linux gives out.
+const FIRST_SPARE_ID: u32 = 1 << 22;
+
+/// Perfetto merges threads with one id, but two hosts may well use the same.
+#[derive(Default)]
+pub struct SystemIds {
+    owners: FxHashMap<u32, usize>,
+    spares: FxHashMap<(usize, u32), u32>,
+}
+
+impl SystemIds {
+    fn unique(&mut self, run: usize, id: u32) -> u32 {
+        if id != 0 && *self.owners.entry(id).or_insert(run) == run {
+            return id;
+        }
+        let next = FIRST_SPARE_ID + self.spares.len() as u32;
+        *self.spares.entry((run, id)).or_insert(next)
+    }
+}
+
+pub struct Tracks<'export, 'run> {
+    source: &'export Source<'run>,
+    ids: &'export mut SystemIds,
+    /// By pid and by tid, which `exec` keeps.
+    processes: FxHashMap<u32, u64>,
+    threads: FxHashMap<(u32, u32), u64>,
+    /// By parent and name: each track, with the end of its latest slice.
+    lanes: FxHashMap<(u64, String), Vec<(u64, u64)>>,
+}
+
+impl<'export, 'run> Tracks<'export, 'run> {
+    pub fn new(source: &'export Source<'run>, ids: &'export mut SystemIds, sequence: &mut Sequence) -> Self {
+        let (processes, threads, lanes) = Default::default();
+        let mut tracks = Self { source, ids, processes, threads, lanes };
+        // The last program under a pid gives it its name.
+        source.names.threads.keys().rev().for_each(|thread| _ = tracks.thread(*thread, sequence));
+        tracks
+    }
+
+    pub fn pid_and_tid(&mut self, thread: u32) -> (u32, u32) {
+        let (pid, tid) = self.source.pid_and_tid(thread);
+        (self.ids.unique(self.source.index, pid), self.ids.unique(self.source.index, tid))
+    }
+
+    pub fn process(&mut self, process: u32, sequence: &mut Sequence) -> u64 {
+        let pid = self.ids.unique(self.source.index, self.source.pid(process));
+        *self.processes.entry(pid).or_insert_with(|| {
+            let process = Some(Process { pid, name: self.source.process_name(process) });
+            sequence.track(Track { process, ..Track::default() })
+        })
+    }
+
+    pub fn thread(&mut self, thread: u32, sequence: &mut Sequence) -> u64 {
+        self.process(self.source.names.threads.get(&thread).map_or(0, |thread| thread.process), sequence);
+        let (pid, tid) = self.pid_and_tid(thread);
+        *self.threads.entry((pid, tid)).or_insert_with(|| {
+            let thread = Some(Thread { pid, tid, name: self.source.thread_name(thread).into() });
+            sequence.track(Track { thread, ..Track::default() })
+        })
+    }
+
+    /// For slices that nest.
+    pub fn child(&mut self, parent: u64, name: &str, sequence: &mut Sequence) -> u64 {
+        self.lane(parent, name, (0, 0), sequence)
+    }
+
+    /// For slices that may overlap in any way: a track that is free from `start` on.
+    pub fn lane(&mut self, parent: u64, name: &str, (start, end): (u64, u64), sequence: &mut Sequence) -> u64 {
+        let lanes = self.lanes.entry((parent, name.into())).or_default();
+        let free = lanes.iter().position(|(_, busy_until)| *busy_until <= start).unwrap_or_else(|| {
+            lanes.push((sequence.track(Track { parent, name: name.into(), ..Track::default() }), 0));
+            lanes.len() - 1
+        });
+        lanes[free].1 = end;
+        lanes[free].0
+    }
+}

@@ -1,0 +1,155 @@
+//! What an export reads: each run's summary, and its events again on request.
+
+use crate::Durations;
+use jtrace_report::reports::threads;
+use jtrace_report::text::file_name;
+use jtrace_report::times::Times;
+use jtrace_report::{Definitions, Summary, View, profile};
+use jtrace_trace::{Event, GpuWork, Range, Sample, Sink};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
+
+pub struct Runs<'run> {
+    pub summaries: &'run [Summary],
+    /// Of all runs together.
+    pub durations: Durations,
+    pub view: &'run View,
+    /// Reads the run with this index again.
+    pub read: &'run dyn Fn(usize, &mut dyn Sink) -> anyhow::Result<()>,
+}
+
+/// One of the runs.
+pub(crate) struct Source<'run> {
+    pub index: usize,
+    pub summary: &'run Summary,
+    pub names: &'run Definitions,
+    pub view: &'run View,
+    /// Added to its times where all runs share an axis.
+    offset: u64,
+    dozers: FxHashSet<u32>,
+    read: &'run dyn Fn(usize, &mut dyn Sink) -> anyhow::Result<()>,
+}
+
+/// About two years, which keeps the sums of a file with wild numbers from overflowing.
+pub(crate) const MAX_TIME: u64 = 1 << 56;
+
+impl<'run> Runs<'run> {
+    /// Runs that overlapped, as ranks do, are aligned by their hosts' clocks. Others all start at 0.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = Source<'run>> {
+        let starts = || self.summaries.iter().map(|run| run.definitions.run.started_unix_ns);
+        let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
+        let overlap = self.summaries.iter().any(|run| last - first <= run.duration_ns().min(MAX_TIME));
+        self.summaries.iter().enumerate().map(move |(index, summary)| Source {
+            index,
+            summary,
+            names: &summary.definitions,
+            view: self.view,
+            offset: if overlap { summary.definitions.run.started_unix_ns - first } else { 0 },
+            dozers: profile::dozing_threads(summary),
+            read: self.read,
+        })
+    }
+
+    pub(crate) fn lack_of_samples(&self) -> Option<String> {
+        let is_empty = |run| profile::slices(std::slice::from_ref(run), self.view).is_empty();
+        self.summaries.iter().all(is_empty).then(|| {
+            "the export has no stacks: the run was too short, used --sample off, or none match the filters"
+                .into()
+        })
+    }
+}
+
+struct UntilError<Take>(Take, anyhow::Result<()>);
+
+impl<Take: FnMut(&Event) -> anyhow::Result<()>> Sink for UntilError<Take> {
+    fn accept(&mut self, event: &Event) {
+        if self.1.is_ok() {
+            self.1 = self.0(event);
+        }
+    }
+}
+
+impl<'run> Source<'run> {
+    /// Samples outside the view's focus are left out.
+    pub fn replay(&self, mut take: impl FnMut(&Event) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let mut kept = FxHashMap::default();
+        let mut keeps = |&Sample { stack, function, .. }: &Sample| {
+            *kept
+                .entry((stack, function))
+                .or_insert_with(|| self.view.keeps(&self.names.path(stack, function, self.view)))
+        };
+        let focused = |event: &Event| match event {
+            Event::Sample(sample) if self.view.focus.is_some() && !keeps(sample) => Ok(()),
+            _ => take(event),
+        };
+        let mut sink = UntilError(focused, Ok(()));
+        (self.read)(self.index, &mut sink)?;
+        sink.1
+    }
+
+    /// On the axis that all runs share.
+    pub fn time(&self, time: u64) -> u64 {
+        time.min(MAX_TIME) + self.offset
+    }
+
+    pub fn span(&self, start: u64, duration: u64) -> (u64, u64) {
+        (self.time(start), self.time(start) + duration.min(MAX_TIME))
+    }
+
+    /// Divided as the reports divide it.
+    pub fn times(&self, sample: &Sample) -> Times {
+        let times = Times::new(sample.cpu_ns, sample.wait(), sample.wait_ns);
+        if self.dozers.contains(&sample.thread) { times.with_sleep_as_idle() } else { times }
+    }
+
+    pub fn pid(&self, process: u32) -> u32 {
+        self.names.processes.get(&process).map_or(0, |process| process.pid)
+    }
+
+    pub fn pid_and_tid(&self, thread: u32) -> (u32, u32) {
+        self.names.threads.get(&thread).map_or((0, 0), |thread| (self.pid(thread.process), thread.tid))
+    }
+
+    pub fn thread_name(&self, thread: u32) -> &'run str {
+        threads::name(self.names, thread)
+    }
+
+    /// `solver`, or `rank 2: solver`.
+    pub fn process_name(&self, process: u32) -> String {
+        let program = self.names.processes.get(&process).and_then(|process| process.command.first());
+        let program = program.map_or("(unknown)", |path| file_name(path));
+        self.names.run.rank.map_or(program.into(), |rank| format!("rank {rank}: {program}"))
+    }
+
+    /// `None` for the id 0.
+    pub fn text(&self, id: u32) -> Option<&'run str> {
+        (id != 0).then(|| self.names.text(id))
+    }
+
+    /// `domain:name`, or the name alone in the default domain.
+    pub fn range_name(&self, range: &Range) -> Cow<'run, str> {
+        let name = self.text(range.name).unwrap_or_default();
+        self.text(range.domain).map_or(name.into(), |domain| format!("{domain}:{name}").into())
+    }
+
+    /// The user's function at the end of a stack, with its line.
+    pub fn describe(&self, stack: u32) -> String {
+        self.names.path(stack, 0, self.view).leaf().describe()
+    }
+
+    pub fn domain(&self, function: u32) -> &'static str {
+        let domain = self.names.functions.get(&function).map_or(0, |function| function.domain);
+        // In the order of `jtrace_trace::Domain`.
+        let known = ["os", "user", "allocator", "cuda_runtime", "cuda_driver", "mpi"];
+        known.get(domain as usize).unwrap_or(&"other")
+    }
+}
+
+pub(crate) fn stream_name(work: &GpuWork) -> String {
+    format!("GPU {} stream {}", work.device, work.stream)
+}
+
+pub(crate) fn gpu_kind(work: &GpuWork) -> &'static str {
+    // In the order of `jtrace_trace::GpuKind`.
+    ["kernel", "copy", "memset", "graph"].get(work.kind as usize).unwrap_or(&"other")
+}
