@@ -1,5 +1,7 @@
 //! The commands.
 
+use crate::diff::DiffArguments;
+use crate::export::ExportArguments;
 use crate::options::RunOptions;
 use crate::stats::StatsArguments;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
@@ -10,6 +12,7 @@ Examples:
   jtrace -- ./app                      where did the time go?
   jtrace -o run.jtrace -- ./app        save the run too
   jtrace stats run.jtrace              read it, on any machine
+  jtrace export run.jtrace             make it one HTML page
   LD_PRELOAD=$(jtrace lib) ./app       the same by hand, with options in JTRACE_* variables";
 
 /// Tells you where an unmodified program's time went. It needs no root and no recompiling.
@@ -31,6 +34,10 @@ pub struct Cli {
 pub enum Command {
     /// Print reports of saved runs
     Stats(StatsArguments),
+    /// Write saved runs as one HTML page, or in another tool's format
+    Export(ExportArguments),
+    /// Show what changed between two saved runs, largest first
+    Diff(DiffArguments),
     /// Print the path of a ready libjtrace.so
     Lib,
     /// Say what works on this machine for this user, and the mend for what does not

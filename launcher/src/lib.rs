@@ -4,11 +4,14 @@ mod by_hand;
 mod child;
 mod cli;
 mod descriptors;
+mod diff;
 mod doctor;
+mod export;
 mod library;
 mod manual;
 mod options;
 mod output_name;
+mod progress;
 mod recording;
 mod run;
 mod signals;
@@ -36,6 +39,8 @@ pub fn main() -> i32 {
     let outcome = match Cli::from_arguments(arguments) {
         Ok(Cli { command: None, options, program }) => run::run(&options, &program, environment),
         Ok(Cli { command: Some(Command::Stats(arguments)), .. }) => stats::stats(&arguments).map(|()| 0),
+        Ok(Cli { command: Some(Command::Export(arguments)), .. }) => export::export(&arguments).map(|()| 0),
+        Ok(Cli { command: Some(Command::Diff(arguments)), .. }) => diff::diff(&arguments),
         Ok(Cli { command: Some(Command::Lib), .. }) => print_library().map(|()| 0),
         Ok(Cli { command: Some(Command::Doctor { program }), .. }) => doctor::doctor(program.as_deref()),
         Ok(Cli { command: Some(Command::Manual { shell }), .. }) => manual::print(shell).map(|()| 0),

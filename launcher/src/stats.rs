@@ -1,11 +1,12 @@
 //! `jtrace stats`: reports of saved runs.
 
 use crate::options::ReportOptions;
+use crate::progress::{self, Watched};
 use crate::values::{self, Patterns};
 use anyhow::{Context, ensure};
 use clap::Args;
 use jtrace_report::{Definitions, Filter, Selection, Summary, render};
-use jtrace_trace::Sink;
+use jtrace_trace::{Event, Sink};
 use rayon::prelude::*;
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -54,7 +55,8 @@ impl FilterOptions {
 }
 
 fn read_all(path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
-    let damage = File::open(path).map_err(Into::into).and_then(|file| jtrace_trace::read(file, sink));
+    let damage =
+        File::open(path).map_err(Into::into).and_then(|file| jtrace_trace::read(Watched(file), sink));
     Ok(damage.with_context(|| format!("cannot read {}", path.display()))?.warnings())
 }
 
@@ -68,21 +70,47 @@ pub fn read(path: &Path, selection: &Selection, sink: &mut dyn Sink) -> anyhow::
     read_all(path, &mut Filter::new(selection, &definitions, sink))
 }
 
+#[derive(Default)]
+struct Nothing;
+
+impl Sink for Nothing {
+    fn accept(&mut self, _: &Event) {}
+}
+
+struct Both<'sink>(&'sink mut Summary, &'sink mut dyn Sink);
+
+impl Sink for Both<'_> {
+    fn accept(&mut self, event: &Event) {
+        self.0.accept(event);
+        self.1.accept(event);
+    }
+}
+
 pub fn summarise(files: &[PathBuf], selection: &Selection) -> anyhow::Result<Vec<Summary>> {
+    Ok(summarise_with::<Nothing>(files, selection)?.0)
+}
+
+/// Also gives each file's events to an `Extra` of its own.
+pub fn summarise_with<Extra: Sink + Default + Send>(
+    files: &[PathBuf],
+    selection: &Selection,
+) -> anyhow::Result<(Vec<Summary>, Vec<Extra>)> {
     let summarise_one = |path: &PathBuf| {
         let mut summary = Summary::default();
-        for warning in read(path, selection, &mut summary)? {
-            crate::say(format!("warning: {}: {warning}", path.display()));
+        let mut extra = Extra::default();
+        for warning in read(path, selection, &mut Both(&mut summary, &mut extra))? {
+            progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
             summary.definitions.notes.push(format!("{warning}."));
             summary.is_damaged = true;
         }
-        Ok(summary)
+        Ok((summary, extra))
     };
-    let runs: Vec<Summary> = files.par_iter().map(summarise_one).collect::<anyhow::Result<_>>()?;
+    let (runs, extras): (Vec<Summary>, _) =
+        files.par_iter().map(summarise_one).collect::<anyhow::Result<_>>()?;
     let is_any_chosen =
         selection.is_everything() || runs.iter().any(|run| !run.definitions.threads.is_empty());
     ensure!(is_any_chosen, "no thread matches the filters; --report thread_sum without them lists all");
-    Ok(runs)
+    Ok((runs, extras))
 }
 
 pub fn stats(arguments: &StatsArguments) -> anyhow::Result<()> {

@@ -34,7 +34,8 @@ pub fn write(runs: &Runs, weight: Weight, out: &mut dyn Write) -> anyhow::Result
     let mut stacks = BTreeMap::<Vec<&str>, u64>::new();
     for run in runs.summaries {
         for profile::Slice { path, times, .. } in profile::slices(std::slice::from_ref(run), runs.view) {
-            let sum = stacks.entry(path.places.iter().map(|place| place.name.function).collect()).or_default();
+            let sum =
+                stacks.entry(path.places.iter().map(|place| place.name.function).collect()).or_default();
             *sum = sum.saturating_add(match weight {
                 Weight::Wall => times.total(),
                 Weight::Busy => times.busy(),

@@ -33,20 +33,35 @@ pub enum Format {
     Parquet,
 }
 
-const ENDINGS: [(Format, &[&str]); 6] = [
-    (Format::Html, &[".html", ".htm"]),
-    (Format::Perfetto, &[".pftrace", ".perfetto", ".perfetto-trace"]),
-    (Format::Sqlite, &[".sqlite", ".sqlite3", ".db"]),
-    (Format::Pprof, &[".pprof", ".pb.gz", ".pprof.gz"]),
-    (Format::Folded, &[".folded", ".collapsed"]),
-    (Format::Parquet, &[".parquet"]),
-];
-
 impl Format {
+    pub const ALL: [Self; 6] =
+        [Self::Html, Self::Perfetto, Self::Sqlite, Self::Pprof, Self::Folded, Self::Parquet];
+
+    pub fn name(self) -> &'static str {
+        ["html", "perfetto", "sqlite", "pprof", "folded", "parquet"][self as usize]
+    }
+
+    /// The usual one first.
+    fn endings(self) -> &'static [&'static str] {
+        match self {
+            Self::Html => &["html", "htm"],
+            Self::Perfetto => &["pftrace", "perfetto", "perfetto-trace"],
+            Self::Sqlite => &["sqlite", "sqlite3", "db"],
+            Self::Pprof => &["pprof", "pb.gz", "pprof.gz"],
+            Self::Folded => &["folded", "collapsed"],
+            Self::Parquet => &["parquet"],
+        }
+    }
+
+    pub fn ending(self) -> &'static str {
+        self.endings()[0]
+    }
+
     pub fn guess(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
-        let fits = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-        ENDINGS.into_iter().find(|(_, endings)| fits(endings)).map(|(format, _)| format)
+        Self::ALL
+            .into_iter()
+            .find(|format| format.endings().iter().any(|ending| name.ends_with(&format!(".{ending}"))))
     }
 
     /// Whether it needs a second reading of the files.

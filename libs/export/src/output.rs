@@ -26,7 +26,7 @@ impl Destination {
     }
 
     /// A device or a pipe is written to as it is: a rename would replace it.
-    fn is_special(&self) -> bool {
+    pub fn is_special(&self) -> bool {
         self.is_stdout() || self.path.metadata().is_ok_and(|status| !status.is_file() && !status.is_dir())
     }
 

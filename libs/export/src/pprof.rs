@@ -106,7 +106,8 @@ pub fn write(runs: &Runs, out: &mut dyn Write) -> anyhow::Result<()> {
     for run in runs.summaries {
         for slice in profile::slices(std::slice::from_ref(run), runs.view) {
             let locations: Vec<_> = slice.path.places.iter().rev().map(|place| places.id(*place).0).collect();
-            *sums.entry((locations, slice.path.calling, run.definitions.run.rank)).or_default() += slice.times;
+            *sums.entry((locations, slice.path.calling, run.definitions.run.rank)).or_default() +=
+                slice.times;
         }
     }
     let (mut profile, mut strings) = (Profile::default(), Interner::default());
@@ -129,7 +130,11 @@ pub fn write(runs: &Runs, out: &mut dyn Write) -> anyhow::Result<()> {
     for (place, id) in places.keys.iter().zip(1..) {
         let (mapping, is_new) = modules.id(place.name.module);
         if is_new {
-            profile.mappings.push(Mapping { id: mapping, file: string(place.name.module), has_functions: true });
+            profile.mappings.push(Mapping {
+                id: mapping,
+                file: string(place.name.module),
+                has_functions: true,
+            });
         }
         let (function, is_new) = functions.id((place.name, place.file));
         if is_new {

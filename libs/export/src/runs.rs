@@ -132,6 +132,11 @@ impl<'run> Source<'run> {
         self.text(range.domain).map_or(name.into(), |domain| format!("{domain}:{name}").into())
     }
 
+    /// A kernel's name with its parameters, by which reports tell overloads apart.
+    pub fn full_name(&self, work: &GpuWork) -> &'run str {
+        self.text(work.full_name).unwrap_or(self.names.text(work.name))
+    }
+
     /// The user's function at the end of a stack, with its line.
     pub fn describe(&self, stack: u32) -> String {
         self.names.path(stack, 0, self.view).leaf().describe()

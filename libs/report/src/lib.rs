@@ -4,6 +4,7 @@
 
 mod chosen;
 mod definitions;
+pub mod diff;
 mod filter;
 pub mod profile;
 mod render;
@@ -20,5 +21,6 @@ pub use definitions::Definitions;
 pub use filter::{Filter, Selection};
 pub use render::{Format, render};
 pub use reports::{REPORTS, Report, View};
+pub use screen::last_lines;
 pub use summary::Summary;
 pub use table::{Cell, Column, Table};

@@ -51,7 +51,7 @@ fn sampled_by_thread(run: &Summary) -> FxHashMap<u32, Times> {
 }
 
 /// Threads that only sleep while others in their process work, such as a watchdog. Their sleep is idle time.
-fn dozing_threads(run: &Summary) -> FxHashSet<u32> {
+pub fn dozing_threads(run: &Summary) -> FxHashSet<u32> {
     let (threads, mut work) = (sampled_by_thread(run), FxHashMap::<u32, u64>::default());
     let process = |thread: &u32| run.definitions.threads.get(thread).map_or(0, |thread| thread.process);
     let working = |times: &Times| times.with_sleep_as_idle().busy();

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use std::io::{self, Write};
 
 /// Raised only if a key or a column changes its meaning.
-const SCHEMA_VERSION: u32 = 1;
+pub(crate) const SCHEMA_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Format {
@@ -102,7 +102,7 @@ pub(crate) fn aligned(table: &Table, limit: usize) -> String {
     lines.into_iter().chain(footnotes).map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
-fn json_rows(table: &Table) -> Value {
+pub(crate) fn json_rows(table: &Table) -> Value {
     let value = |cell: &Cell| match cell {
         Cell::Count(number) | Cell::Id(number) => json!(number),
         Cell::Real(real) => json!(real),
@@ -116,7 +116,7 @@ fn json_rows(table: &Table) -> Value {
     table.rows.iter().map(object).collect()
 }
 
-fn write_csv(table: &Table, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_csv(table: &Table, out: &mut dyn Write) -> io::Result<()> {
     // A spreadsheet would run text that starts like a formula.
     let inert = |text: String| {
         if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }

@@ -17,7 +17,24 @@ const LIBRARIES: [&str; 14] = [
     "linux-vdso",
 ];
 
+/// Open MPI and MPICH, with their plug-ins and transports.
+const MPI_LIBRARIES: [&str; 10] = [
+    "libmpi.so",
+    "libmpich",
+    "libmpi_",
+    "libopen-",
+    "mca_",
+    "libpmix.so",
+    "libucp.so",
+    "libucs.so",
+    "libuct.so",
+    "libfabric.so",
+];
+
 pub fn is_library(file_name: &str) -> bool {
+    if MPI_LIBRARIES.iter().any(|library| file_name.starts_with(library)) {
+        return true;
+    }
     // Before 2.34, glibc's files are named like `libc-2.31.so`.
     let is_old_glibc = file_name
         .split_once("-2.")

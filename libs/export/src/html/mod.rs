@@ -18,15 +18,17 @@ use std::io::{BufWriter, Write};
 pub const MAX_SPANS: u64 = 200_000;
 
 /// ES modules, each after those that it imports.
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 12] = [
     include_str!("../../page/dom.js"),
     include_str!("../../page/model.js"),
     include_str!("../../page/state.js"),
+    include_str!("../../page/profile.js"),
     include_str!("../../page/overview.js"),
     include_str!("../../page/flame.js"),
     include_str!("../../page/tree.js"),
     include_str!("../../page/tables.js"),
     include_str!("../../page/tracks.js"),
+    include_str!("../../page/painter.js"),
     include_str!("../../page/timeline.js"),
     include_str!("../../page/main.js"),
 ];
@@ -58,10 +60,13 @@ fn packed(data: &serde_json::Value) -> anyhow::Result<String> {
 pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow::Result<Option<String>> {
     let (mut profile, mut timeline) = (profile::Profile::default(), timeline::Timeline::default());
     for source in runs.sources() {
-        timeline.add_threads(&source);
+        timeline.begin_run(&source);
         source.replay(|event| {
             match event {
-                Event::Sample(sample) => profile.add(&source, timeline.thread(&source, sample.thread), sample),
+                Event::Sample(sample) => {
+                    timeline.add_sample(&source, sample);
+                    profile.add(&source, timeline.thread(&source, sample.thread), sample);
+                }
                 _ => timeline.add(&source, event, &mut thinning, &mut profile),
             }
             Ok(())

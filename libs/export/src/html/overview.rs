@@ -1,7 +1,7 @@
 //! The page's heading, findings and tables, which are the reports of `jtrace stats`.
 
 use crate::Runs;
-use jtrace_report::reports::{findings, ranks, run_info};
+use jtrace_report::reports::{findings, run_info};
 use jtrace_report::text::{command_line, printable};
 use jtrace_report::{Cell, REPORTS, Report, last_lines, profile};
 use serde_json::{Value, json};
@@ -12,8 +12,7 @@ const MAX_ROWS: usize = 5000;
 pub fn describe(runs: &Runs) -> Value {
     let summaries = runs.summaries;
     let first = summaries.first().map(|run| run.definitions.run.clone()).unwrap_or_default();
-    let imbalance = ranks::imbalance(summaries, runs.view);
-    let findings = imbalance.into_iter().chain(findings::findings(summaries, runs.view)).map(|finding| {
+    let findings = findings::findings(summaries, runs.view).into_iter().map(|finding| {
         json!({
             "kind": finding.kind,
             "name": printable(finding.place.name.function),
@@ -24,7 +23,8 @@ pub fn describe(runs: &Runs) -> Value {
     let hosts = BTreeSet::from_iter(summaries.iter().map(|run| printable(&run.definitions.run.host)));
     let statuses = BTreeSet::from_iter(summaries.iter().map(|run| printable(&run_info::status(run))));
     // The page has its own forms of these two.
-    let reports = REPORTS.iter().filter(|report| report.usual && !["findings", "wall_sum"].contains(&report.name));
+    let reports =
+        REPORTS.iter().filter(|report| report.usual && !["findings", "wall_sum"].contains(&report.name));
     json!({
         "command": printable(&command_line(&first.command)),
         "hosts": hosts,
@@ -51,10 +51,19 @@ fn table(report: &Report, runs: &Runs) -> Option<Value> {
         Cell::Missing => Value::Null,
     };
     let shown = Vec::from_iter((0..table.columns.len()).filter(|index| !table.columns[*index].1.is_empty()));
-    let columns = shown.iter().map(|index| json!({"key": table.columns[*index].0, "title": table.columns[*index].1}));
-    let rows = table.rows.iter().take(MAX_ROWS).map(|row| Value::from_iter(shown.iter().map(|index| cell(&row[*index]))));
+    let columns =
+        shown.iter().map(|index| json!({"key": table.columns[*index].0, "title": table.columns[*index].1}));
+    let rows = table
+        .rows
+        .iter()
+        .take(MAX_ROWS)
+        .map(|row| Value::from_iter(shown.iter().map(|index| cell(&row[*index]))));
     let cut = (table.rows.len() > MAX_ROWS).then(|| {
-        format!("These are the first {MAX_ROWS} rows of {}: jtrace stats --report {} has all.", table.rows.len(), report.name)
+        format!(
+            "These are the first {MAX_ROWS} rows of {}: jtrace stats --report {} has all.",
+            table.rows.len(),
+            report.name
+        )
     });
     let notes = table.footnotes.iter().take(20).map(|(_, text)| printable(text)).chain(cut);
     Some(json!({

@@ -6,7 +6,7 @@ use crate::interner::Interner;
 use crate::runs::{Source, gpu_kind, stream_name};
 use crate::thinning::Thinning;
 use jtrace_report::text::{counted, printable};
-use jtrace_trace::Event;
+use jtrace_trace::{Event, Sample};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::borrow::Cow;
@@ -35,10 +35,13 @@ pub struct Timeline<'run> {
     indexes: FxHashMap<(usize, Owner), usize>,
     texts: Interner<Cow<'run, str>>,
     spans: Vec<[u64; 7]>,
+    /// By thread and function, how far the current run's samples in that call lean to idle time.
+    idleness: FxHashMap<(u32, u32), i128>,
 }
 
 impl<'run> Timeline<'run> {
-    pub fn add_threads(&mut self, source: &Source) {
+    pub fn begin_run(&mut self, source: &Source) {
+        self.idleness.clear();
         source.names.threads.keys().for_each(|thread| _ = self.thread(source, *thread));
     }
 
@@ -54,8 +57,11 @@ impl<'run> Timeline<'run> {
     }
 
     pub fn thread(&mut self, source: &Source, id: u32) -> usize {
-        let (process, tid, start) =
-            source.names.threads.get(&id).map_or((0, 0, 0), |thread| (thread.process, thread.tid, thread.start));
+        let (process, tid, start) = source
+            .names
+            .threads
+            .get(&id)
+            .map_or((0, 0, 0), |thread| (thread.process, thread.tid, thread.start));
         self.track(source, Owner::Thread(id), process, || {
             let end = source.names.thread_ends.get(&id).map_or(source.summary.duration_ns(), |end| end.time);
             let name = printable(source.thread_name(id));
@@ -63,7 +69,20 @@ impl<'run> Timeline<'run> {
         })
     }
 
-    pub fn add(&mut self, source: &Source<'run>, event: &Event, thinning: &mut Thinning, profile: &mut Profile<'run>) {
+    /// A call's samples come before it.
+    pub fn add_sample(&mut self, source: &Source, sample: &Sample) {
+        let times = source.times(sample);
+        *self.idleness.entry((sample.thread, sample.function)).or_default() +=
+            i128::from(times.idle()) - i128::from(times.busy());
+    }
+
+    pub fn add(
+        &mut self,
+        source: &Source<'run>,
+        event: &Event,
+        thinning: &mut Thinning,
+        profile: &mut Profile<'run>,
+    ) {
         let names = source.names;
         let mut put = |timeline: &mut Self, span: Span<'run>| {
             let (start, end) = source.span(span.start, span.duration);
@@ -76,7 +95,11 @@ impl<'run> Timeline<'run> {
             Event::Calls(batch) => {
                 let track = self.thread(source, batch.thread);
                 for call in batch.calls.iter().filter(|call| thinning.keeps(call.duration)) {
-                    let kind = if call.unfinished { "unfinished" } else { source.domain(call.function) };
+                    let kind = match self.idleness.get(&(batch.thread, call.function)) {
+                        _ if call.unfinished => "unfinished",
+                        Some(1..) => "idle",
+                        _ => source.domain(call.function),
+                    };
                     let name = names.function_name(call.function).into();
                     let detail = source.text(call.file).unwrap_or_default().into();
                     let (start, duration, stack) = (call.start, call.duration, call.caller);
@@ -91,7 +114,11 @@ impl<'run> Timeline<'run> {
             }
             Event::LockWait(wait) if thinning.keeps(wait.total_ns) => {
                 let (track, name) = (self.thread(source, wait.thread), names.text(wait.lock).into());
-                let several = if wait.waits > 1 { format!("{} added up, ", counted(wait.waits, "wait")) } else { String::new() };
+                let several = if wait.waits > 1 {
+                    format!("{} added up, ", counted(wait.waits, "wait"))
+                } else {
+                    String::new()
+                };
                 let detail = format!("{several}held by {}", source.describe(wait.holder)).into();
                 let (start, duration) = (wait.time.saturating_sub(wait.total_ns), wait.total_ns);
                 put(self, Span { track, start, duration, kind: "lock", name, detail, stack: wait.waiter });
@@ -99,14 +126,18 @@ impl<'run> Timeline<'run> {
             Event::GpuWork(work) if thinning.keeps(work.duration) => {
                 let owner = Owner::Stream(work.process, work.device, work.stream);
                 let describe = || json!({"name": stream_name(work), "tid": null, "start": 0, "end": 0});
-                let (track, name) = (self.track(source, owner, work.process, describe), names.text(work.name).into());
+                let (track, name) =
+                    (self.track(source, owner, work.process, describe), names.text(work.name).into());
                 let detail = match work.bytes {
                     0 if work.grid.is_empty() => String::new(),
                     0 => format!("grid {:?}, block {:?}", work.grid, work.block),
                     bytes => counted(bytes, "byte"),
                 };
                 let (start, duration, stack) = (work.start, work.duration, work.caller);
-                put(self, Span { track, start, duration, kind: gpu_kind(work), name, detail: detail.into(), stack });
+                put(
+                    self,
+                    Span { track, start, duration, kind: gpu_kind(work), name, detail: detail.into(), stack },
+                );
             }
             _ => {}
         }

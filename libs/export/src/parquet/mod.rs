@@ -24,7 +24,7 @@ const TABLES: [(&str, &str); 8] = [
     ("frames", "run stack depth name$ module$ file$ line"),
     ("locks", "run pid tid time_ns lock$ waits total_ns max_ns waiter_stack holder_tid holder_stack"),
     ("ranges", "run pid tid start_ns duration_ns style$ domain$ name$"),
-    ("gpu", "run pid tid start_ns duration_ns kind$ name$ device stream correlation bytes stack"),
+    ("gpu", "run pid tid start_ns duration_ns kind$ name$ short_name$ device stream correlation bytes stack"),
     ("threads", "run pid tid name$ start_ns total_ns cpu_ns"),
     ("runs", "run command$ status$ started_unix_ns duration_ns"),
 ];
@@ -59,7 +59,8 @@ fn file_of(source: &Source, table: &str, destination: &Destination) -> Destinati
         b'-' | b'.' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    let host: String = if run.host.is_empty() { "unknown".into() } else { run.host.bytes().map(escaped).collect() };
+    let host: String =
+        if run.host.is_empty() { "unknown".into() } else { run.host.bytes().map(escaped).collect() };
     let below = format!("{table}/host={host}/rank={}/{}.parquet", run.rank.unwrap_or(0), run_id(source));
     Destination { path: destination.path.join(below), ..*destination }
 }
@@ -103,7 +104,12 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
             stacks.extend([wait.waiter, wait.holder]);
             let lock = [number(wait.time), Text(names.text(wait.lock))];
             let parties = [number(wait.waiter), who(wait.holder_thread)[2], number(wait.holder)];
-            locks.add(&[&who(wait.thread), &lock, &[wait.waits, wait.total_ns, wait.max_ns].map(number), &parties])
+            locks.add(&[
+                &who(wait.thread),
+                &lock,
+                &[wait.waits, wait.total_ns, wait.max_ns].map(number),
+                &parties,
+            ])
         }
         Event::Range(range) => {
             let style = match range.style() {
@@ -119,7 +125,8 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
             stacks.insert(work.caller);
             gpu.add(&[
                 &[run, number(source.pid(work.process)), who(work.thread)[2]],
-                &[number(work.start), number(work.duration), Text(gpu_kind(work)), Text(names.text(work.name))],
+                &[number(work.start), number(work.duration), Text(gpu_kind(work))],
+                &[source.full_name(work), names.text(work.name)].map(Text),
                 &[work.device, work.stream, work.correlation].map(number),
                 &[number(work.bytes), number(work.caller)],
             ])
@@ -158,7 +165,7 @@ fn add_calls<'run>(
             let rest = [
                 number(call.start),
                 number(1),
-                number_if(!call.unfinished, call.duration),
+                number_if(!call.unfinished, call.net_ns()),
                 number_if(call.unfinished, call.duration),
                 number(call.nested_ns),
                 number(call.recursive),

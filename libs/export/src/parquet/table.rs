@@ -64,10 +64,12 @@ impl<'text> Table<'text> {
                     .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
             }
         }
-        let (staged, schema) = (destination.stage()?, parse_message_type(&format!("message row {{ {schema} }}"))?);
+        let (staged, schema) =
+            (destination.stage()?, parse_message_type(&format!("message row {{ {schema} }}"))?);
         let file = staged.file.as_file().try_clone()?;
         let writer = SerializedFileWriter::new(file, schema.into(), properties.build().into())?;
-        let column = |name: &str| Column { texts: name.ends_with('$').then(Interner::default), ..Column::default() };
+        let column =
+            |name: &str| Column { texts: name.ends_with('$').then(Interner::default), ..Column::default() };
         Ok(Self { staged, writer, columns: columns.split(' ').map(column).collect() })
     }
 

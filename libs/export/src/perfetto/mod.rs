@@ -42,7 +42,8 @@ pub fn write<'run>(
     if let Some(statement) = thinning.statement() {
         let track = sequence.track(Track { name: format!("jtrace: {statement}"), ..Track::default() });
         for (name, (spans, ns)) in &thinning.left_out {
-            let arguments = vec![sequence.number("spans", *spans as i64), sequence.number("total_ns", *ns as i64)];
+            let arguments =
+                vec![sequence.number("spans", *spans as i64), sequence.number("total_ns", *ns as i64)];
             let event = TrackEvent { arguments, ..sequence.event(track, "left_out", name) };
             sequence.at(0, INSTANT, event);
         }
@@ -85,7 +86,8 @@ impl RunWriter<'_, '_> {
 
     fn stack_argument(&mut self, name: &str, stack: u32) -> Option<Argument> {
         (stack != 0).then(|| {
-            self.sequence.words(name, self.callers.entry(stack).or_insert_with(|| self.source.describe(stack)))
+            self.sequence
+                .words(name, self.callers.entry(stack).or_insert_with(|| self.source.describe(stack)))
         })
     }
 
@@ -97,7 +99,8 @@ impl RunWriter<'_, '_> {
                 if self.thinning.keeps(call.duration) {
                     self.call(track, call);
                 } else if !call.unfinished {
-                    (spans, ns) = (spans + 1, ns.saturating_add(call.duration));
+                    (spans, ns) =
+                        (spans + 1, ns.saturating_add(if call.recursive { 0 } else { call.net_ns() }));
                 }
             }
             if spans != 0 {
@@ -111,7 +114,15 @@ impl RunWriter<'_, '_> {
         let mut event = self.sequence.event(track, category, self.source.names.function_name(call.function));
         event.arguments.extend(self.stack_argument("caller", call.caller));
         if let Some(file) = self.source.text(call.file) {
-            event.arguments.extend([self.sequence.words("file", file), self.sequence.number("result", call.result)]);
+            event
+                .arguments
+                .extend([self.sequence.words("file", file), self.sequence.number("result", call.result)]);
+        }
+        // Reports take the first out of a call's time, and count a recursion once.
+        for (name, number) in
+            [("overhead_ns", call.duration - call.net_ns()), ("recursive", call.recursive.into())]
+        {
+            event.arguments.extend((number != 0).then(|| self.sequence.number(name, number as i64)));
         }
         event.arguments.extend(call.failed.then(|| self.sequence.number("errno", call.errno.into())));
         self.sequence.slice(self.source.span(call.start, call.duration), call.parent, event);
@@ -156,10 +167,13 @@ impl RunWriter<'_, '_> {
         let process = self.tracks.process(work.process, self.sequence);
         let track = self.tracks.lane(process, &stream_name(work), span, self.sequence);
         let mut event = self.sequence.event(track, gpu_kind(work), name);
+        event.arguments.push(self.sequence.words("full_name", self.source.full_name(work)));
         event.arguments.push(self.sequence.number("correlation", work.correlation.into()));
         event.arguments.extend((work.bytes != 0).then(|| self.sequence.number("bytes", work.bytes as i64)));
         for (name, sizes) in [("grid", &work.grid), ("block", &work.block)] {
-            event.arguments.extend((!sizes.is_empty()).then(|| self.sequence.words(name, &format!("{sizes:?}"))));
+            event
+                .arguments
+                .extend((!sizes.is_empty()).then(|| self.sequence.words(name, &format!("{sizes:?}"))));
         }
         if work.thread != 0 {
             // The GPU's clock may be a little ahead, and Perfetto drops a flow that leads back in time.
@@ -172,7 +186,8 @@ impl RunWriter<'_, '_> {
 
     fn lock_wait(&mut self, wait: &LockWait) {
         let span = self.source.span(wait.time.saturating_sub(wait.total_ns), wait.total_ns);
-        let (thread, lock) = (self.tracks.thread(wait.thread, self.sequence), self.source.names.text(wait.lock));
+        let (thread, lock) =
+            (self.tracks.thread(wait.thread, self.sequence), self.source.names.text(wait.lock));
         let track = self.tracks.lane(thread, "lock waits", span, self.sequence);
         let mut event = self.sequence.event(track, "lock_wait", lock);
         event.arguments.push(self.sequence.number("waits", wait.waits as i64));
@@ -181,7 +196,8 @@ impl RunWriter<'_, '_> {
         // A filter may have left the holder out.
         if self.source.names.threads.contains_key(&wait.holder_thread) {
             let name = format!("holds {lock}");
-            event.ending_flow = Some(self.start_flow(wait.holder_thread, span.0, "lock_hold", &name, wait.holder));
+            event.ending_flow =
+                Some(self.start_flow(wait.holder_thread, span.0, "lock_hold", &name, wait.holder));
         }
         self.sequence.slice(span, 0, event);
     }

@@ -77,7 +77,10 @@ impl<'run> Sequence<'run> {
     pub fn callstack(&mut self, path: &Path<'run>) -> u64 {
         let frames = path.places.iter().map(|place| self.frame(place.name)).collect();
         self.callstacks += 1;
-        self.define(Interned { callstack: Some(Callstack { id: self.callstacks, frames }), ..Interned::default() });
+        self.define(Interned {
+            callstack: Some(Callstack { id: self.callstacks, frames }),
+            ..Interned::default()
+        });
         self.callstacks
     }
 

@@ -72,7 +72,13 @@ impl<'export, 'run> Tracks<'export, 'run> {
     }
 
     /// For slices that may overlap in any way: a track that is free from `start` on.
-    pub fn lane(&mut self, parent: u64, name: &str, (start, end): (u64, u64), sequence: &mut Sequence) -> u64 {
+    pub fn lane(
+        &mut self,
+        parent: u64,
+        name: &str,
+        (start, end): (u64, u64),
+        sequence: &mut Sequence,
+    ) -> u64 {
         let lanes = self.lanes.entry((parent, name.into())).or_default();
         let free = lanes.iter().position(|(_, busy_until)| *busy_until <= start).unwrap_or_else(|| {
             lanes.push((sequence.track(Track { parent, name: name.into(), ..Track::default() }), 0));

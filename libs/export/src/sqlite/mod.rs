@@ -114,18 +114,23 @@ impl<'db, 'run> Tables<'db, 'run> {
 
     fn add_run(&mut self, source: &Source<'run>) -> anyhow::Result<()> {
         // `exec` keeps the ids, and two rows with one id would double every join. The last program wins.
-        let threads: BTreeMap<_, _> = source.names.threads.keys().map(|id| (global_tid(source, *id), *id)).collect();
+        let threads: BTreeMap<_, _> =
+            source.names.threads.keys().map(|id| (global_tid(source, *id), *id)).collect();
         for (global_tid, thread) in threads {
             let name = self.string(source.thread_name(thread));
             self.add(Table::Threads, [int(name), Value::Null, int(global_tid)])?;
         }
         let in_order: BTreeMap<_, _> = source.names.processes.iter().collect();
-        let processes: BTreeMap<_, _> = in_order.into_values().map(|process| (process.pid, process)).collect();
+        let processes: BTreeMap<_, _> =
+            in_order.into_values().map(|process| (process.pid, process)).collect();
         for (pid, process) in processes {
             let program = process.command.first().map_or("", |path| file_name(path));
             let texts = [program.into(), command_line(&process.command), source.names.run.host.clone()];
             let ids = [int(global_id(source, (pid, 0))), int(pid)];
-            self.add(Table::Processes, ids.into_iter().chain(texts.map(Value::Text)).chain([maybe(source.names.run.rank)]))?;
+            self.add(
+                Table::Processes,
+                ids.into_iter().chain(texts.map(Value::Text)).chain([maybe(source.names.run.rank)]),
+            )?;
         }
         source.replay(|event| {
             match event {
@@ -173,17 +178,39 @@ impl<'db, 'run> Tables<'db, 'run> {
                 match domain {
                     "os" => {
                         let file = maybe(source.text(call.file).map(|file| self.string(file)));
-                        let (class, level, errno) = (int(OS_RUNTIME_CLASS), int(call.parent.min(1)), int(call.errno));
-                        self.add(Table::OsCalls, [start, end, class, thread, name, result, level, callchain, file, errno])?
+                        let (class, level, errno) =
+                            (int(OS_RUNTIME_CLASS), int(call.parent.min(1)), int(call.errno));
+                        self.add(
+                            Table::OsCalls,
+                            [start, end, class, thread, name, result, level, callchain, file, errno],
+                        )?
                     }
                     "cuda_runtime" | "cuda_driver" => {
                         let class = int(domain == "cuda_driver");
                         let correlation = self.correlation(source, process, call.subject as u32);
-                        self.add(Table::CudaCalls, [start, end, class, thread, correlation, name, result, callchain])?
+                        self.add(
+                            Table::CudaCalls,
+                            [start, end, class, thread, correlation, name, result, callchain],
+                        )?
                     }
                     _ => {
-                        let (domain, recursive, nested) = (int(self.string(domain)), int(call.recursive), int(call.nested_ns));
-                        self.add(Table::OtherCalls, [start, end, domain, thread, name, result, recursive, callchain, nested])?
+                        let (domain, recursive, nested) =
+                            (int(self.string(domain)), int(call.recursive), int(call.nested_ns));
+                        self.add(
+                            Table::OtherCalls,
+                            [
+                                start,
+                                end,
+                                domain,
+                                thread,
+                                name,
+                                result,
+                                recursive,
+                                callchain,
+                                nested,
+                                maybe((!call.unfinished).then(|| call.net_ns())),
+                            ],
+                        )?
                     }
                 }
             }
@@ -193,7 +220,8 @@ impl<'db, 'run> Tables<'db, 'run> {
 
     fn add_sample(&mut self, source: &Source<'run>, sample: &Sample) -> Result<()> {
         let (times, callchain) = (source.times(sample), self.callchain(source, sample.stack)?);
-        let call = maybe((sample.function != 0).then(|| self.string(source.names.function_name(sample.function))));
+        let call =
+            maybe((sample.function != 0).then(|| self.string(source.names.function_name(sample.function))));
         let place = [int(source.time(sample.time)), int(global_tid(source, sample.thread)), callchain, call];
         self.add(Table::Samples, place.into_iter().chain([times.cpu, times.wait(), times.idle()].map(int)))
     }
@@ -206,7 +234,21 @@ impl<'db, 'run> Tables<'db, 'run> {
             let (start, thread) = (int(source.time(range.start)), int(global_tid(source, range.thread)));
             let (text, text_id) = (name.to_string().into(), int(self.string(name)));
             const NULL: Value = Value::Null;
-            let row = [start, NULL, int(NVTX_DOMAIN), NULL, NULL, NULL, text, text_id, thread, NULL, int(id), NULL, NULL];
+            let row = [
+                start,
+                NULL,
+                int(NVTX_DOMAIN),
+                NULL,
+                NULL,
+                NULL,
+                text,
+                text_id,
+                thread,
+                NULL,
+                int(id),
+                NULL,
+                NULL,
+            ];
             self.add(Table::Ranges, row)?;
         }
         Ok(id)
@@ -247,7 +289,9 @@ impl<'db, 'run> Tables<'db, 'run> {
         match work.kind() {
             GpuKind::Kernel | GpuKind::Graph => {
                 let names = [work.full_name, work.name, work.symbol];
-                row.extend(names.map(|id| int(self.string(source.text(id).unwrap_or(source.names.text(work.name))))));
+                row.extend(
+                    names.map(|id| int(self.string(source.text(id).unwrap_or(source.names.text(work.name))))),
+                );
                 row.push(int(work.registers));
                 for sizes in [&work.grid, &work.block] {
                     row.extend((0..3).map(|axis| maybe(sizes.get(axis).copied())));
@@ -259,7 +303,9 @@ impl<'db, 'run> Tables<'db, 'run> {
                 row.push(int(work.bytes));
                 // These tables count kinds of memory from pageable as 0, and put CUPTI's unknown last.
                 let memory = |kind: u32| kind.checked_sub(1).unwrap_or(7);
-                row.extend([work.copy_kind, memory(work.source_kind), memory(work.destination_kind)].map(int));
+                row.extend(
+                    [work.copy_kind, memory(work.source_kind), memory(work.destination_kind)].map(int),
+                );
                 self.add(Table::Copies, row)
             }
             GpuKind::Memset => self.add(Table::Memsets, row.into_iter().chain([int(work.bytes)])),

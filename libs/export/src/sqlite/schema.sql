@@ -36,7 +36,7 @@ CREATE TABLE CUPTI_ACTIVITY_KIND_MEMSET (
 );
 CREATE TABLE JTRACE_CALLS (
     start INTEGER, end INTEGER, domainId INTEGER, globalTid INTEGER, nameId INTEGER, returnValue INTEGER,
-    isRecursive INTEGER, callchainId INTEGER, nestedNs INTEGER
+    isRecursive INTEGER, callchainId INTEGER, nestedNs INTEGER, netNs INTEGER
 );
 CREATE TABLE JTRACE_SAMPLES (
     end INTEGER, globalTid INTEGER, callchainId INTEGER, callId INTEGER, cpuNs INTEGER, waitNs INTEGER,

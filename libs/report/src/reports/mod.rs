@@ -6,6 +6,7 @@ pub mod files;
 pub mod findings;
 pub mod functions;
 pub mod locks;
+pub mod ranks;
 pub mod run_info;
 pub mod threads;
 pub mod tree;
@@ -22,6 +23,7 @@ pub const REPORTS: &[&Report] = &[
     &allocator::MALLOC_SUM,
     &allocator::MALLOC_CALLERS,
     &calls::MPI_SUM,
+    &ranks::RANK_SUM,
     &wall::WALL_SUM,
     &wall::LINE_SUM,
     &tree::CALL_TREE,

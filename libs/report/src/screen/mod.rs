@@ -22,6 +22,7 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
         top_rows(&allocator::MALLOC_SUM, runs, view, 8),
         top_rows(&allocator::MALLOC_CALLERS, runs, view, 8),
         top_rows(&functions::FUNC_SUM, runs, view, 15),
+        top_rows(&crate::reports::ranks::RANK_SUM, runs, view, 8).filter(|_| runs.len() > 1),
         sampled(&|| sections::threads(runs)),
         sampled(&|| sections::functions(&slices)),
         sections::last_stands(runs, view),

@@ -73,6 +73,8 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
         .filter(|finding| finding.ns >= if finding.kind == "slow" { LEAST_NS } else { least_ns })
         .collect();
     findings.sort_by_key(|finding| (Reverse(finding.ns), finding.place));
+    // What the other ranks did while they waited for a slow one is only its effect.
+    findings.splice(..0, super::ranks::imbalance(runs));
     findings.truncate(MOST);
     findings
 }
