@@ -9,7 +9,13 @@ fn stub(hook: Hook) -> &'static str {
         Hook::MutexLock => "lock",
         Hook::MutexUnlock => "unlock",
         Hook::Vfork => "vfork",
-        Hook::Dlopen | Hook::Dlsym | Hook::Dlclose | Hook::LongJump | Hook::Exit | Hook::QuickExit => "jump",
+        Hook::Dlopen
+        | Hook::Dlsym
+        | Hook::Dlclose
+        | Hook::LongJump
+        | Hook::Cupti
+        | Hook::Exit
+        | Hook::QuickExit => "jump",
         _ => "call",
     }
 }

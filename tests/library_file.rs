@@ -34,7 +34,13 @@ fn the_library_exports_the_table_and_little_else() {
     let exported =
         file.dynamic_symbols().filter(|symbol| symbol.section_index().is_some() && symbol.is_global());
     let table = jtrace_table::exports(std::env::consts::ARCH).map(|export| export.symbol);
-    let others = ["__asan_default_options", "__gmon_start__", "jtrace_preloaded"];
+    let others = [
+        "InitializeInjection",
+        "InitializeInjectionNvtx2",
+        "__asan_default_options",
+        "__gmon_start__",
+        "jtrace_preloaded",
+    ];
     assert_eq!(
         exported.map(|symbol| symbol.name().unwrap()).collect::<BTreeSet<_>>(),
         table.chain(others).collect()

@@ -7,14 +7,21 @@
 #![no_std]
 
 mod by_hand;
+mod cuda;
 mod deep_bind;
 mod environment;
+mod nvtx;
 mod start;
 
 use jtrace_shim::{Host, sys, thread};
 
 #[unsafe(export_name = "jtrace_host")]
-static HOST: Host = Host { start: start::start, ending: start::ending };
+static HOST: Host = Host {
+    start: start::start,
+    ending: start::ending,
+    yield_cupti: cuda::yield_to_program,
+    link: cuda::link,
+};
 
 /// Lets a second copy of the library in the same process see that it must stand aside. By its section the
 /// collector knows the library under any name.

@@ -2,7 +2,7 @@
 
 use crate::{child, library};
 use jtrace_collect::untraceable::obstacle;
-use jtrace_collect::{Clock, ClockChoice, Perf, Shared};
+use jtrace_collect::{Clock, ClockChoice, Perf, Shared, cupti};
 use jtrace_report::text::printable;
 use jtrace_symbols::{Binary, Names, Quality};
 use std::ffi::OsStr;
@@ -32,6 +32,7 @@ pub fn doctor(program: Option<&OsStr>) -> anyhow::Result<i32> {
         ("-f", trial_run(&["--sample=off", "-f", "getenv"], "func_sum", ",getenv,")),
         ("sampler", sampler()),
         ("hung calls", reading_from_outside()),
+        ("CUDA", cuda()),
     ];
     checks.extend(program.map(|program| ("program", traceability(program))));
     for (name, verdict) in &checks {
@@ -111,6 +112,19 @@ fn reading_from_outside() -> Verdict {
         _ => Limited(
             "only their call sites; root can allow more with `sysctl kernel.yama.ptrace_scope=1`".into(),
         ),
+    }
+}
+
+fn cuda() -> Verdict {
+    let Some(driver) = cupti::driver_version() else {
+        return Works("no driver here; NVTX ranges are recorded without one".into());
+    };
+    let version = format!("driver {}.{}", driver / 1000, driver % 1000 / 10);
+    match cupti::Choice::default().find(driver, &[]) {
+        Ok(path) => Works(format!("{version}, through CUPTI at {}", path.display())),
+        Err(why) => {
+            Limited(format!("{version}, through events, which read a few microseconds too long: {why}"))
+        }
     }
 }
 

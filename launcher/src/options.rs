@@ -1,9 +1,10 @@
 //! The options of a run. Each is also a `JTRACE_*` variable.
 
 use crate::values::{self, Keyword, Keywords, List, Patterns};
+use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueHint};
-use jtrace_collect::{ClockChoice, Sampler, Settings, Trace};
+use jtrace_collect::{CaptureRange, ClockChoice, Sampler, Settings, Trace, cupti};
 use jtrace_report::{Format, REPORTS, Report, View};
 use jtrace_symbols::choice::Pattern;
 use std::ffi::OsString;
@@ -48,6 +49,18 @@ pub struct RunOptions {
     /// Stop recording after this long; the program runs on
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub duration: Option<Duration>,
+    /// Record only between cudaProfilerStart and Stop (cuda), inside an NVTX range (nvtx:NAME), or from one
+    /// SIGUSR1 sent to jtrace until the next (signal)
+    #[arg(long, value_name = "WHAT", value_parser = values::capture_range)]
+    pub capture_range: Option<CaptureRange>,
+    /// How to time the GPU. Events need no permission, and read a few microseconds too long
+    #[arg(long, value_name = "HOW", default_value = "auto", value_parser = Keyword(vec![
+        ("auto", cupti::Mode::Auto), ("cupti", cupti::Mode::Cupti), ("events", cupti::Mode::Events),
+    ]))]
+    pub cuda: cupti::Mode,
+    /// The libcupti.so to use, instead of searching for one
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub cupti: Option<std::path::PathBuf>,
     /// Whether to wait for processes that outlive the program [default: all; by hand, root]
     #[arg(long, value_name = "WHOM", value_parser = Keyword(vec![("all", Wait::All), ("root", Wait::Root)]))]
     pub wait: Option<Wait>,
@@ -87,6 +100,17 @@ impl RunOptions {
             },
             functions: self.function.iter().flat_map(|list| list.0.clone()).collect(),
             skip: values::glob_set(&self.skip)?,
+            capture_range: self.capture_range.clone(),
+            cuda: cupti::Choice {
+                mode: self.cuda,
+                file: self
+                    .cupti
+                    .as_deref()
+                    .map(|file| {
+                        file.canonicalize().with_context(|| format!("cannot use --cupti {}", file.display()))
+                    })
+                    .transpose()?,
+            },
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
             clock: self.clock,

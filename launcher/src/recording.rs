@@ -58,7 +58,8 @@ impl<'options> Recording<'options> {
             output.is_none() || output != log,
             "--output and --log-file name the same file; give each its own"
         );
-        let summary = (!options.quiet || log.is_some()).then(Summary::default);
+        let summary =
+            (!options.quiet || log.is_some()).then(|| Summary::for_reports(&options.reports.asked()));
         let mut recording = Self { options, summary, log: None, file: None, flushed: Instant::now() };
         if let Some(path) = output {
             let writer = Writer::new(create(&path, options.force)?);

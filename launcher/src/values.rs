@@ -3,6 +3,7 @@
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use globset::{Glob, GlobBuilder, GlobSet};
+use jtrace_collect::CaptureRange;
 use jtrace_symbols::choice::Pattern;
 use std::ffi::OsStr;
 use std::time::Duration;
@@ -26,6 +27,16 @@ pub fn frequency(text: &str) -> Result<u32, String> {
         .contains(&hertz)
         .then_some(hertz)
         .ok_or("write a number of samples a second, from 1 to 10000".into())
+}
+
+pub fn capture_range(text: &str) -> Result<CaptureRange, String> {
+    let (kind, name) = text.trim().split_once([':', '=']).unwrap_or((text.trim(), ""));
+    match (kind.trim().to_lowercase().as_str(), name.trim()) {
+        ("cuda" | "cudaprofilerapi" | "profiler", "") => Ok(CaptureRange::Profiler),
+        ("signal", "") => Ok(CaptureRange::Signal),
+        ("nvtx", name) if !name.is_empty() => Ok(CaptureRange::Nvtx(name.into())),
+        _ => Err("write cuda, nvtx:NAME or signal".into()),
+    }
 }
 
 /// The patterns of one argument or variable, a line each.

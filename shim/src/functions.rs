@@ -61,7 +61,7 @@ pub(crate) extern "C" fn enter_slowly(header: u64, sp: usize, return_address: us
     let site = outer.or_else(|| thread.slot.get().and_then(|_| site_of(thread, return_address)));
     let header = header | site.map_or(COUNTED, |site| (site as u64) << SITE_SHIFT);
     let sp = sp as u64 | if outer.is_some() { TAIL_CALL } else { 0 };
-    let is_recorded = thread.record(session, &|| [header, session.now(), sp]);
+    let is_recorded = thread.record(session, &|| [header, session.now(), sp]) != 0;
     site.filter(|_| is_recorded && outer.is_none()).map_or(0, |site| arch::thunks() + site * THUNK_BYTES)
 }
 

@@ -13,6 +13,7 @@
 
 pub mod arch;
 mod entry;
+mod foreign;
 mod frame;
 mod functions;
 mod hooks;
@@ -30,6 +31,7 @@ mod timer;
 
 pub use hooks::lifecycle::watch_quick_exit;
 pub use hooks::signals;
+pub use patcher::patch_new_modules;
 
 /// What the shim needs from the library that it is linked into.
 pub struct Host {
@@ -37,6 +39,10 @@ pub struct Host {
     pub start: fn() -> Option<session::Session>,
     /// The process is about to end with this `waitpid`-style status.
     pub ending: fn(status: i32),
+    /// The program is about to become a client of CUPTI.
+    pub yield_cupti: fn(),
+    /// For a `Step::Link` that names no row: returns what is to stand in for the function moved to `real`.
+    pub link: fn(code: u64, real: usize) -> Option<usize>,
 }
 
 unsafe extern "Rust" {

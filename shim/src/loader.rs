@@ -109,8 +109,12 @@ impl Object {
         self.dynamic == &raw const _DYNAMIC
     }
 
+    pub fn file_name(&self) -> &[u8] {
+        self.path().rsplit(|byte| *byte == b'/').next().unwrap_or_default()
+    }
+
     pub fn is_glibc(&self) -> bool {
-        let file = self.path().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        let file = self.file_name();
         [&b"libc.so."[..], b"libpthread.so.", b"librt.so.", b"ld-linux"]
             .iter()
             .any(|name| file.starts_with(name))

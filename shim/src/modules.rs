@@ -84,9 +84,8 @@ pub fn announce_changes(thread: &Thread) {
             .flatten()
             .zip(object.code_bounds())
             .for_each(|(place, bound)| place.store(bound, Relaxed));
-        let file_name = object.path().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        wants_plan |=
-            patching == PATCH_ANY || (patching == PATCH_MPI && file_name.starts_with(MPI_PREFIX.as_bytes()));
+        wants_plan |= patching == PATCH_ANY
+            || (patching == PATCH_MPI && object.file_name().starts_with(MPI_PREFIX.as_bytes()));
     }
     COUNT.store(count, Relaxed);
     HASH.store(hash_of_first(count), Relaxed);

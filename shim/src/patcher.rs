@@ -6,27 +6,19 @@ use crate::entry::ENTRIES;
 use crate::functions::{COUNT_ONLY, IN_USE};
 use crate::session::Session;
 use crate::thread::Thread;
-use crate::{arch, sys};
+use crate::{HOST, arch, sys};
 use core::sync::atomic::Ordering::*;
-use jtrace_protocol::plan::{EMPTY_CALLS, FIRST_SEGMENT, LINK_FUNCTIONS, Step, WAITING};
+use jtrace_protocol::plan::{EMPTY_CALLS, LINK_FUNCTIONS, Step};
 use jtrace_protocol::record::Message;
+use jtrace_table::FUNCTIONS;
 
-pub fn patch_new_modules(thread: &Thread, session: &Session) -> Option<()> {
-    let (reply, mut failure) = (&thread.slot.get()?.reply, [Step::End as u64, 0]);
-    loop {
-        reply.store(WAITING, Relaxed);
-        thread.message(Message::WantsPlan, failure, b"");
-        let answer =
-            session.wait_for(reply, || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
-        // SAFETY: the collector made these steps for this process, as it now stands.
-        unsafe {
-            let plan = sys::raw(
-                libc::SYS_shmat,
-                [answer.checked_sub(FIRST_SEGMENT)? as usize, 0, libc::SHM_RDONLY as usize],
-            );
-            failure = carry_out(thread, (plan > 0).then_some(plan as *const u64)?);
-            sys::raw(libc::SYS_shmdt, [plan as usize]);
-        }
+pub fn patch_new_modules(thread: &Thread, session: &Session) {
+    let mut failure = [Step::End as u64, 0];
+    // SAFETY: the collector made these steps for this process, as it now stands.
+    while let Some(outcome) =
+        thread.ask(session, Message::WantsPlan, failure, |plan| unsafe { carry_out(thread, plan.cast()) })
+    {
+        failure = outcome;
     }
 }
 
@@ -39,7 +31,7 @@ unsafe fn carry_out(thread: &Thread, mut plan: *const u64) -> [u64; 2] {
     unsafe {
         loop {
             let [step, address, length] = plan.cast::<[u64; 3]>().read();
-            let (step, bytes) = (Step::from_word(step), plan.add(3));
+            let (step, bytes) = (Step::from_number(step).unwrap_or(Step::End), plan.add(3));
             if step == Step::End || !take_step(thread, step, address as usize, length as usize, bytes.cast())
             {
                 return [step as u64, address];
@@ -83,6 +75,10 @@ unsafe fn take_step(thread: &Thread, step: Step, address: usize, length: usize, 
             }
             Step::Link if length as u64 == LINK_FUNCTIONS => {
                 (address as *mut usize).write(arch::function_enter())
+            }
+            Step::Link if length >= FUNCTIONS.len() => {
+                let words = &mut *(address as *mut [usize; 3]);
+                return (HOST.link)(length as u64, words[2]).map(|wrapper| words[0] = wrapper).is_some();
             }
             Step::Link => {
                 let Some(entry) = ENTRIES.iter().find(|entry| usize::from(entry.function) == length) else {

@@ -137,7 +137,7 @@ impl Thread {
     #[inline(never)]
     pub(crate) fn exit(&self, frame: &Frame, time: u64, result: usize) {
         if !self.stacks.try_spend(time.wrapping_sub(frame.start)) {
-            self.take_call_stack(frame, time.wrapping_sub(frame.start));
+            self.take_call_stack(crate::stacks::caller_registers(frame), time.wrapping_sub(frame.start));
         }
         self.exit_token(frame.token, time, result);
     }
@@ -160,10 +160,9 @@ impl Thread {
         }
     }
 
-    /// Returns false if the record is lost. `words` is evaluated anew after any wait for room.
-    pub(crate) fn record(&self, session: &Session, words: &dyn Fn() -> [u64; 3]) -> bool {
+    /// Writes a record and returns its token, or 0 if it is lost. `words` is evaluated anew after a wait for room.
+    pub(crate) fn record(&self, session: &Session, words: &dyn Fn() -> [u64; 3]) -> u64 {
         self.push(session, &|| self.producer.push_call(words())).unwrap_or_else(|| self.lose_call(session))
-            != 0
     }
 
     /// Only for a thread that has been given a token.

@@ -21,7 +21,7 @@ const BYTES_PER_INTERVAL: usize = 8 << 10;
 #[repr(C)]
 pub(crate) struct Stacks {
     /// Ticks left of the interval.
-    credit: Cell<i64>,
+    pub credit: Cell<i64>,
     /// The interval's length, or 0 if no stacks are taken.
     interval: Cell<u64>,
     last_holder_stack: Cell<u64>,
@@ -81,7 +81,7 @@ fn thread_stack() -> Option<Range<usize>> {
     })
 }
 
-fn caller_registers(frame: &Frame) -> [u64; 4] {
+pub(crate) fn caller_registers(frame: &Frame) -> [u64; 4] {
     [frame.return_address, frame.stack_arguments() as usize, frame.frame_pointer, 0]
         .map(|register| register as u64)
 }
@@ -102,13 +102,13 @@ impl Thread {
         bytes
     }
 
-    pub(crate) fn take_call_stack(&self, frame: &Frame, ticks: u64) {
+    pub(crate) fn take_call_stack(&self, [pc, sp, fp, lr]: [u64; 4], ticks: u64) {
         let (stacks, interval) = (&self.stacks, self.stacks.interval.get());
         let Some(session) = session::current().filter(|_| interval != 0) else {
             return stacks.credit.set(i64::MAX);
         };
         let is_long = ticks >= interval;
-        let ([pc, sp, fp, lr], cpu) = (caller_registers(frame), sys::thread_cpu_ns());
+        let cpu = sys::thread_cpu_ns();
         let values = [pc, sp, fp, lr, cpu, sys::voluntary_switches(), if is_long { 0 } else { interval }];
         let bytes = self.push_stack(session, Message::CallStack, &values);
         if !is_long {

@@ -14,7 +14,7 @@ use jtrace_protocol::ring::Producer;
 pub(crate) type Switches = [AtomicU8; MAX_FUNCTIONS];
 
 /// Stands in for the session's switches in a process that records nothing.
-static ALL_OFF: Switches = [const { AtomicU8::new(0) }; _];
+pub(crate) static ALL_OFF: Switches = [const { AtomicU8::new(0) }; _];
 
 /// A fork in progress. The child may make calls before the forking function returns, or never return from
 /// it, so until then each call checks which process it is in.
@@ -38,6 +38,7 @@ pub struct Thread {
     pub(crate) errno: Cell<*mut i32>,
     pub(crate) stacks: Stacks,
     pub(crate) timer: Timer,
+    pub foreign: crate::foreign::Foreign,
     pub(crate) forking: Cell<Forking>,
     /// The pid of the child that has borrowed the ring, or 0.
     borrower: Cell<u32>,

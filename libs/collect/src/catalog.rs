@@ -2,10 +2,12 @@
 
 use crate::Settings;
 use crate::output::Output;
-use jtrace_protocol::layout::MAX_FUNCTIONS;
+use jtrace_protocol::cuda;
 use jtrace_protocol::plan::FUNCTION_SWITCH;
 use jtrace_table::{Class, Effect, FUNCTIONS, Hook, Launch, Returns, SYSCALL_BASE, Subject};
 use jtrace_trace::{Domain, Function, Transfer};
+
+const NUMBERS: usize = cuda::FUNCTIONS_END as usize;
 
 #[derive(Clone, Copy)]
 pub struct Info {
@@ -22,11 +24,14 @@ pub struct Info {
     /// 0 where the record's subject means nothing.
     pub subject_mask: u64,
     pub is_allocator: bool,
+    pub is_cuda: bool,
+    /// A CUDA call that may start work on the GPU.
+    pub launches: bool,
     /// On success it never returns.
     pub is_exec: bool,
 }
 
-pub struct Catalog(Box<[Info; MAX_FUNCTIONS]>);
+pub struct Catalog(Box<[Info; NUMBERS]>);
 
 /// `None` for a number that is not in use.
 pub fn name(number: usize) -> Option<String> {
@@ -45,6 +50,7 @@ pub fn is_recorded(number: usize, Settings { skip, trace, .. }: &Settings) -> bo
     };
     let is_traced = match FUNCTIONS.get(number) {
         _ if number == usize::from(FUNCTION_SWITCH) => true,
+        _ if number == usize::from(cuda::SWITCH) => trace.cuda,
         Some(row) if row.hook == Hook::Allocator => trace.allocator,
         _ => trace.os,
     };
@@ -87,6 +93,8 @@ impl Catalog {
                 } else {
                     u64::MAX
                 },
+                is_cuda: number >= cuda::RUNTIME_BASE.into(),
+                launches: false,
                 is_allocator: row.hook == Hook::Allocator,
                 is_exec: is_exec || number == SYSCALL_BASE + libc::SYS_execve as usize,
             }
@@ -95,16 +103,29 @@ impl Catalog {
 
     #[inline(always)]
     pub fn info(&self, number: u16) -> &Info {
-        &self.0[number as usize % MAX_FUNCTIONS]
+        &self.0[number as usize % NUMBERS]
     }
 
     /// Defines the function in the events if this is its first use.
     #[inline(always)]
     pub fn id(&mut self, number: u16, output: &mut Output) -> u32 {
         match self.info(number).id {
-            0 => self.define(number as usize % MAX_FUNCTIONS, output),
+            0 => self.define(number as usize % NUMBERS, output),
             id => id,
         }
+    }
+
+    pub fn define_cuda(&mut self, number: u16, symbol: &str, output: &mut Output) {
+        let Some(info) = self.0.get_mut(usize::from(number)).filter(|info| info.is_cuda && info.id == 0)
+        else {
+            return;
+        };
+        // What follows an underscore is a version, or the kind of default stream.
+        let name = symbol.trim_start_matches('_').split('_').next().unwrap_or(symbol).to_string();
+        info.launches = ["Launch", "Memcpy", "Memset"].iter().any(|verb| name.contains(verb));
+        (info.returns, info.is_ordered) = (Returns::Code, info.launches);
+        let domain = if number < cuda::DRIVER_BASE { Domain::CudaRuntime } else { Domain::CudaDriver };
+        info.id = output.function(Function { name, domain: domain.into(), ..Function::default() });
     }
 
     #[cold]

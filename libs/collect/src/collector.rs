@@ -5,11 +5,10 @@ use crate::cost::Costs;
 use crate::memory::{self, Shared};
 use crate::model::Model;
 use crate::perf::{CpuSample, Perf};
+use crate::procfs;
 use crate::rings::Rings;
-use crate::{catalog, procfs};
 use anyhow::{Context, ensure};
 use globset::GlobSet;
-use jtrace_protocol::layout::switch;
 use jtrace_protocol::ring::CAPACITY;
 use jtrace_trace::{Run, RunEnd, Sink};
 use std::os::unix::process::ExitStatusExt;
@@ -42,7 +41,17 @@ pub struct Trace {
     pub cuda: bool,
 }
 
+/// What starts and ends recording.
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub enum CaptureRange {
+    Profiler,
+    Nvtx(String),
+    Signal,
+}
+
 pub struct Settings {
+    pub capture_range: Option<CaptureRange>,
+    pub cuda: crate::cupti::Choice,
     pub trace: Trace,
     pub functions: Vec<jtrace_symbols::choice::Pattern>,
     pub skip: GlobSet,
@@ -67,7 +76,6 @@ pub enum Root {
 
 pub struct Collector<'run> {
     shared: &'run mut Shared,
-    settings: Settings,
     rings: Rings,
     model: Model<'run>,
     costs: Costs,
@@ -119,29 +127,33 @@ impl<'run> Collector<'run> {
 
         let run =
             Run { sampler: sampler.into(), frequency_hz, clock_resolution_ns: clock.resolution_ns(), ..run };
-        let mut model =
-            Model::new(sink, clock, &settings, &costs, if frequency_hz == 0 { 0 } else { period_ns });
+        let mut model = Model::new(
+            sink,
+            clock,
+            control,
+            &settings,
+            &costs,
+            if frequency_hz == 0 { 0 } else { period_ns },
+        );
         control.patching.store(model.patching_mode(), Relaxed);
         model.output.emit(run);
+        if let Some(name) = crate::cupti::rival_variable() {
+            model.output.note_gap(format!(
+                "{} names another tool, which gets those calls. Unset it for jtrace to see them.",
+                name.display()
+            ));
+        }
         match root {
             Root::Launched { pid, program } => model.expect_program(pid, program),
             Root::ByHand { pid } => control.root_pid.store(pid, Relaxed),
         }
-        let collector =
-            Self { shared, settings, rings, model, costs, perf, samples: Vec::new(), next_probe: 0 };
-        collector.set_recording(collector.settings.delay.is_zero());
-        Ok(collector)
+        model.update_switches(0);
+        Ok(Self { shared, rings, model, costs, perf, samples: Vec::new(), next_probe: 0 })
     }
 
-    fn set_recording(&self, is_on: bool) {
-        let control = self.shared.control;
-        if control.open.swap(is_on.into(), Relaxed) == u32::from(is_on) {
-            return;
-        }
-        for (number, place) in control.switches.iter().enumerate() {
-            let is_on = is_on && catalog::is_recorded(number, &self.settings);
-            place.store(if is_on { self.model.clock.switch() } else { switch::OFF }, Relaxed);
-        }
+    /// For `--capture-range signal`.
+    pub fn toggle_capture(&mut self) {
+        self.model.toggle_capture();
     }
 
     /// Takes what has been recorded, then sleeps until there is more or `is_urgent` may have changed.
@@ -150,7 +162,7 @@ impl<'run> Collector<'run> {
         let rung = control.doorbell.load(Acquire);
         let fullest = self.round(false);
         let (now, window) = (self.model.clock.now(), self.model.window.clone());
-        self.set_recording(window.contains(&now));
+        self.model.update_switches(now);
         let nap_ns = match fullest {
             _ if is_urgent() || self.root_is_waiting() || fullest >= CAPACITY / 2 => return,
             // At full speed a ring lasts about 400 microseconds.
@@ -224,8 +236,8 @@ impl<'run> Collector<'run> {
 
     pub fn finish(mut self, status: Option<ExitStatus>) {
         let control = self.shared.control;
-        self.set_recording(false);
         let duration_ns = self.model.clock.now();
+        let recorded_ns = self.model.stop_recording(duration_ns);
         self.round(true);
         let lost_calls = control.lost_calls.load(Relaxed);
         if lost_calls != 0 {
@@ -241,6 +253,7 @@ impl<'run> Collector<'run> {
         };
         output.emit(RunEnd {
             duration_ns,
+            recorded_ns,
             exit_code: status.and_then(|status| status.code()),
             signal: status.and_then(|status| status.signal()).map(signal_name),
             lost_calls,

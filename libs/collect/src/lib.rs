@@ -7,6 +7,7 @@ mod catalog;
 mod clock;
 mod collector;
 mod cost;
+pub mod cupti;
 mod memory;
 mod model;
 mod output;
@@ -16,7 +17,7 @@ mod rings;
 pub mod untraceable;
 
 pub use clock::{Clock, ClockChoice};
-pub use collector::{Collector, Root, Sampler, Settings, Trace};
+pub use collector::{CaptureRange, Collector, Root, Sampler, Settings, Trace};
 pub use memory::{Doorbell, Shared};
 pub use perf::Perf;
 pub use procfs::{can_read_memory, command_of, is_running};

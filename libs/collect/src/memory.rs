@@ -32,7 +32,7 @@ unsafe fn create<T>() -> io::Result<(i32, &'static T)> {
 }
 
 /// Bytes for a program to read, until this is dropped.
-pub(crate) struct Parcel {
+pub struct Parcel {
     pub segment: i32,
     address: *mut libc::c_void,
 }

@@ -36,6 +36,9 @@ pub const HEARTBEAT_MS: u64 = 100;
 /// A program stops waiting for a collector whose heartbeat stood still this long.
 pub const PATIENCE_MS: u64 = 2000;
 
+/// `cudaProfilerStart` and `cudaProfilerStop`.
+pub const CAPTURE_PROFILER: u64 = 1;
+
 pub const FREE: u64 = 0;
 
 /// The values of `Control::switches`.
@@ -55,6 +58,10 @@ pub struct Control {
     pub cookie: AtomicU64,
     /// The switch value of a function that is being recorded.
     pub clock: AtomicU32,
+    pub traces_nvtx: AtomicU32,
+    pub traces_cuda: AtomicU32,
+    /// What starts and ends recording: 0, [`CAPTURE_PROFILER`], or the `nvtx::name_hash` of a range.
+    pub capture_range: AtomicU64,
     /// See `plan`.
     pub patching: AtomicU32,
     /// 1 while the run is being recorded.

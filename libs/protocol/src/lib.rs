@@ -3,8 +3,25 @@
 //! Both sides come from one build, so nothing here is a lasting format.
 #![no_std]
 
+/// An enum that crosses shared memory as its variant's number.
+macro_rules! numbered {
+    ($(#[$about:meta])* pub enum $name:ident { $($(#[$variant_about:meta])* $variant:ident,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, PartialEq, Eq, Debug)]
+        pub enum $name { $($(#[$variant_about])* $variant,)* }
+
+        impl $name {
+            pub fn from_number(number: u64) -> Option<Self> {
+                [$(Self::$variant),*].get(number as usize).copied()
+            }
+        }
+    };
+}
+
 pub mod arch;
+pub mod cuda;
 pub mod layout;
+pub mod nvtx;
 pub mod plan;
 pub mod record;
 pub mod ring;

@@ -32,37 +32,29 @@ pub const EMPTY_CALLS: usize = 2000;
 /// In a [`Step::Link`], in place of a row of the table.
 pub const LINK_FUNCTIONS: u64 = u64::MAX;
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-#[repr(u64)]
-pub enum Step {
-    End,
-    /// Fails unless these bytes are there. Has bytes.
-    Expect,
-    /// Fails unless fresh memory can be mapped exactly there.
-    Map,
-    /// Makes code writable, and leaves it executable.
-    Open,
-    /// Has bytes.
-    Write,
-    /// Stores where trampolines are to jump. With a row of the table as its length, it stores the ordinary
-    /// stub and that row's entry, and reads the relocated function's address from the third word.
-    Link,
-    Close,
-    /// From now on, count calls from new sites without timing them.
-    CountOnly,
-    /// Calls the empty function.
-    Calibrate,
+numbered! {
+    pub enum Step {
+        End,
+        /// Fails unless these bytes are there. Has bytes.
+        Expect,
+        /// Fails unless fresh memory can be mapped exactly there.
+        Map,
+        /// Makes code writable, and leaves it executable.
+        Open,
+        /// Has bytes.
+        Write,
+        /// Stores where trampolines are to jump. With a row of the table as its length, it stores the ordinary
+        /// stub and that row's entry, and reads the relocated function's address from the third word.
+        Link,
+        Close,
+        /// From now on, count calls from new sites without timing them.
+        CountOnly,
+        /// Calls the empty function.
+        Calibrate,
+    }
 }
 
 impl Step {
-    pub fn from_word(word: u64) -> Self {
-        use Step::*;
-        [End, Expect, Map, Open, Write, Link, Close, CountOnly, Calibrate]
-            .get(word as usize)
-            .copied()
-            .unwrap_or(End)
-    }
-
     pub fn has_bytes(self) -> bool {
         matches!(self, Self::Expect | Self::Write)
     }

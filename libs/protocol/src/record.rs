@@ -53,54 +53,52 @@ pub const fn split_header(word: u64) -> (u64, u16, u64) {
     (word & 0xf, (word >> 4) as u16 & 0xfff, word >> 16)
 }
 
-/// Each variant lists its words and its text.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-#[repr(u16)]
-pub enum Message {
-    /// First in a ring, and again whenever a `vfork` child borrows or returns it.
-    /// `[process, Owner, pid namespace, CPU nanoseconds so far]`.
-    Thread,
-    /// A program was loaded. `[process, pid of the parent, where real functions return to our stub, the
-    /// first thunk]`, its arguments with a NUL after each.
-    Exec,
-    /// A process was forked. `[process, the process it copies]`.
-    Fork,
-    /// `[CPU nanoseconds, whether the whole process ends, sp]`, the thread's name. Exit handlers may still make
-    /// calls.
-    ThreadEnding,
-    /// The path or socket address that the open call was given. `[token]`, its bytes.
-    Path,
-    /// The open call starts a program. `[token]`, its path.
-    Launching,
-    /// The open call made a child, or with 0, failed to start its program. `[pid]`.
-    Spawned,
-    /// The thread waited for room in the ring. `[time at which the wait began]`.
-    Stalled,
-    /// The C library is not glibc, so calls are passed on unseen.
-    ForeignLibc,
-    /// A program or library is mapped. `[bias, inode, whether it came after the start, whether it is the
-    /// program]`, its path.
-    Module,
-    /// What a program inherited. `[descriptor, or AT_FDCWD]`, the kernel's name for it.
-    Descriptor,
-    /// The open call is about to return, and stands for some of the thread's time in calls.
-    /// `[pc, sp, fp, lr, CPU nanoseconds, voluntary switches, ticks stood for or 0 for its own]`, the stack.
-    CallStack,
-    /// The next call takes or gives up a lock that others may wait for. `[pc, sp, fp, lr]`, the stack.
-    HolderStack,
-    /// `[pc, sp, fp, lr, CPU nanoseconds, timer periods passed]`, the stack.
-    TimerSample,
-    /// A thunk has been given a call site. `[its index, the return address]`.
-    Site,
-    /// See `plan`. `[the step at which the previous plan failed, its address]`.
-    WantsPlan,
-}
-
-impl Message {
-    const LAST: Self = Self::WantsPlan;
-
-    pub fn from_code(code: u16) -> Option<Self> {
-        // SAFETY: the variants are numbered from 0 without gaps.
-        (code <= Self::LAST as u16).then(|| unsafe { core::mem::transmute::<u16, Self>(code) })
+numbered! {
+    /// Each variant lists its words and its text.
+    pub enum Message {
+        /// First in a ring, and again whenever a `vfork` child borrows or returns it.
+        /// `[process, Owner, pid namespace, CPU nanoseconds so far]`.
+        Thread,
+        /// A program was loaded. `[process, pid of the parent, where real functions return to our stub, the
+        /// first thunk]`, its arguments with a NUL after each.
+        Exec,
+        /// A process was forked. `[process, the process it copies]`.
+        Fork,
+        /// `[CPU nanoseconds, whether the whole process ends, sp]`, the thread's name. Exit handlers may still make
+        /// calls.
+        ThreadEnding,
+        /// The path or socket address that the open call was given. `[token]`, its bytes.
+        Path,
+        /// The open call starts a program. `[token]`, its path.
+        Launching,
+        /// The open call made a child, or with 0, failed to start its program. `[pid]`.
+        Spawned,
+        /// The thread waited for room in the ring. `[time at which the wait began]`.
+        Stalled,
+        /// The C library is not glibc, so calls are passed on unseen.
+        ForeignLibc,
+        /// A program or library is mapped. `[bias, inode, whether it came after the start, whether it is the
+        /// program]`, its path.
+        Module,
+        /// What a program inherited. `[descriptor, or AT_FDCWD]`, the kernel's name for it.
+        Descriptor,
+        /// The open call is about to return, and stands for some of the thread's time in calls.
+        /// `[pc, sp, fp, lr, CPU nanoseconds, voluntary switches, ticks stood for or 0 for its own]`, the stack.
+        CallStack,
+        /// The next call takes or gives up a lock that others may wait for, or is to CUDA.
+        /// `[pc, sp, fp, lr]`, the stack.
+        HolderStack,
+        /// `[pc, sp, fp, lr, CPU nanoseconds, timer periods passed]`, the stack.
+        TimerSample,
+        /// A thunk has been given a call site. `[its index, the return address]`.
+        Site,
+        /// See `plan`. `[the step at which the previous plan failed, its address]`.
+        WantsPlan,
+        /// `[whether a capture range starts or ends]`. The thread waits for the reply.
+        Capture,
+        /// See `nvtx`.
+        Nvtx,
+        /// See `cuda`.
+        Cuda,
     }
 }

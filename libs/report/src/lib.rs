@@ -5,6 +5,8 @@
 mod chosen;
 mod definitions;
 mod filter;
+mod gpu;
+pub mod nvprof;
 pub mod profile;
 mod render;
 pub mod reports;

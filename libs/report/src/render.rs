@@ -1,7 +1,7 @@
 //! Tables as aligned text, CSV or JSON.
 
 use crate::table::{Cell, Table};
-use crate::text::{grouped, printable};
+use crate::text::{grouped, printable, shortened};
 use crate::{Report, Summary, View, reports, screen};
 use anyhow::ensure;
 use serde_json::{Map, Value, json};
@@ -84,7 +84,9 @@ pub(crate) fn aligned(table: &Table, limit: usize) -> String {
         table.columns.iter().enumerate().filter(|(_, (_, heading))| !heading.is_empty()).collect();
     visible.sort_by_key(|(index, _)| table.text_last && is_text(*index));
     for (place, (index, (_, heading))) in visible.iter().enumerate() {
-        let cells: Vec<String> = rows.iter().map(|row| shown(&row[*index])).collect();
+        // A cut table is a glance, which a template's name of a thousand characters would spoil.
+        let longest = if limit == usize::MAX { limit } else { 60 };
+        let cells: Vec<String> = rows.iter().map(|row| shortened(&shown(&row[*index]), longest)).collect();
         let is_text = is_text(*index);
         // One very long name must not push the rest of every line off the screen.
         let width = cells.iter().map(|cell| cell.chars().count()).fold(heading.len(), usize::max).min(60);
@@ -116,11 +118,12 @@ fn json_rows(table: &Table) -> Value {
     table.rows.iter().map(object).collect()
 }
 
+/// A spreadsheet would run text that starts like a formula.
+pub(crate) fn inert(text: String) -> String {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
 fn write_csv(table: &Table, out: &mut dyn Write) -> io::Result<()> {
-    // A spreadsheet would run text that starts like a formula.
-    let inert = |text: String| {
-        if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
-    };
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(table.columns.iter().map(|(key, _)| key))?;
     for row in &table.rows {

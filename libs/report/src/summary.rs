@@ -75,6 +75,7 @@ pub struct Summary {
     /// By lock, waiting thread, and the two stacks.
     pub(crate) locks: FxHashMap<[u32; 4], LockWait>,
     pub(crate) chosen: crate::chosen::Chosen,
+    pub(crate) gpu: crate::gpu::Gpu,
     pub(crate) stalled_ns: u64,
     /// The latest time seen, which stands in for the duration of a run whose end is missing.
     latest: u64,
@@ -88,12 +89,15 @@ impl Sink for Summary {
                     .calls
                     .chunk_by(|a, b| FileKey::of(a) == FileKey::of(b) && a.parent == b.parent)
                     .for_each(|calls| self.add_calls(batch.thread, calls));
+                self.gpu.add_calls(batch, &self.definitions);
                 self.latest = self.latest.max(batch.calls.last().map_or(0, Call::end));
             }
             Event::Counted(counted) if counted.function < MAX_FUNCTION_ID => {
                 let timing = self.timing(counted.function);
                 timing.counted = timing.counted.saturating_add(counted.calls);
             }
+            Event::Range(range) => self.gpu.add_range(range),
+            Event::GpuWork(work) => self.gpu.add_work(work),
             Event::Sample(sample) => self.add_sample(sample),
             Event::LockWait(wait) => {
                 merge_waits(
@@ -126,6 +130,15 @@ pub(crate) fn merge_waits(sum: &mut LockWait, wait: &LockWait) {
 }
 
 impl Summary {
+    /// Also keeps what a report with a row for each kernel or CUDA call needs, if one is asked for.
+    pub fn for_reports(reports: &[&crate::Report]) -> Self {
+        let mut summary = Self::default();
+        let is_asked = |name| reports.iter().any(|report| report.name == name);
+        (summary.gpu.trace, summary.gpu.api_trace) =
+            (is_asked("cuda_gpu_trace").then(Vec::new), is_asked("cuda_api_trace").then(Vec::new));
+        summary
+    }
+
     /// They are of one function, on one file, from one stack.
     #[inline(always)]
     fn add_calls(&mut self, thread: u32, calls: &[Call]) {
@@ -172,16 +185,8 @@ impl Summary {
         self.timings.iter().zip(0..).filter_map(|(timing, function)| Some((function, timing.as_deref()?)))
     }
 
-    /// From the first thread's start to the last one's end, which is less than the duration after `--delay`.
     pub fn recorded_ns(&self) -> u64 {
-        let start = self.definitions.threads.values().map(|thread| thread.start).min().unwrap_or(0);
-        self.definitions
-            .thread_ends
-            .values()
-            .map(|end| end.time)
-            .max()
-            .unwrap_or(self.latest)
-            .saturating_sub(start)
+        self.definitions.end.as_ref().map_or(self.latest, |end| end.recorded_ns)
     }
 
     pub fn duration_ns(&self) -> u64 {

@@ -61,6 +61,12 @@ impl Table {
         Self { columns: columns.to_vec(), rows: rows.into_iter().collect(), ..Self::default() }
     }
 
+    /// Gives a column the heading that users know from NVIDIA's tools.
+    pub fn with_heading(mut self, key: &str, heading: &'static str) -> Self {
+        self.columns.iter_mut().filter(|column| column.0 == key).for_each(|column| column.1 = heading);
+        self
+    }
+
     pub fn with_text_last(self) -> Self {
         Self { text_last: true, ..self }
     }

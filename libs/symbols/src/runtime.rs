@@ -1,6 +1,6 @@
 //! Tells the code of libc and of the languages' own libraries from the user's.
 
-const LIBRARIES: [&str; 14] = [
+const LIBRARIES: [&str; 18] = [
     "libc.so",
     "libm.so",
     "libmvec.so",
@@ -13,6 +13,10 @@ const LIBRARIES: [&str; 14] = [
     "libc++abi.so",
     "libgcc_s.so",
     "libgomp.so",
+    "libcuda.so",
+    "libcudart.so",
+    "libcupti.so",
+    "libnvToolsExt",
     "libjtrace",
     "linux-vdso",
 ];
@@ -51,6 +55,9 @@ pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
         || ["/include/c++/", "-linux-gnu/bits/", "/usr/include/bits/"].iter().any(|part| file.contains(part))
         || file.contains("-linux-gnu/include/bits/")
         || ["intrin.h", "/arm_neon.h", "/sys/stat.h"].iter().any(|header| file.ends_with(header))
+        // CUDA's runtime is usually linked statically.
+        || ["__cudart", "libcudart_static_", "__cuda", "__device_stub_", "__wrapper__device_stub_"].iter().any(|prefix| name.starts_with(prefix))
+        || (name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase)) && (file.is_empty() || file.contains("/include/")))
         || file.starts_with("/rustc/")
         || file.contains("/rustlib/src/")
 }

@@ -119,6 +119,9 @@ pub struct RunEnd {
     /// What timing adds to one call of a chosen function, as measured in the run.
     #[prost(double, tag = "10")]
     pub function_cost_ns: f64,
+    /// The part of the duration in which recording was on.
+    #[prost(uint64, tag = "11")]
+    pub recorded_ns: u64,
 }
 
 /// Comes before the first use of its id, and may be repeated. Several ids may share a name.

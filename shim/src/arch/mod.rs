@@ -19,6 +19,7 @@
 mod processor;
 
 mod long_jump;
+mod registers;
 
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
@@ -32,6 +33,7 @@ pub use processor::GOT_RELOCATIONS;
 pub(crate) use processor::{
     ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, increment, start_va_list, syscall, thread_block,
 };
+pub(crate) use registers::registers;
 
 macro_rules! assemble {
     ($stubs:literal, $function_stubs:literal) => {

@@ -17,6 +17,8 @@ pub extern "C" fn pre_dlopen(frame: &mut Frame, entry: &Entry) -> usize {
 pub extern "C" fn pre_dlsym(frame: &mut Frame, entry: &Entry) -> usize {
     thread::current().count(entry.function);
     functions::restore_caller(frame);
+    // SAFETY: the real function is about to read it too.
+    unsafe { super::nvidia::notice_lookup(frame.args[1]) };
     entry.real()
 }
 

@@ -7,6 +7,7 @@ mod launch;
 pub(crate) mod lifecycle;
 mod mapping;
 pub(crate) mod mutex;
+mod nvidia;
 mod shell;
 pub mod signals;
 pub(crate) mod spawn;
@@ -59,6 +60,8 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::Dlsym => (lifecycle::pre_dlsym, post),
         Hook::Dlclose => (lifecycle::pre_dlclose, post),
         Hook::LongJump => (lifecycle::pre_long_jump, post),
+        Hook::Getenv => (nvidia::pre_getenv, nvidia::post_getenv),
+        Hook::Cupti => (nvidia::pre_cupti, post),
         Hook::Exit => (lifecycle::pre_exit, post),
         Hook::QuickExit => (lifecycle::pre_quick_exit, post),
     }

@@ -22,6 +22,9 @@ pub const FUNCTIONS: &[Function] = &[
     f("dlclose", Other, Nothing, Value).via(Hook::Dlclose),
     f("longjmp _longjmp siglongjmp __longjmp_chk", Other, Nothing, Void).via(Hook::LongJump),
 
+    f("getenv secure_getenv", Other, Nothing, Pointer).via(Hook::Getenv),
+    f("cuptiSubscribe cuptiSubscribe_v2 cuptiActivityRegisterCallbacks", Other, Nothing, Value).via(Hook::Cupti),
+
     // The allocator, with the bytes asked for.
     f("malloc", Other, Number(0), Pointer).via(Hook::Allocator),
     f("calloc", Other, Product(0), Pointer).via(Hook::Allocator),

@@ -15,7 +15,7 @@ pub use row::{Class, Effect, Function, Hook, Launch, Returns, Subject};
 /// A call through `syscall` is recorded as function `SYSCALL_BASE + number`.
 pub const SYSCALL_BASE: usize = 1024;
 
-const _: () = assert!(FUNCTIONS.len() < SYSCALL_BASE - 1);
+const _: () = assert!(FUNCTIONS.len() < SYSCALL_BASE - 2);
 
 /// Changes whenever a function's index does, so that a library and a collector of different builds
 /// refuse each other.

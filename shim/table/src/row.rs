@@ -137,6 +137,10 @@ pub enum Hook {
     Dlclose,
     /// Not recorded, but may end chosen functions.
     LongJump,
+    /// Not recorded. Answers for the variables by which NVTX and CUDA look for a tool.
+    Getenv,
+    /// Not recorded. Makes the caller CUPTI's one client.
+    Cupti,
     /// Not exported. With `--trace malloc`, the allocator is patched to reach the row's stub.
     Allocator,
     /// Ends the process without exit handlers. Not recorded.

@@ -30,6 +30,7 @@ pub struct Account {
     is_cpu_final: bool,
     /// The CPU time that samples have been given.
     shared_out: u64,
+    waited: u64,
 }
 
 impl Account {
@@ -92,7 +93,13 @@ impl Account {
             (taken.time, taken.cpu_ns, taken.switches);
         self.in_calls_ns = 0;
         self.saw_cpu(taken.cpu_ns);
+        self.waited = self.waited.saturating_add(wait);
         (self.share_out(cpu), wait)
+    }
+
+    /// The CPU time and the wait of all samples so far.
+    pub fn sampled(&self) -> (u64, u64) {
+        (self.shared_out, self.waited)
     }
 
     pub fn share_out(&mut self, cpu_ns: u64) -> u64 {

@@ -72,6 +72,10 @@ impl AddressSpace {
         self.mapped.iter().map(|mapped| mapped.addresses.clone()).chain(ours)
     }
 
+    pub fn modules(&self) -> impl Iterator<Item = &Mapped> {
+        self.mapped.iter()
+    }
+
     pub fn patches_of(&self, mapped: &Mapped) -> Option<&Patches> {
         self.patches.iter().find(|(known, ..)| known.is(mapped)).map(|(_, patches, _)| &**patches)
     }
@@ -189,6 +193,7 @@ impl Model<'_> {
                     mapped: mapped.clone(),
                     is_program: is_program != 0,
                     is_late: is_late != 0,
+                    is_driver: false,
                 };
                 process.requests.waiting.extend(wanted.map(candidate));
             }

@@ -124,7 +124,7 @@ impl Model<'_> {
     pub fn enter(&mut self, thread: &mut Thread, record: &Record, time: u64, has_turn: bool) -> bool {
         let site = record.value << 16 | u64::from(record.code);
         let (info, cached) = (self.catalog.info(record.code), thread.cached_stack(site));
-        let is_plain = !info.is_ordered && cached.is_some() && thread.open.is_empty();
+        let is_plain = !info.is_ordered && cached.is_some() && thread.is_between_calls();
         let subject = record.word(0) & info.subject_mask;
         let (token, stack) = (record.token & TOKEN_MASK, cached.unwrap_or(0));
         let mut open = Open {
@@ -151,10 +151,17 @@ impl Model<'_> {
         if thread.holder_stack != 0 {
             open.stack = std::mem::take(&mut thread.holder_stack);
             thread.remember_stack(open.site, open.stack);
+        } else if open.stack == 0 && self.catalog.info(open.number()).is_cuda {
+            open.stack = thread.process.borrow().sites.get(&open.site).copied().unwrap_or(0);
+            thread.cache_stack(open.site, open.stack);
         } else if open.stack == 0 {
             open.stack = self.stack_of_site(thread, open.site);
         }
-        if let Some(outer) = thread.open.last_mut().filter(|outer| outer.left_at == 0) {
+        if let Some(outer) = thread
+            .open
+            .last_mut()
+            .filter(|outer| outer.left_at == 0 && !self.catalog.info(outer.number()).is_cuda)
+        {
             outer.left_at = open.start;
         }
         if thread.open.len() == MAX_OPEN {
@@ -164,6 +171,9 @@ impl Model<'_> {
         let info = *self.catalog.info(open.number());
         self.before_file_call(thread, &info, open);
         self.before_lock_call(thread, &info, open);
+        if info.launches {
+            self.note_launch(thread, open);
+        }
     }
 
     /// As [`Self::enter`].
@@ -186,7 +196,7 @@ impl Model<'_> {
         }
         let mut call =
             Call { result, errno: errno.unwrap_or(0), failed: errno.is_some(), ..self.call(&open, time) };
-        thread.account.add_call(call.duration);
+        thread.account.add_call(if thread.open.is_empty() { call.duration } else { 0 });
         if is_ordered || thread.taken.is_some() || call.duration >= LONG_CALL_NS {
             self.exit_with_effects(thread, &open, &mut call);
         }

@@ -127,6 +127,7 @@ impl Model<'_> {
             (child.command, child.stub_return) = (parent.command.clone(), parent.stub_return);
             (child.space, child.descriptors) = (parent.space.clone(), parent.descriptors.clone());
         }
+        child.nvtx = parent.as_ref().map(|parent| parent.nvtx.inherited()).unwrap_or_default();
         let parent = parent.map_or(0, |parent| parent.id);
         self.tasks.by_pid.insert(child.task, process.clone());
         self.describe(child, parent, time);
@@ -149,9 +150,20 @@ impl Model<'_> {
         self.abandon_open_calls(thread, time);
         self.park_all(thread, time.min(self.window.end));
         self.flush_calls(thread);
+        self.abandon_pushed_ranges(thread, time);
         thread.life = Life::Ended;
-        let is_whole = self.window.start <= thread.start && time <= self.window.end;
-        let (name, cpu_ns) = (std::mem::take(&mut thread.name), thread.account.cpu_ns(is_whole));
+        let is_whole =
+            !self.recording.has_capture_range && self.window.start <= thread.start && time <= self.window.end;
+        let (name, cpu_ns) = (
+            thread
+                .process
+                .borrow_mut()
+                .nvtx
+                .thread_names
+                .remove(&thread.tid)
+                .unwrap_or(std::mem::take(&mut thread.name)),
+            thread.account.cpu_ns(is_whole),
+        );
         self.output.emit(ThreadEnd {
             thread: thread.id,
             time: time.clamp(self.window.start, self.window.end),
@@ -164,6 +176,8 @@ impl Model<'_> {
         process.threads.remove(&thread.tid);
         if process.threads.is_empty() {
             self.abandon_all_parked(process);
+            self.abandon_started_ranges(process, time);
+            self.end_gpu(process);
             self.tasks.dead.push_back(process.number);
         }
         if self.tasks.dead.len() > REMEMBERED_DEAD

@@ -3,6 +3,7 @@
 mod account;
 mod address_space;
 mod calls;
+mod cuda;
 mod files;
 mod free_space;
 mod functions;
@@ -10,9 +11,11 @@ mod launches;
 mod lifecycle;
 mod locks;
 mod namer;
+mod nvtx;
 mod patch_notes;
 mod patching;
 mod plan_steps;
+mod recording;
 mod samples;
 mod stacks;
 mod thread;
@@ -47,6 +50,9 @@ pub struct Model<'sink> {
     locks: locks::Locks,
     patching: patching::Patching,
     function_cost: functions::CallCost,
+    recording: recording::Recording,
+    texts: nvtx::Texts,
+    gpu_choice: crate::cupti::Choice,
     work: Work,
 }
 
@@ -58,6 +64,7 @@ impl<'sink> Model<'sink> {
     pub fn new(
         sink: &'sink mut dyn Sink,
         clock: Clock,
+        control: &'static jtrace_protocol::layout::Control,
         settings: &Settings,
         costs: &Costs,
         sample_period_ns: u64,
@@ -65,6 +72,9 @@ impl<'sink> Model<'sink> {
         let start = settings.delay.as_nanos() as u64;
         Self {
             output: Output::new(sink),
+            recording: recording::Recording::new(control, settings, clock.switch()),
+            texts: Default::default(),
+            gpu_choice: settings.cuda.clone(),
             clock,
             window: start
                 ..settings
@@ -87,7 +97,7 @@ impl<'sink> Model<'sink> {
 
     /// Returns the thread whose records follow, if the message changes that.
     pub fn message(&mut self, current: Option<&ThreadRef>, record: &Record, time: u64) -> Option<ThreadRef> {
-        match (Message::from_code(record.code).filter(|_| record.tag == TAG_MESSAGE), current) {
+        match (Message::from_number(record.code.into()).filter(|_| record.tag == TAG_MESSAGE), current) {
             (Some(Message::Thread), _) => return Some(self.announce_thread(record, time)),
             (Some(Message::Exec), Some(thread)) => self.exec(thread, record, time),
             (Some(Message::Fork), Some(thread)) => self.fork(thread, record, time),
@@ -137,6 +147,12 @@ impl<'sink> Model<'sink> {
                     .insert(record.word(0) as u16, (record.word(1), 0))
             }
             Message::WantsPlan => self.answer_request(thread, record),
+            Message::Capture => {
+                self.capture(record.word(0) != 0, time);
+                thread.answer(None);
+            }
+            Message::Nvtx => self.nvtx(thread, record, time),
+            Message::Cuda => self.cuda(thread, record, time),
             Message::CallStack => self.call_stack(thread, record, time),
             Message::HolderStack => thread.holder_stack = self.stack_in(thread, record, false).id,
             Message::TimerSample => self.timer_sample(thread, record, time),

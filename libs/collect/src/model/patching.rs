@@ -6,8 +6,7 @@ use super::free_space::FreeSpace;
 use super::plan_steps::{self, Steps};
 use super::thread::{Process, Thread};
 use crate::Settings;
-use crate::memory::{Parcel, wake_all};
-use jtrace_protocol::plan::{FIRST_SEGMENT, MPI_PREFIX, NO_PLAN, PATCH_ANY, PATCH_MPI, PATCH_NONE, Step};
+use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE, Step};
 use jtrace_protocol::record::{TAG_FUNCTION, header};
 use jtrace_protocol::ring::Record;
 use jtrace_symbols::choice::{self, Chosen, Pattern};
@@ -20,7 +19,6 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
 
 /// Another thread may map something where a plan was to go.
 const ATTEMPTS: usize = 4;
@@ -55,6 +53,8 @@ pub struct Candidate {
     pub is_program: bool,
     /// It was opened after the program had started.
     pub is_late: bool,
+    /// The CUDA driver, whose functions are to be wrapped.
+    pub is_driver: bool,
 }
 
 /// One process's part.
@@ -62,7 +62,7 @@ pub struct Candidate {
 pub struct Requests {
     pub waiting: VecDeque<Candidate>,
     /// The module whose plan is being carried out, and the addresses that have proved to be taken.
-    sent: Option<(Candidate, Vec<u64>, Parcel)>,
+    sent: Option<(Candidate, Vec<u64>)>,
     /// The allocator's functions that an earlier module defines, and that all callers therefore get from it.
     allocator_rows: FxHashSet<usize>,
     has_seen_unwinder: bool,
@@ -107,32 +107,25 @@ impl Patching {
 }
 
 impl Model<'_> {
-    pub(super) fn answer_request(&mut self, thread: &Thread, record: &Record) {
-        let process = &mut *thread.process.borrow_mut();
-        let mut next = self.settle(process, Step::from_word(record.word(0)), record.word(1));
-        let answer = loop {
-            let Some((candidate, taken)) =
-                next.take().or_else(|| Some((process.requests.waiting.pop_front()?, Vec::new())))
-            else {
-                break NO_PLAN;
-            };
-            if let Some(parcel) = self
-                .steps_for(process, &candidate, &taken)
-                .and_then(|steps| Parcel::new(&steps.finish()).ok())
-            {
-                break process.requests.sent.insert((candidate, taken, parcel)).2.segment as u32
-                    + FIRST_SEGMENT;
+    pub(super) fn answer_request(&mut self, thread: &mut Thread, record: &Record) {
+        let process = thread.process.clone();
+        let process = &mut *process.borrow_mut();
+        let mut next =
+            self.settle(process, Step::from_number(record.word(0)).unwrap_or(Step::End), record.word(1));
+        while let Some((candidate, taken)) =
+            next.take().or_else(|| Some((process.requests.waiting.pop_front()?, Vec::new())))
+        {
+            if let Some(steps) = self.steps_for(process, &candidate, &taken) {
+                process.requests.sent = Some((candidate, taken));
+                return thread.answer(Some(&steps.finish()));
             }
-        };
-        thread.reply.inspect(|reply| {
-            reply.store(answer, Release);
-            wake_all(reply);
-        });
+        }
+        thread.answer(None);
     }
 
     /// Returns the module if it is to be tried again.
     fn settle(&mut self, process: &mut Process, failed: Step, address: u64) -> Option<(Candidate, Vec<u64>)> {
-        let (candidate, mut taken, _) = process.requests.sent.take()?;
+        let (candidate, mut taken) = process.requests.sent.take()?;
         let (name, was_applied) = (
             candidate.mapped.module.binary.name().into_owned(),
             process.space.confirm_patches(&candidate.mapped, failed == Step::End),
@@ -172,9 +165,20 @@ impl Model<'_> {
             steps.add(Step::CountOnly, 0, 0);
             return Some(steps);
         }
-        let selection = self.selection(candidate);
+        let selection = match candidate.is_driver {
+            true => Rc::new(Selection {
+                symbols: Some(Rc::new(SymbolTable::read(binary))),
+                code: Default::default(),
+                functions: Vec::new(),
+            }),
+            false => self.selection(candidate),
+        };
         let symbols = selection.symbols.as_ref()?;
-        let mut targets = self.allocator_targets(process, candidate, symbols);
+        let mut targets = if candidate.is_driver {
+            super::cuda::driver_targets(symbols)
+        } else {
+            self.allocator_targets(process, candidate, symbols)
+        };
         let is_taken: FxHashSet<u64> = targets.iter().map(|(target, _)| target.addresses.start).collect();
         targets.extend(
             selection.functions.iter().filter(|(chosen, _)| !is_taken.contains(&chosen.addresses.start)).map(

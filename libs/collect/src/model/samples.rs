@@ -96,7 +96,8 @@ impl Model<'_> {
 
     fn sample_cpu(&mut self, thread: &mut Thread, unwound: &Unwound, time: u64, cpu_ns: u64) {
         thread.latest = thread.latest.max(time);
-        if !unwound.is_in_call && !unwound.is_in_jtrace {
+        let is_in_cuda = thread.open.iter().any(|open| self.catalog.info(open.number()).is_cuda);
+        if !unwound.is_in_call && !unwound.is_in_jtrace && !is_in_cuda {
             thread.account.share_out(cpu_ns);
             self.output.emit(Sample {
                 thread: thread.id,
@@ -111,8 +112,7 @@ impl Model<'_> {
     pub fn perf_sample(&mut self, sample: &CpuSample) {
         let time = self.clock.since_start(sample.monotonic_ns);
         self.work.samples += 1;
-        let Some(thread) = self.window.contains(&time).then(|| self.sampled_thread(sample, time)).flatten()
-        else {
+        let Some(thread) = self.is_recorded(time).then(|| self.sampled_thread(sample, time)).flatten() else {
             return;
         };
         let (thread, read) = (&mut *thread.borrow_mut(), reader(sample.registers.sp, &sample.stack));

@@ -6,6 +6,7 @@ use super::calls::Open;
 use super::files::Descriptors;
 use super::functions::{Activations, Parked};
 use super::patching::Requests;
+use jtrace_protocol::plan::{FIRST_SEGMENT, NO_PLAN};
 use jtrace_protocol::ring::Record;
 use jtrace_trace::{Call, readable};
 use rustc_hash::FxHashMap;
@@ -13,7 +14,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering::Release};
 
 pub type ThreadRef = Rc<RefCell<Thread>>;
 pub type ProcessRef = Rc<RefCell<Process>>;
@@ -39,6 +40,8 @@ pub struct Process {
     pub stub_return: u64,
     pub ending_at: Option<u64>,
     pub requests: Requests,
+    pub nvtx: super::nvtx::ProcessRanges,
+    pub cuda: super::cuda::Gpu,
     /// Calls on coroutines that no thread is running, by stack pointer.
     pub parked: FxHashMap<u64, Vec<Parked>>,
 }
@@ -68,6 +71,9 @@ pub struct Thread {
     /// Calls that have been entered and have not returned, outermost first.
     pub open: Vec<Open>,
     pub activations: Activations,
+    pub ranges: super::nvtx::ThreadRanges,
+    /// The bytes of the latest reply, kept until the thread has read them.
+    pub parcel: Option<crate::memory::Parcel>,
     pub batch: Vec<Call>,
     /// A cache of the process's sites, which also keeps this thread's own latest stacks.
     sites: [(Site, u32); 32],
@@ -108,6 +114,18 @@ impl Thread {
     #[inline]
     pub fn is_between_calls(&self) -> bool {
         self.open.is_empty() && self.holder_stack == 0
+    }
+
+    /// Lets the thread go on from `Thread::ask`, with these bytes if any.
+    pub(super) fn answer(&mut self, bytes: Option<&[u8]>) {
+        self.parcel = bytes.and_then(|bytes| crate::memory::Parcel::new(bytes).ok());
+        if let Some(reply) = self.reply {
+            reply.store(
+                self.parcel.as_ref().map_or(NO_PLAN, |parcel| parcel.segment as u32 + FIRST_SEGMENT),
+                Release,
+            );
+            crate::memory::wake_all(reply);
+        }
     }
 
     pub fn is_replaced(&self) -> bool {

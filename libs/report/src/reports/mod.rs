@@ -2,10 +2,12 @@
 
 pub mod allocator;
 pub mod calls;
+pub mod cuda;
 pub mod files;
 pub mod findings;
 pub mod functions;
 pub mod locks;
+pub mod nvtx;
 pub mod run_info;
 pub mod threads;
 pub mod tree;
@@ -30,6 +32,13 @@ pub const REPORTS: &[&Report] = &[
     &threads::UNFINISHED,
     &locks::LOCK_SUM,
     &files::FILE_SUM,
+    &nvtx::NVTX_SUM,
+    &cuda::API_SUM,
+    &cuda::KERNEL_SUM,
+    &cuda::MEMORY_TIME_SUM,
+    &cuda::MEMORY_SIZE_SUM,
+    &cuda::GPU_TRACE,
+    &cuda::API_TRACE,
     &findings::FINDINGS,
     &run_info::RUN_INFO,
 ];

@@ -4,7 +4,7 @@ mod sections;
 mod verdict;
 
 use crate::render::aligned;
-use crate::reports::{OSRT_SUM, allocator, calls, findings, functions};
+use crate::reports::{OSRT_SUM, allocator, calls, cuda, findings, functions, nvtx};
 use crate::{Report, Summary, View, profile};
 pub use verdict::last_lines;
 
@@ -17,11 +17,26 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
         slices.iter().map(|slice| slice.times).sum::<crate::times::Times>().total() >= LEAST_SAMPLED_NS;
     let sampled = |section: &dyn Fn() -> Option<String>| has_samples.then(section).flatten();
     let sections = [
-        top_rows(&OSRT_SUM, runs, view, if has_samples { 12 } else { 30 }),
+        top_rows(
+            &OSRT_SUM,
+            runs,
+            view,
+            if runs.iter().any(|run| !run.gpu.work.is_empty()) {
+                4
+            } else if has_samples {
+                12
+            } else {
+                30
+            },
+        ),
         top_rows(&calls::MPI_SUM, runs, view, 8),
         top_rows(&allocator::MALLOC_SUM, runs, view, 8),
         top_rows(&allocator::MALLOC_CALLERS, runs, view, 8),
         top_rows(&functions::FUNC_SUM, runs, view, 15),
+        top_rows(&nvtx::NVTX_SUM, runs, view, 8),
+        top_rows(&cuda::API_SUM, runs, view, 6),
+        top_rows(&cuda::KERNEL_SUM, runs, view, 8),
+        top_rows(&cuda::MEMORY_TIME_SUM, runs, view, 4),
         sampled(&|| sections::threads(runs)),
         sampled(&|| sections::functions(&slices)),
         sections::last_stands(runs, view),

@@ -16,9 +16,9 @@ const LEAST_SAMPLES: u64 = 8;
 pub(super) fn hot_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let mut functions = BTreeMap::<_, (Tally<Place>, Tally<Option<&str>>, u64)>::new();
     // CPU time in I/O and in locks belongs to the findings about those.
-    for slice in
-        evidence.slices.iter().filter(|slice| matches!(slice.call, None | Some(Wait::Other | Wait::Sleep)))
-    {
+    for slice in evidence.slices.iter().filter(|slice| {
+        matches!(slice.call, None | Some(Wait::Other | Wait::Sleep)) && !super::gpu::waits_for_gpu(slice)
+    }) {
         let (lines, callees, samples) = functions.entry(slice.path.leaf().name).or_default();
         lines.add(slice.path.leaf(), slice.times.cpu);
         callees.add(slice.path.calling, slice.times.cpu);

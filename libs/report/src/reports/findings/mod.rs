@@ -1,6 +1,7 @@
 //! `findings`: a short ranked list of what is worth fixing. docs/reports.md states the rules.
 
 mod computing;
+mod gpu;
 mod io;
 mod waiting;
 
@@ -66,6 +67,10 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
         io::files,
         io::rare_slow_calls,
         computing::slow_functions,
+        gpu::synchronising,
+        gpu::pageable_copies,
+        gpu::idle_gpu,
+        gpu::hot_kernels,
     ];
     let mut findings: Vec<_> = rules
         .iter()

@@ -1,0 +1,142 @@
+//! CUPTI: callbacks time the runtime's and the driver's calls, and activity records the GPU's work.
+
+use super::driver::{call, get};
+use super::{KERNELS, begin_call, flusher, on_profiler_call, send};
+use core::ffi::c_char;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use jtrace_protocol::cuda::activity::{self, callback, copy, kernel};
+use jtrace_protocol::cuda::{DRIVER_BASE, Kind, RUNTIME_BASE, WRAPPED_BASE};
+use jtrace_protocol::nvtx::name_hash;
+use jtrace_shim::text::bytes_at;
+use jtrace_shim::{loader, sys, thread};
+
+const KINDS: [u32; 4] = [activity::KERNEL, activity::COPY, activity::MEMSET, activity::PEER_COPY];
+const DRIVER_DOMAIN: u32 = 1;
+const RUNTIME_DOMAIN: u32 = 2;
+/// A buffer comes back only when all work in it has finished, so a small one holds less back.
+const BUFFER_BYTES: usize = 256 << 10;
+const CANNOT_LOAD: i32 = -1;
+
+static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+/// A buffer to use again, whose pages need not be faulted in.
+static SPARE: AtomicUsize = AtomicUsize::new(0);
+
+pub fn is_taken() -> bool {
+    IS_TAKEN.load(Relaxed)
+}
+
+/// # Safety
+/// `path` must be a C string that names CUPTI.
+pub unsafe fn start(path: *const c_char) -> Result<(), i32> {
+    let (dlopen, _) = loader::next_definition(b"dlopen", b"").ok_or(CANNOT_LOAD)?;
+    // SAFETY: each call as CUPTI's documentation has it.
+    unsafe {
+        if core::mem::transmute::<usize, extern "C" fn(*const c_char, i32) -> usize>(dlopen)(
+            path,
+            libc::RTLD_LAZY,
+        ) == 0
+        {
+            // The message is not the program's to find.
+            loader::next_definition(b"dlerror", b"")
+                .map(|(dlerror, _)| core::mem::transmute::<usize, extern "C" fn() -> usize>(dlerror)());
+            return Err(CANNOT_LOAD);
+        }
+        let subscriber = get!(cuptiSubscribe -> usize, on_call as *const ())?;
+        SUBSCRIBER.store(subscriber, Relaxed);
+        let enable = || {
+            call!(cuptiActivityRegisterCallbacks, give_buffer as *const (), take_buffer as *const ())?;
+            KINDS.into_iter().try_for_each(|kind| call!(cuptiActivityEnable, kind))?;
+            [DRIVER_DOMAIN, RUNTIME_DOMAIN]
+                .into_iter()
+                .try_for_each(|domain| call!(cuptiEnableDomain, 1, subscriber, domain))
+        };
+        enable().inspect_err(|_| stop())
+    }
+}
+
+fn stop() {
+    // SAFETY: undoes `start`.
+    unsafe {
+        KINDS.into_iter().for_each(|kind| _ = call!(cuptiActivityDisable, kind));
+        _ = call!(cuptiUnsubscribe, SUBSCRIBER.swap(0, Relaxed));
+    }
+}
+
+pub fn yield_to_program() {
+    if !IS_TAKEN.swap(true, Relaxed) && SUBSCRIBER.load(Relaxed) != 0 {
+        flusher::exclusively(stop);
+        flusher::finish();
+        send(Kind::Yielded, [], b"");
+    }
+}
+
+pub fn flush(is_last: bool) {
+    // SAFETY: takes a flag, which forces out unfinished records too.
+    _ = unsafe { call!(cuptiActivityFlushAll, is_last) };
+}
+
+unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8) {
+    let (base, end) =
+        if domain == RUNTIME_DOMAIN { (RUNTIME_BASE, DRIVER_BASE) } else { (DRIVER_BASE, WRAPPED_BASE) };
+    let Some(function) = base.checked_add(id as u16).filter(|function| *function < end) else { return };
+    let thread = thread::current();
+    // SAFETY: fields of CUPTI's callback data; the result is there at the exit.
+    unsafe {
+        let pointer = |offset| data.add(offset).cast::<usize>().read();
+        let name = || bytes_at(pointer(callback::FUNCTION_NAME) as _);
+        // Both `cuProfilerStart` and `cudaProfilerStart` come down to the driver's.
+        let is_profiler = |suffix: &[u8]| {
+            domain == DRIVER_DOMAIN
+                && (pointer(callback::FUNCTION_NAME) as *const u8).add(2).read() == b'P'
+                && name() == suffix
+        };
+        if data.cast::<u32>().read() == 0 {
+            begin_call(
+                thread,
+                function,
+                name,
+                pointer(callback::SYMBOL_NAME),
+                data.add(callback::CORRELATION).cast::<u32>().read(),
+            );
+            if is_profiler(b"cuProfilerStart") || is_profiler(b"cuProfilerStop") {
+                on_profiler_call(thread, is_profiler(b"cuProfilerStart"));
+            }
+        } else {
+            thread.end_foreign((pointer(callback::RESULT) as *const i32).as_ref().copied().unwrap_or(0));
+        }
+    }
+}
+
+extern "C" fn give_buffer(buffer: &mut usize, bytes: &mut usize, most_records: &mut usize) {
+    *buffer = Some(SPARE.swap(0, Acquire))
+        .filter(|spare| *spare != 0)
+        .or_else(|| sys::map(BUFFER_BYTES))
+        .unwrap_or(0);
+    (*bytes, *most_records) = (if *buffer == 0 { 0 } else { BUFFER_BYTES }, 0);
+}
+
+unsafe extern "C" fn take_buffer(context: usize, stream: u32, buffer: usize, _: usize, used: usize) {
+    let (mut record, mut dropped) = (core::ptr::null::<u8>(), 0_usize);
+    // SAFETY: each call as CUPTI's documentation has it, and fields of the records that it gives.
+    thread::current().unrecorded(|| unsafe {
+        _ = call!(cuptiActivityGetNumDroppedRecords, context, stream, &raw mut dropped);
+        send(Kind::Clock, [get!(cuptiGetTimestamp -> u64).unwrap_or(0), dropped as u64], b"");
+        while used != 0 && call!(cuptiActivityGetNextRecord, buffer, used, &raw mut record).is_ok() {
+            let (key, bytes) = match record.cast::<u32>().read() {
+                activity::KERNEL => {
+                    let name = bytes_at(record.add(kernel::NAME).cast::<*const c_char>().read());
+                    let key = name_hash(name.iter().copied());
+                    KERNELS.once(key, || send(Kind::KernelName, [key], name));
+                    (key, activity::BYTES_READ)
+                }
+                kind if KINDS.contains(&kind) => (0, copy::BYTES_READ),
+                _ => continue,
+            };
+            send(Kind::Activity, [key], core::slice::from_raw_parts(record, bytes));
+        }
+        if let older @ 1.. = SPARE.swap(buffer, AcqRel) {
+            sys::unmap(older, BUFFER_BYTES);
+        }
+    });
+}

@@ -1,0 +1,75 @@
+//! The thread that passes finished GPU work on, and the last flush at exit.
+
+use super::send;
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
+use jtrace_protocol::cuda::{FLUSH_MS, Kind};
+use jtrace_shim::{loader, sys, thread};
+
+/// Takes whether it is the last one.
+type Flush = fn(bool);
+
+static FLUSH: AtomicUsize = AtomicUsize::new(0);
+/// The process that it is for, or 0 once it has been done for the last time. A forked child has no CUDA.
+static PID: AtomicU32 = AtomicU32::new(0);
+static LOCK: AtomicU32 = AtomicU32::new(0);
+static HURRY: AtomicU32 = AtomicU32::new(0);
+
+/// Runs `work` while no flush does, unless flushing is over.
+pub fn exclusively(work: impl FnOnce()) {
+    if PID.load(Relaxed) != sys::getpid() {
+        return;
+    }
+    while LOCK.swap(1, Acquire) != 0 {
+        sys::futex_wait(&LOCK, 1, 200);
+    }
+    if PID.load(Relaxed) != 0 {
+        thread::current().unrecorded(work);
+    }
+    LOCK.store(0, Release);
+}
+
+fn flush(is_last: bool) {
+    // SAFETY: `start` stored such a function before it set `PID`.
+    let flush = unsafe { core::mem::transmute::<usize, Flush>(FLUSH.load(Relaxed)) };
+    flush(is_last);
+}
+
+pub extern "C" fn finish() {
+    exclusively(|| {
+        flush(true);
+        PID.store(0, Relaxed);
+        send(Kind::Flushed, [], b"");
+    });
+}
+
+pub fn hurry() {
+    if HURRY.swap(1, Relaxed) == 0 {
+        sys::futex_wake(&HURRY);
+    }
+}
+
+extern "C" fn run(_: usize) -> usize {
+    // SAFETY: a C string.
+    unsafe { sys::raw(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"jtrace".as_ptr() as usize]) };
+    while PID.load(Relaxed) != 0 {
+        sys::futex_wait(&HURRY, 0, FLUSH_MS * 1000);
+        HURRY.store(0, Relaxed);
+        exclusively(|| flush(false));
+    }
+    0
+}
+
+pub fn start(flush: Flush) {
+    type Create = unsafe extern "C" fn(*mut usize, usize, extern "C" fn(usize) -> usize, usize) -> i32;
+    type AtExit = unsafe extern "C" fn(extern "C" fn(), usize, usize) -> i32;
+    FLUSH.store(flush as usize, Relaxed);
+    PID.store(sys::getpid(), Release);
+    // SAFETY: the types are the functions' own. Exit handlers run in reverse, so ours runs before the driver's.
+    unsafe {
+        loader::glibc::<AtExit>("__cxa_atexit").map(|at_exit| at_exit(finish, 0, 0));
+        // Only glibc's own signals, 32 and 33, may come to this thread.
+        let mask = sys::swap_signal_mask(!(3 << 31));
+        loader::glibc::<Create>("pthread_create").map(|create| create(&mut 0, 0, run, 0));
+        sys::swap_signal_mask(mask);
+    }
+}

@@ -1,0 +1,94 @@
+//! CUDA. The driver calls [`InitializeInjection`] as it starts, and we then time its work through CUPTI, or
+//! where that cannot be used, with ordinary events.
+//!
+//! Unlike the rest of the library this code calls other libraries and starts a thread. It runs only in a
+//! process that uses CUDA, whose driver does both already.
+
+mod cupti;
+mod driver;
+mod events;
+mod flusher;
+mod wrappers;
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+pub use cupti::yield_to_program;
+use jtrace_protocol::cuda::Kind;
+use jtrace_protocol::layout::CAPTURE_PROFILER;
+use jtrace_protocol::record::Message;
+use jtrace_shim::thread::{self, Thread};
+pub use wrappers::link;
+
+fn send<const N: usize>(kind: Kind, values: [u64; N], text: &[u8]) {
+    let words: [u64; 5] = core::array::from_fn(|at| {
+        at.checked_sub(1).map_or(kind as u64, |at| values.get(at).copied().unwrap_or(0))
+    });
+    thread::current().message(Message::Cuda, words, text);
+}
+
+/// Keys that the collector has been told the names of. A collision only repeats a name.
+struct Named<const N: usize>([AtomicU64; N]);
+
+impl<const N: usize> Named<N> {
+    const fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; N])
+    }
+
+    /// The key is stored last, so that no thread uses it before the collector has the name.
+    fn once(&self, key: u64, name: impl FnOnce()) {
+        let place = &self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % N];
+        if place.load(Relaxed) != key {
+            name();
+            place.store(key, Relaxed);
+        }
+    }
+
+    fn forget(&self) {
+        self.0.iter().for_each(|key| key.store(0, Relaxed));
+    }
+}
+
+static KERNELS: Named<8192> = Named::new();
+
+fn begin_call(
+    thread: &Thread,
+    function: u16,
+    name: impl FnOnce() -> &'static [u8],
+    site: usize,
+    correlation: u32,
+) -> bool {
+    static FUNCTIONS: Named<8192> = Named::new();
+    FUNCTIONS.once(function.into(), || send(Kind::FunctionName, [function.into()], name()));
+    thread.begin_foreign(function, site, correlation.into())
+}
+
+fn on_profiler_call(thread: &Thread, starts: bool) {
+    if let Some(session) =
+        thread.session().filter(|session| session.control.capture_range.load(Relaxed) == CAPTURE_PROFILER)
+    {
+        thread.capture(session, starts);
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> i32 {
+    let thread = thread::current();
+    let Some(session) = thread.session() else { return 1 };
+    thread.unrecorded(|| {
+        let asked = [Kind::WantsCupti as u64, driver::version().into(), cupti::is_taken().into()];
+        // SAFETY: the reply is a path.
+        match thread.ask(session, Message::Cuda, asked, |path| unsafe { cupti::start(path.cast()) }) {
+            Some(Ok(())) => {
+                send(Kind::UsingCupti, [], b"");
+                flusher::start(cupti::flush);
+            }
+            failure => {
+                send(Kind::WantsEvents, [failure.and_then(Result::err).unwrap_or(0) as u64], b"");
+                jtrace_shim::patch_new_modules(thread, session);
+                if wrappers::are_linked() {
+                    flusher::start(events::flush);
+                }
+            }
+        }
+    });
+    1
+}

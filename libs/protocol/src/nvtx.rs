@@ -1,0 +1,35 @@
+//! The words of `Message::Nvtx`: `[Kind, domain, handle, Name, category, colour, payload type, payload]`, and a
+//! name. Domains and registered strings are handles that the library numbers and the collector knows by name.
+
+pub const VARIABLE: &[u8] = b"NVTX_INJECTION64_PATH";
+
+numbered! {
+    pub enum Kind {
+        Mark,
+        Push,
+        Pop,
+        /// The handle is the range's.
+        Start,
+        End,
+        /// The handle is the new one.
+        Domain,
+        Register,
+        Category,
+        /// The handle is a tid.
+        Thread,
+    }
+}
+
+/// How the text is encoded. Any other value is a registered string's handle.
+pub const NARROW: u64 = 0;
+pub const WIDE: u64 = 1;
+
+/// Set in a colour that was given.
+pub const HAS_COLOUR: u64 = 1 << 32;
+
+/// What `Control::capture_range` holds for a range of this name. Only the low byte of a character counts, so
+/// narrow and wide names in ASCII agree.
+pub fn name_hash(name: impl Iterator<Item = u8>) -> u64 {
+    name.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        | 1 << 63
+}

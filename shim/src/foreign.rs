@@ -1,0 +1,124 @@
+//! Records calls that come through no stub, such as CUDA's, and asks the collector questions.
+
+use crate::session::Session;
+use crate::thread::Thread;
+use crate::{arch, sys};
+use core::cell::Cell;
+use core::sync::atomic::Ordering::*;
+use jtrace_protocol::cuda::SWITCH;
+use jtrace_protocol::layout::switch;
+use jtrace_protocol::plan::{FIRST_SEGMENT, WAITING};
+use jtrace_protocol::record::{Message, TAG_ENTER, header};
+
+/// So many launches give their stacks at once; after that, one each stack interval, and those from new sites.
+const LAUNCH_BURST: u64 = 2000;
+
+#[repr(C)]
+pub struct Foreign {
+    /// How many such calls the thread is inside. Only the outermost is recorded.
+    depth: Cell<u32>,
+    token: Cell<u64>,
+    start: Cell<u64>,
+    credit: Cell<i64>,
+    /// A leaky bucket: the time until which stacks have been paid for.
+    paid_until: Cell<u64>,
+    recent_sites: [Cell<u16>; 64],
+    /// NVTX ranges that have been pushed, and how many had been when the one that started the capture was.
+    pub pushed: Cell<u32>,
+    pub capture_depth: Cell<u32>,
+}
+
+impl Thread {
+    /// Returns false inside another such call. `site` tells apart calls from one depth, such as by kernel.
+    #[inline(never)]
+    pub fn begin_foreign(&self, function: u16, site: usize, subject: u64) -> bool {
+        let foreign = &self.foreign;
+        if foreign.depth.replace(foreign.depth.get().wrapping_add(1)) != 0 {
+            return false;
+        }
+        foreign.token.set(0);
+        let Some(session) = self.session().filter(|_| self.prepared_switch(SWITCH) != switch::OFF) else {
+            return true;
+        };
+        let registers = arch::registers();
+        let site = (site as u64 ^ registers[1] ^ u64::from(function) << 48)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            >> 16;
+        let (interval, now) = (session.control.stack_interval.load(Relaxed), session.now());
+        let is_new =
+            foreign.recent_sites[site as usize % 64].replace((site >> 32) as u16) != (site >> 32) as u16;
+        let debt = foreign.paid_until.get().saturating_sub(now);
+        if interval != 0 && debt < LAUNCH_BURST * interval * if is_new { 2 } else { 1 } {
+            foreign.paid_until.set(now + debt + interval * 2);
+            self.push_stack(session, Message::HolderStack, &registers);
+        }
+        foreign.token.set(self.record(session, &|| {
+            foreign.start.set(session.now());
+            [header(TAG_ENTER, function, site), foreign.start.get(), subject]
+        }));
+        // The outer call accounts for the time of any libc calls inside it.
+        foreign.credit.set(self.stacks.credit.replace(i64::MAX));
+        true
+    }
+
+    /// Follows every [`Self::begin_foreign`].
+    #[inline(never)]
+    pub fn end_foreign(&self, result: i32) {
+        let foreign = &self.foreign;
+        let was_outermost = foreign.depth.replace(foreign.depth.get().saturating_sub(1)) == 1;
+        if let Some(session) = self.session().filter(|_| was_outermost && foreign.token.get() != 0) {
+            let time = session.now();
+            self.stacks.credit.set(foreign.credit.get());
+            if !self.stacks.try_spend(time.wrapping_sub(foreign.start.get())) {
+                self.take_call_stack(arch::registers(), time.wrapping_sub(foreign.start.get()));
+            }
+            self.exit_token(foreign.token.take(), time, result as usize);
+        }
+    }
+
+    pub fn is_recording_foreign(&self) -> bool {
+        self.foreign.token.get() != 0
+    }
+
+    /// For our own work, whose calls to libc and to CUDA are none of the program's.
+    pub fn unrecorded<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.session();
+        let (switches, depth) =
+            (self.switches.replace(Some(&crate::thread::ALL_OFF)), self.foreign.depth.get());
+        self.foreign.depth.set(depth.wrapping_add(1));
+        let result = work();
+        self.foreign.depth.set(depth);
+        self.switches.set(switches);
+        result
+    }
+
+    /// Sends a message and waits until the collector has acted on it. `read` gets any bytes of its reply.
+    pub fn ask<T, const N: usize>(
+        &self,
+        session: &Session,
+        message: Message,
+        values: [u64; N],
+        read: impl FnOnce(*const u8) -> T,
+    ) -> Option<T> {
+        let reply = &self.slot.get()?.reply;
+        reply.store(WAITING, Relaxed);
+        self.message(message, values, b"");
+        let answer =
+            session.wait_for(reply, || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
+        // SAFETY: the kernel picks an unused address, and nothing refers to it after `read`.
+        unsafe {
+            let bytes = sys::raw(
+                libc::SYS_shmat,
+                [answer.checked_sub(FIRST_SEGMENT)? as usize, 0, libc::SHM_RDONLY as usize],
+            );
+            let result = (bytes > 0).then(|| read(bytes as *const u8));
+            sys::raw(libc::SYS_shmdt, [bytes as usize]);
+            result
+        }
+    }
+
+    /// Starts or stops a `--capture-range`.
+    pub fn capture(&self, session: &Session, starts: bool) {
+        self.ask(session, Message::Capture, [starts.into()], |_| ());
+    }
+}
