@@ -2,7 +2,7 @@
 
 use crate::options::{RunOptions, Wait};
 use crate::recording::{Recording, describe_run};
-use crate::{cli, descriptors, run, say};
+use crate::{cli, descriptors, requests, run, say};
 use anyhow::{Context, ensure};
 use jtrace_collect::{Collector, Root, Shared, command_of, is_running};
 use jtrace_protocol::{ANSWER_FD, ANSWER_REFUSED, EXIT_FAILURE, layout::build_id};
@@ -50,6 +50,8 @@ fn serve(options: &RunOptions, pid: u32, answer: &mut Option<File>) -> anyhow::R
     ensure!(is_running(pid), "the program has already ended");
     let (settings, mut shared) = (options.settings()?, Shared::new()?);
     let (session, mut recording) = (shared.session(), Recording::open(options, pid)?);
+    requests::install_handlers();
+    requests::listen(&settings, recording.is_talkative());
     descriptors::release_inherited();
     descriptors::raise_limit();
     let begun = Collector::begin(
@@ -76,7 +78,7 @@ fn serve(options: &RunOptions, pid: u32, answer: &mut Option<File>) -> anyhow::R
             }
             checked = Instant::now();
         }
-        collector.step(|| false);
+        requests::step(&mut collector, || false);
     }
     let status = collector.root_ending();
     if options.wait == Some(Wait::All) && collector.survivors().is_some_and(|running| running != [pid]) {

@@ -38,6 +38,8 @@ pub enum Command {
         /// Also say whether this program can be traced
         program: Option<OsString>,
     },
+    /// Run with nvprof's switches, and print as it does
+    Nvprof(crate::nvprof::NvprofArguments),
     /// Print the man page, or completions for a shell
     Manual {
         #[arg(ignore_case = true)]

@@ -6,10 +6,13 @@ mod cli;
 mod descriptors;
 mod doctor;
 mod library;
+mod limited_file;
 mod manual;
+mod nvprof;
 mod options;
 mod output_name;
 mod recording;
+mod requests;
 mod run;
 mod signals;
 mod stats;
@@ -39,6 +42,7 @@ pub fn main() -> i32 {
         Ok(Cli { command: Some(Command::Lib), .. }) => print_library().map(|()| 0),
         Ok(Cli { command: Some(Command::Doctor { program }), .. }) => doctor::doctor(program.as_deref()),
         Ok(Cli { command: Some(Command::Manual { shell }), .. }) => manual::print(shell).map(|()| 0),
+        Ok(Cli { command: Some(Command::Nvprof(arguments)), .. }) => nvprof::nvprof(arguments, environment),
         Err(error) => {
             _ = error.print();
             Ok(if error.use_stderr() { EXIT_FAILURE } else { 0 })

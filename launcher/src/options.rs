@@ -24,6 +24,9 @@ pub struct RunOptions {
     /// Replace the output file if it exists
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub force: bool,
+    /// Keep the output file under this size, such as 500M, by dropping its oldest detail. Totals stay exact
+    #[arg(long, value_name = "SIZE", requires = "output", value_parser = values::size)]
+    pub max_size: Option<u64>,
     /// Count and time these functions exactly. Matches demangled or raw names; '*' is all of the program's own
     #[arg(short, long, value_name = "GLOB[@LIBRARY]", value_parser = values::function_patterns)]
     pub function: Vec<List<Pattern>>,
@@ -77,6 +80,9 @@ pub struct RunOptions {
     /// Print only errors
     #[arg(short, long, value_parser = BoolishValueParser::new())]
     pub quiet: bool,
+    /// Takes the place of `reports`.
+    #[arg(skip)]
+    pub nvprof: Option<jtrace_report::nvprof::Layout>,
 }
 
 impl RunOptions {

@@ -1,12 +1,13 @@
 //! Where a live run's events go: into the summaries, and into a file if one was asked for.
 
 use crate::options::RunOptions;
-use crate::output_name;
+use crate::limited_file::{LimitedFile, keep_within_limit};
+use crate::{output_name, requests};
 use anyhow::{Context, ensure};
 use jtrace_report::{Summary, render};
 use jtrace_trace::{Event, Run, Sink, Writer};
 use std::fs::File;
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -15,10 +16,10 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Recording<'options> {
     options: &'options RunOptions,
-    /// `None` if nothing is to be printed.
+    /// `None` if nothing needs it.
     summary: Option<Summary>,
     log: Option<File>,
-    file: Option<(PathBuf, Writer<File>)>,
+    file: Option<(PathBuf, Writer<LimitedFile>)>,
     flushed: Instant,
 }
 
@@ -48,6 +49,10 @@ pub fn create(path: &Path, may_replace: bool) -> anyhow::Result<File> {
     })
 }
 
+fn remove_plain(path: &Path) {
+    _ = path.is_file() && std::fs::remove_file(path).is_ok();
+}
+
 impl<'options> Recording<'options> {
     pub fn open(options: &'options RunOptions, pid: u32) -> anyhow::Result<Self> {
         let expand = |name: &Option<std::ffi::OsString>| {
@@ -59,10 +64,13 @@ impl<'options> Recording<'options> {
             "--output and --log-file name the same file; give each its own"
         );
         let summary =
-            (!options.quiet || log.is_some()).then(|| Summary::for_reports(&options.reports.asked()));
+            (!options.quiet || log.is_some() || options.max_size.is_some()).then(|| {
+            Summary::for_reports(&options.nvprof.as_ref().map_or_else(|| options.reports.asked(), |layout| layout.traces()))
+        });
         let mut recording = Self { options, summary, log: None, file: None, flushed: Instant::now() };
         if let Some(path) = output {
-            let writer = Writer::new(create(&path, options.force)?);
+            let file = LimitedFile::new(&path, create(&path, options.force)?, options.max_size);
+            let writer = file.and_then(|file| Ok(Writer::new(file)?)).inspect_err(|_| remove_plain(&path));
             recording.file =
                 Some((path.clone(), writer.with_context(|| format!("cannot write {}", path.display()))?));
         }
@@ -73,18 +81,13 @@ impl<'options> Recording<'options> {
 
     /// For a run that never began.
     pub fn discard(&self) {
-        self.file
-            .iter()
-            .filter(|(path, _)| path.is_file())
-            .for_each(|(path, _)| _ = std::fs::remove_file(path));
+        self.file.iter().for_each(|(path, _)| remove_plain(path));
     }
 
     /// A failure here is said, and leaves the program's exit status alone.
     pub fn finish(mut self) {
         let saved = self.file.take().map(|(path, writer)| (writer.finish(), path));
-        if let Err(error) = self.print() {
-            crate::say(error.context("cannot print the summaries"));
-        }
+        self.print_or_say(false);
         match saved {
             Some((Err(error), path)) => {
                 crate::say(format!("{} holds only the start of the run: {error}", path.display()))
@@ -101,16 +104,32 @@ impl<'options> Recording<'options> {
                 || self.options.reports.format == jtrace_report::Format::Table)
     }
 
-    fn print(&mut self) -> anyhow::Result<()> {
-        let (Some(summary), reports) = (self.summary.take(), &self.options.reports) else { return Ok(()) };
-        let mut out: BufWriter<Box<dyn Write>> = match self.log.take() {
-            Some(file) => BufWriter::new(Box::new(file)),
+    fn print_or_say(&mut self, is_running: bool) {
+        self.summary.iter_mut().for_each(|summary| summary.is_running = is_running);
+        if let Err(error) = self.print() {
+            crate::say(error.context("cannot print the summaries"));
+        }
+    }
+
+    fn print(&self) -> anyhow::Result<()> {
+        let Some(summary) = self.summary.as_ref().filter(|_| !self.options.quiet || self.log.is_some()) else { return Ok(()) };
+        let mut out: BufWriter<Box<dyn Write>> = match self.log.as_ref() {
+            Some(mut file) => {
+                // It holds the latest summaries alone. A pipe or a terminal refuses this, and gets them all.
+                _ = file.set_len(0).and_then(|()| file.rewind());
+                BufWriter::new(Box::new(file))
+            }
             None => BufWriter::with_capacity(1 << 16, Box::new(std::io::stderr())),
         };
-        if self.is_talkative() && self.options.log_file.is_none() {
-            writeln!(out)?;
+        let reports = &self.options.reports;
+        if let Some(layout) = &self.options.nvprof {
+            layout.print(summary, &mut out)?;
+        } else {
+            if self.is_talkative() && self.log.is_none() {
+                writeln!(out)?;
+            }
+            render(std::slice::from_ref(summary), &reports.asked(), &reports.view()?, reports.format, &mut out)?;
         }
-        render(&[summary], &reports.asked(), &reports.view()?, reports.format, &mut out)?;
         Ok(out.flush()?)
     }
 }
@@ -118,10 +137,16 @@ impl<'options> Recording<'options> {
 impl Sink for Recording<'_> {
     fn accept(&mut self, event: &Event) {
         self.summary.iter_mut().for_each(|summary| summary.accept(event));
-        self.file.iter_mut().for_each(|(_, writer)| writer.accept(event));
+        if let Some((_, writer)) = &mut self.file {
+            writer.accept(event);
+            self.summary.iter().for_each(|summary| keep_within_limit(writer, summary));
+        }
     }
 
     fn tick(&mut self) {
+        if requests::take_summary() {
+            self.print_or_say(true);
+        }
         if let Some((_, writer)) = self.file.as_mut().filter(|_| self.flushed.elapsed() >= FLUSH_INTERVAL) {
             writer.flush();
             self.flushed = Instant::now();

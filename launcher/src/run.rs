@@ -4,7 +4,7 @@ use crate::child::{self, Waiting};
 use crate::options::{RunOptions, Wait};
 use crate::recording::{Recording, describe_run};
 use crate::signals::{self, Seen, Signals};
-use crate::{descriptors, library};
+use crate::{descriptors, library, requests};
 use anyhow::Context;
 use jtrace_collect::untraceable::{Obstacle, obstacle};
 use jtrace_collect::{Collector, Root, Settings, Shared, command_of};
@@ -59,6 +59,7 @@ fn trace(
     shared: &mut Shared,
     recording: &mut Recording,
 ) -> anyhow::Result<ExitStatus> {
+    requests::listen(&plan.settings, recording.is_talkative());
     let (is_talkative, watched) = (recording.is_talkative(), signals.watch(child.pid, shared.doorbell())?);
     let seen = || -> Seen { *watched.lock().expect("nothing panics while it holds the lock") };
     let mut collector = Collector::begin(shared, plan.settings, plan.root, plan.run, recording)?;
@@ -66,7 +67,7 @@ fn trace(
     let (status, ended) = loop {
         match seen().ended {
             Some(end) => break end,
-            None => collector.step(|| seen().ended.is_some()),
+            None => requests::step(&mut collector, || seen().ended.is_some()),
         }
     };
     let gives_up = || match seen().interrupted {
@@ -102,7 +103,7 @@ pub fn wait_for_survivors(collector: &mut Collector, mut may_say: bool, gives_up
         }
         let looked = Instant::now();
         while looked.elapsed() < Duration::from_millis(10) && !gives_up() {
-            collector.step(&gives_up);
+            requests::step(collector, &gives_up);
         }
     }
 }

@@ -98,6 +98,7 @@ impl Signals {
         match number {
             ..0 => {}
             libc::SIGCHLD => reap(child, seen),
+            _ if sender != Some(child) && crate::requests::notice(number) => {}
             libc::SIGTSTP if seen.ended.is_some() => take_default_action(number),
             _ if seen.ended.is_some() => {}
             _ if self.was_witnessed(number)

@@ -4,7 +4,7 @@ use crate::options::ReportOptions;
 use crate::values::{self, Patterns};
 use anyhow::{Context, ensure};
 use clap::Args;
-use jtrace_report::{Definitions, Filter, Selection, Summary, render};
+use jtrace_report::{Definitions, Filter, Report, Selection, Summary, render};
 use jtrace_trace::Sink;
 use rayon::prelude::*;
 use std::fs::File;
@@ -68,9 +68,9 @@ pub fn read(path: &Path, selection: &Selection, sink: &mut dyn Sink) -> anyhow::
     read_all(path, &mut Filter::new(selection, &definitions, sink))
 }
 
-pub fn summarise(files: &[PathBuf], selection: &Selection) -> anyhow::Result<Vec<Summary>> {
+pub fn summarise(files: &[PathBuf], selection: &Selection, reports: &[&Report]) -> anyhow::Result<Vec<Summary>> {
     let summarise_one = |path: &PathBuf| {
-        let mut summary = Summary::default();
+        let mut summary = Summary::for_reports(reports);
         for warning in read(path, selection, &mut summary)? {
             crate::say(format!("warning: {}: {warning}", path.display()));
             summary.definitions.notes.push(format!("{warning}."));
@@ -88,7 +88,7 @@ pub fn summarise(files: &[PathBuf], selection: &Selection) -> anyhow::Result<Vec
 pub fn stats(arguments: &StatsArguments) -> anyhow::Result<()> {
     let (reports, asked) = (&arguments.reports, arguments.reports.asked());
     reports.format.check(&asked)?;
-    let runs = summarise(&arguments.files, &arguments.filters.selection()?)?;
+    let runs = summarise(&arguments.files, &arguments.filters.selection()?, &asked)?;
     let mut out = BufWriter::new(std::io::stdout());
     render(&runs, &asked, &reports.view()?, reports.format, &mut out)?;
     Ok(out.flush()?)

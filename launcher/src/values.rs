@@ -29,6 +29,12 @@ pub fn frequency(text: &str) -> Result<u32, String> {
         .ok_or("write a number of samples a second, from 1 to 10000".into())
 }
 
+/// `500M`, `1.5 GB`, `2GiB`.
+pub fn size(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::parse_size(text.trim()).ok().filter(|bytes| *bytes >= 1_000_000);
+    bytes.ok_or("write a size such as 500M or 2GB, of at least 1M".into())
+}
+
 pub fn capture_range(text: &str) -> Result<CaptureRange, String> {
     let (kind, name) = text.trim().split_once([':', '=']).unwrap_or((text.trim(), ""));
     match (kind.trim().to_lowercase().as_str(), name.trim()) {

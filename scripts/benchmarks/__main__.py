@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import calls, programs
+from . import calls, gpu, instructions, programs
 
 PARTS = {
     part.__name__: part
@@ -18,6 +18,8 @@ PARTS = {
         programs.debug_info,
         programs.slowdown,
         programs.growth,
+        instructions.instructions,
+        gpu.gpu,
     )
 }
 

@@ -15,6 +15,12 @@ pub struct Selection {
     pub time: Range<u64>,
 }
 
+impl Default for Selection {
+    fn default() -> Self {
+        Self { processes: GlobSet::empty(), threads: GlobSet::empty(), time: 0..u64::MAX }
+    }
+}
+
 impl Selection {
     pub fn is_everything(&self) -> bool {
         self.processes.is_empty() && self.threads.is_empty() && self.time == (0..u64::MAX)
@@ -103,6 +109,7 @@ impl<'sink> Filter<'sink> {
             Event::GpuWork(work) => ((work.thread == 0 || has(work.thread))
                 && self.time.contains(&work.start))
             .then(|| event.clone()),
+            Event::Totals(_) => None,
             _ => Some(event.clone()),
         }
     }

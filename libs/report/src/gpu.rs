@@ -39,9 +39,13 @@ pub struct Busy {
 }
 
 impl Busy {
+    pub fn add_earlier(&mut self, start: u64, end: u64, busy_ns: u64) {
+        self.span = Some(self.span.take().map_or(start..end.max(start), |span| span.start.min(start)..span.end.max(end)));
+        self.older_ns = self.older_ns.saturating_add(busy_ns);
+    }
+
     fn add(&mut self, mut start: u64, mut end: u64) {
-        self.span =
-            Some(self.span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
+        self.add_earlier(start, end, 0);
         while let Some((&from, &to)) =
             self.stretches.range(..=end).next_back().filter(|(_, to)| **to >= start)
         {

@@ -17,6 +17,7 @@ mod table;
 pub mod text;
 pub mod times;
 pub mod timing;
+mod totals;
 
 pub use definitions::Definitions;
 pub use filter::{Filter, Selection};

@@ -3,7 +3,7 @@
 use crate::reports::calls::Row;
 use crate::reports::{cuda, nvtx};
 use crate::text::{command_line, percent, printable};
-use crate::{Summary, View};
+use crate::{Format, Report, Summary, View};
 use std::io::{self, Write};
 use std::slice::from_ref;
 
@@ -17,6 +17,8 @@ pub struct Layout {
     pub csv: bool,
     /// One of [`UNITS`]. Without it, a table gives each time its own unit, and CSV uses microseconds.
     pub unit: Option<(&'static str, f64)>,
+    /// jtrace's own reports, to print after nvprof's.
+    pub extras: Vec<&'static Report>,
 }
 
 enum Value {
@@ -60,6 +62,11 @@ fn summary_rows(kind: &str, rows: &[Row], is_csv: bool) -> Vec<Vec<Value>> {
 }
 
 impl Layout {
+    /// For [`Summary::for_reports`].
+    pub fn traces(&self) -> Vec<&'static Report> {
+        [(self.gpu_trace, &cuda::GPU_TRACE), (self.api_trace, &cuda::API_TRACE)].into_iter().filter_map(|(is_on, report)| is_on.then_some(report)).collect()
+    }
+
     pub fn print(&self, run: &Summary, out: &mut dyn Write) -> io::Result<()> {
         let (names, view, runs) = (&run.definitions, View::default(), from_ref(run));
         let tag = format!(
@@ -147,6 +154,10 @@ impl Layout {
                 ]
             };
             self.table(&["Start", "Duration", "Name"], calls.into_iter().map(cells).collect(), out)?;
+        }
+        for report in &self.extras {
+            writeln!(out)?;
+            crate::render(runs, &[report], &view, if self.csv { Format::Csv } else { Format::Table }, out)?;
         }
         names.notes.iter().try_for_each(|note| writeln!(out, "{tag} Warning: {}", printable(note)))
     }

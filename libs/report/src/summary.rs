@@ -54,8 +54,8 @@ pub struct FileSum {
 
 impl FileSum {
     pub fn merge(&mut self, other: &Self) {
-        self.calls += other.calls;
-        self.errors += other.errors;
+        self.calls = self.calls.wrapping_add(other.calls);
+        self.errors = self.errors.wrapping_add(other.errors);
         self.errno = if other.errors == 0 { self.errno } else { other.errno };
         self.results = self.results.wrapping_add(other.results);
         self.ns = self.ns.wrapping_add(other.ns);
@@ -67,6 +67,8 @@ pub struct Summary {
     pub definitions: Definitions,
     /// Part of its file could not be read.
     pub is_damaged: bool,
+    /// It is being printed while the run goes on.
+    pub is_running: bool,
     /// By function id.
     timings: Vec<Option<Box<Timing>>>,
     pub(crate) samples: FxHashMap<SampleKey, SampleSum>,
@@ -99,12 +101,8 @@ impl Sink for Summary {
             Event::Range(range) => self.gpu.add_range(range),
             Event::GpuWork(work) => self.gpu.add_work(work),
             Event::Sample(sample) => self.add_sample(sample),
-            Event::LockWait(wait) => {
-                merge_waits(
-                    self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_default(),
-                    wait,
-                );
-            }
+            Event::LockWait(wait) => self.add_lock_wait(wait),
+            Event::Totals(totals) => self.add_totals(totals),
             Event::Stall(stall) => self.stalled_ns = self.stalled_ns.saturating_add(stall.duration),
             _ => {
                 self.chosen.accept(event);
@@ -155,7 +153,12 @@ impl Summary {
         }
     }
 
-    fn add_sample(&mut self, sample: &Sample) {
+    pub(crate) fn add_lock_wait(&mut self, wait: &LockWait) {
+        let first = || LockWait { lock: wait.lock, thread: wait.thread, waiter: wait.waiter, ..LockWait::default() };
+        merge_waits(self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_insert_with(first), wait);
+    }
+
+    pub(crate) fn add_samples(&mut self, sample: &Sample, count: u64) {
         let key = SampleKey {
             thread: sample.thread,
             stack: sample.stack,
@@ -165,7 +168,11 @@ impl Summary {
         let sum = self.samples.entry(key).or_default();
         (sum.cpu_ns, sum.wait_ns) =
             (sum.cpu_ns.saturating_add(sample.cpu_ns), sum.wait_ns.saturating_add(sample.wait_ns));
-        sum.count += 1;
+        sum.count += count;
+    }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        self.add_samples(sample, 1);
         self.latest = self.latest.max(sample.time);
         self.chosen.add_sample(sample);
         if sample.unfinished {
@@ -174,7 +181,7 @@ impl Summary {
     }
 
     #[inline(always)]
-    fn timing(&mut self, function: u32) -> &mut Timing {
+    pub(crate) fn timing(&mut self, function: u32) -> &mut Timing {
         if self.timings.len() <= function as usize {
             self.timings.resize(function as usize + 1, None);
         }

@@ -1,7 +1,7 @@
 //! The statistics of one function's calls, in constant memory.
 
 use hdrhistogram::Histogram;
-use jtrace_trace::Call;
+use jtrace_trace::{Call, Statistics};
 
 /// Up to this many durations are kept, which makes quantiles exact.
 const KEPT: usize = 1024;
@@ -184,6 +184,36 @@ impl Timing {
     }
 }
 
+impl From<&Timing> for Statistics {
+    fn from(timing: &Timing) -> Self {
+        let mut merged = Timing::default();
+        merged.merge(timing);
+        let (values, counts) = match &merged.histogram {
+            None => (merged.kept, Vec::new()),
+            Some(histogram) => histogram.iter_recorded().map(|step| (step.value_iterated_to(), step.count_at_value())).unzip(),
+        };
+        let Timing { timed, counted, unfinished, unfinished_ns, errors, sum, squares, recursive_ns, nested_ns, min, max, .. } = merged;
+        let (sum, squares_low, squares_high) = (sum as u64, squares as u64, (squares >> 64) as u64);
+        Self { timed, counted, unfinished, unfinished_ns, errors, sum, squares_low, squares_high, recursive_ns, nested_ns, min, max, values, counts }
+    }
+}
+
+impl From<&Statistics> for Timing {
+    fn from(saved: &Statistics) -> Self {
+        let Statistics { counted, unfinished_ns, recursive_ns, nested_ns, min, max, .. } = *saved;
+        // Counts from a file must leave room to be added up.
+        let [timed, unfinished, errors] = [saved.timed, saved.unfinished, saved.errors].map(|count| count.min(1 << 44));
+        let (sum, squares) = (saved.sum.into(), u128::from(saved.squares_high) << 64 | u128::from(saved.squares_low));
+        let mut timing = Self { timed, counted, unfinished, unfinished_ns, errors, sum, squares, recursive_ns, nested_ns, min: min.min(max), max, ..Self::default() };
+        if !saved.counts.is_empty() {
+            timing.histogram();
+        }
+        let counts = saved.counts.iter().map(|count| (*count).min(timed)).chain(std::iter::repeat(1));
+        saved.values.iter().zip(counts).for_each(|(value, count)| timing.remember(*value, count));
+        timing
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -215,7 +245,7 @@ mod tests {
             let mut all: Vec<u64> = durations.iter().map(|(bits, random)| random % (1 << bits)).collect();
             let (first, second) = all.split_at(cut.index(all.len()));
             let mut merged = Timing::default();
-            merged.merge(&timing(first));
+            merged.merge(&(&Statistics::from(&timing(first))).into());
             merged.merge(&timing(second));
             all.sort();
             let (count, sum) = (all.len(), all.iter().sum::<u64>());

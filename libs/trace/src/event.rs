@@ -2,7 +2,7 @@
 //!
 //! Times are nanoseconds since the run began. Ids start at 1, and 0 means none.
 
-use crate::{Calls, GpuWork, Range};
+use crate::{Calls, GpuWork, Range, Totals};
 use prost::{DecodeError, Enumeration, Message};
 
 /// Readers index tables by function id.
@@ -11,6 +11,7 @@ pub const MAX_FUNCTION_ID: u32 = 1 << 20;
 macro_rules! events {
     ($($kind:literal => $name:ident,)*) => {
         #[derive(Clone, PartialEq, Debug)]
+        #[allow(clippy::large_enum_variant)] // Events are passed by reference, one at a time.
         pub enum Event {
             Calls(Calls),
             $($name($name),)*
@@ -63,6 +64,7 @@ events! {
     15 => LockWait,
     16 => Range,
     17 => GpuWork,
+    18 => Totals,
 }
 
 /// The first event.

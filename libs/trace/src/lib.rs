@@ -5,12 +5,14 @@ mod chunk;
 mod event;
 mod nvidia;
 mod reader;
+mod totals;
 mod writer;
 
 pub use calls::{Call, Calls, MAX_BATCH};
 pub use event::*;
 pub use nvidia::*;
 pub use reader::{Damage, read};
+pub use totals::*;
 pub use writer::Writer;
 
 /// Takes the events of one run, live or saved.

@@ -37,6 +37,10 @@ impl<Out: Write> Writer<Out> {
         self.chunk += 1;
     }
 
+    pub fn out(&mut self) -> &mut Out {
+        &mut self.out
+    }
+
     pub fn finish(mut self) -> io::Result<Out> {
         self.flush();
         self.error.map_or(Ok(self.out), Err)

@@ -49,6 +49,7 @@ pub fn status(summary: &Summary) -> String {
         Some((Some(code), _)) => format!("exited {code}"),
         Some((_, Some(signal))) => format!("killed by {signal}"),
         Some(_) => "ended".into(),
+        None if summary.is_running => "still running".into(),
         None => "last seen".into(),
     }
 }

@@ -1,0 +1,110 @@
+//! `--max-size`: a file that keeps a run's totals and its most recent detail.
+//!
+//! When the file is half full, a nameless second one is begun with the totals so far, and both get all that
+//! follows. When the first is full, the second takes its name. So the named file is whole at every instant, and
+//! nothing is ever copied.
+
+use anyhow::Context;
+use jtrace_report::Summary;
+use jtrace_report::text::duration;
+use jtrace_trace::{Note, Sink, Writer};
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+/// More than the chunk that may still be written, with the run's last events.
+const MARGIN: u64 = 256 << 10;
+
+pub struct LimitedFile {
+    path: PathBuf,
+    file: File,
+    bytes: u64,
+    /// Of the names and totals that the file starts with.
+    start_bytes: u64,
+    /// With its `start_bytes`.
+    next: Option<(File, u64)>,
+    limit: u64,
+    failure: Option<io::Error>,
+}
+
+impl Write for LimitedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.file.write_all(bytes)?;
+        self.next.iter_mut().try_for_each(|(next, _)| next.write_all(bytes))?;
+        self.bytes += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl LimitedFile {
+    pub fn new(path: &Path, file: File, limit: Option<u64>) -> anyhow::Result<Self> {
+        let mut limited = Self { path: path.into(), file, bytes: 0, start_bytes: 0, next: None, limit: u64::MAX, failure: None };
+        if let Some(limit) = limit {
+            let mend = "--max-size needs --output to be a plain file, on ext4, XFS, Btrfs or tmpfs";
+            anyhow::ensure!(path.is_file(), mend);
+            (limited.path, limited.limit) = (path.canonicalize()?, limit - MARGIN);
+            limited.nameless_file().context(mend)?;
+        }
+        Ok(limited)
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    fn nameless_file(&self) -> io::Result<File> {
+        File::options().write(true).custom_flags(libc::O_TMPFILE).open(self.folder())
+    }
+
+    /// Names and totals are never dropped, so if they outgrow half of the limit, it gives way.
+    fn full_at(&self) -> u64 {
+        self.limit.max(2 * self.start_bytes)
+    }
+
+    fn begin_next(&mut self, summary: &Summary) -> io::Result<()> {
+        let mut writer = Writer::new(self.nameless_file()?)?;
+        summary.replay(&mut writer);
+        let dropped = duration(summary.duration_ns());
+        let text = format!("--max-size dropped the single events of the first {dropped}. Totals include them; filters, traces and timelines do not.");
+        writer.accept(&Note { text }.into());
+        let mut next = writer.finish()?;
+        let start_bytes = next.stream_position()?;
+        if 2 * start_bytes > self.limit && 2 * self.start_bytes <= self.limit {
+            crate::say(format!("names and totals alone take {start_bytes} bytes, so the file will outgrow --max-size"));
+        }
+        self.next = Some((next, start_bytes));
+        Ok(())
+    }
+
+    fn replace_with(&mut self, (mut next, start_bytes): (File, u64)) -> io::Result<()> {
+        let source = format!("/proc/self/fd/{}", next.as_raw_fd());
+        let link = |name: &Path| Ok(nix::unistd::linkat(AT_FDCWD, &*source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+        tempfile::Builder::new().make_in(self.folder(), link)?.persist(&self.path)?;
+        (self.bytes, self.start_bytes, self.file) = (next.stream_position()?, start_bytes, next);
+        Ok(())
+    }
+}
+
+/// Call it after each event, which `summary` must have been given too.
+pub fn keep_within_limit(writer: &mut Writer<LimitedFile>, summary: &Summary) {
+    let file = writer.out();
+    let outcome = if file.next.is_none() && file.bytes >= file.start_bytes.midpoint(file.full_at()) {
+        writer.flush();
+        writer.out().begin_next(summary)
+    } else if file.bytes >= file.full_at() {
+        file.next.take().map_or(Ok(()), |next| file.replace_with(next))
+    } else {
+        return;
+    };
+    if let Err(error) = outcome {
+        (writer.out().failure, writer.out().limit) = (Some(error), u64::MAX);
+    }
+}

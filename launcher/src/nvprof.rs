@@ -1,0 +1,162 @@
+//! `jtrace nvprof`: takes nvprof's switches, and says which of them it cannot honour.
+
+use crate::values::{self, Keyword};
+use crate::{cli, say, stats};
+use clap::{Args, ValueHint};
+use jtrace_collect::CaptureRange;
+use jtrace_report::nvprof::{Layout, UNITS};
+use std::ffi::{CString, OsString};
+use std::io::Write;
+use std::time::Duration;
+
+const COUNTERS: &str = "jtrace reads no hardware counters";
+const NOT_OFFERED: &str = "jtrace does not offer it";
+
+/// Switches that change nothing here: the name, its letter, whether it takes a value, and why.
+#[rustfmt::skip]
+const UNHONOURED: [(&str, Option<char>, bool, &str); 22] = [
+    ("metrics", Some('m'), true, COUNTERS), ("events", Some('e'), true, COUNTERS),
+    ("analysis-metrics", None, false, COUNTERS), ("aggregate-mode", None, true, COUNTERS),
+    ("source-level-analysis", None, true, COUNTERS), ("replay-mode", None, true, COUNTERS),
+    ("event-collection-mode", None, true, COUNTERS), ("kernels", None, true, COUNTERS),
+    ("query-metrics", None, false, COUNTERS), ("query-events", None, false, COUNTERS),
+    ("devices", None, true, "all devices are traced"),
+    ("concurrent-kernels", None, true, "kernels always run as they do untraced"),
+    ("process-name", None, true, "processes are named by their command lines; %r in --export-profile gives the rank"),
+    ("context-name", None, true, "contexts are numbered"),
+    ("profile-all-processes", None, false, "only the program and its children are traced"),
+    ("demangling", None, true, "names are always demangled"),
+    ("print-summary-per-gpu", None, false, "--print-gpu-trace shows each device"),
+    ("unified-memory-profiling", None, true, NOT_OFFERED), ("system-profiling", None, true, NOT_OFFERED),
+    ("dependency-analysis", None, false, NOT_OFFERED), ("openacc-profiling", None, true, NOT_OFFERED),
+    ("track-memory-allocations", None, true, NOT_OFFERED),
+];
+
+fn on_or_off() -> Keyword<bool> {
+    Keyword(vec![("on", true), ("off", false)])
+}
+
+#[derive(Args)]
+struct Switches {
+    /// Save the run as a .jtrace file. Takes %p, %h, %r and %q{NAME}
+    #[arg(short = 'o', long, alias = "output-profile", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    export_profile: Option<OsString>,
+    /// Print a saved run
+    #[arg(short, long, value_name = "FILE", conflicts_with = "program", value_hint = ValueHint::FilePath)]
+    import_profile: Option<std::path::PathBuf>,
+    /// Replace the saved run if it exists
+    #[arg(short, long)]
+    force_overwrite: bool,
+    /// Print to this file instead of stderr
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    log_file: Option<OsString>,
+    /// Print comma-separated values
+    #[arg(long)]
+    csv: bool,
+    /// Give all times in this unit
+    #[arg(short = 'u', long, value_name = "UNIT", default_value = "auto", value_parser = Keyword(
+        UNITS.map(|unit| (unit.0, Some(unit))).into_iter().chain([("col", Some(UNITS[2])), ("auto", None)]).collect(),
+    ))]
+    normalized_time_unit: std::option::Option<(&'static str, f64)>,
+    /// Print the summary, also beside a trace or a saved run
+    #[arg(short = 's', long, aliases = ["print-gpu-summary", "print-api-summary"])]
+    print_summary: bool,
+    /// Print each kernel and copy
+    #[arg(long)]
+    print_gpu_trace: bool,
+    /// Print each CUDA call
+    #[arg(long)]
+    print_api_trace: bool,
+    /// With off, record only between cudaProfilerStart and cudaProfilerStop
+    #[arg(long, value_name = "on|off", default_value = "on", value_parser = on_or_off(), action = clap::ArgAction::Set)]
+    profile_from_start: bool,
+    /// Child processes are always followed, into one report
+    #[arg(long)]
+    profile_child_processes: bool,
+    /// Stop recording after this long. The program runs on
+    #[arg(short, long, value_name = "SECONDS", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Also print where the CPU time went
+    #[arg(long, value_name = "on|off", default_value = "off", value_parser = on_or_off(), action = clap::ArgAction::Set)]
+    cpu_profiling: bool,
+    /// Also print the libc and pthread calls
+    #[arg(long, value_name = "on|off", default_value = "off", value_parser = on_or_off(), action = clap::ArgAction::Set)]
+    cpu_thread_tracing: bool,
+    /// Also print the MPI calls
+    #[arg(long, value_name = "WHICH", default_value = "off", action = clap::ArgAction::Set,
+        value_parser = Keyword(vec![("off", false), ("openmpi", true), ("mpich", true)]))]
+    annotate_mpi: bool,
+    /// The program to run, and its arguments
+    #[arg(required_unless_present = "import_profile", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    program: Vec<OsString>,
+}
+
+pub struct NvprofArguments {
+    switches: Switches,
+    /// A sentence for each switch that changes nothing.
+    unhonoured: Vec<String>,
+}
+
+impl Args for NvprofArguments {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let argument = |(name, letter, has_value, _): (&'static str, Option<char>, bool, &str)| {
+            clap::Arg::new(name).long(name).short(letter).hide(true).action(if has_value { clap::ArgAction::Append } else { clap::ArgAction::Count })
+        };
+        Switches::augment_args(command).args(UNHONOURED.map(argument)).args_override_self(true)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for NvprofArguments {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        let given = UNHONOURED.iter().filter(|(name, ..)| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine));
+        let unhonoured = given.map(|(name, _, _, why)| format!("--{name} is not honoured: {why}")).collect();
+        Ok(Self { switches: Switches::from_arg_matches(matches)?, unhonoured })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
+}
+
+impl Switches {
+    fn layout(&self) -> Layout {
+        let extras = [(self.cpu_profiling, "call_tree"), (self.cpu_thread_tracing, "osrt_sum"), (self.annotate_mpi, "mpi_sum")];
+        let is_asked = |name| extras.contains(&(true, name));
+        Layout {
+            summary: self.print_summary || !(self.print_gpu_trace || self.print_api_trace || self.export_profile.is_some()),
+            gpu_trace: self.print_gpu_trace,
+            api_trace: self.print_api_trace,
+            csv: self.csv,
+            unit: self.normalized_time_unit,
+            extras: jtrace_report::REPORTS.iter().copied().filter(|report| is_asked(report.name)).collect(),
+        }
+    }
+}
+
+pub fn nvprof(NvprofArguments { switches, unhonoured }: NvprofArguments, environment: Vec<CString>) -> anyhow::Result<i32> {
+    unhonoured.iter().for_each(say);
+    let layout = switches.layout();
+    if let Some(file) = switches.import_profile {
+        let runs = stats::summarise(&[file], &Default::default(), &layout.traces())?;
+        let mut out: Box<dyn Write> = match &switches.log_file {
+            Some(name) => Box::new(crate::recording::create(&crate::output_name::expand(name, std::process::id())?, true)?),
+            None => Box::new(std::io::stderr()),
+        };
+        let mut out = std::io::BufWriter::new(&mut out);
+        layout.print(&runs[0], &mut out)?;
+        return Ok(out.flush().map(|()| 0)?);
+    }
+    if switches.timeout.is_some() {
+        say("--timeout ends the recording, and leaves the program running");
+    }
+    let mut options = cli::options_from_variables()?;
+    (options.output, options.force, options.log_file) = (switches.export_profile, switches.force_overwrite, switches.log_file);
+    options.duration = switches.timeout;
+    options.capture_range = (!switches.profile_from_start).then_some(CaptureRange::Profiler);
+    options.nvprof = Some(layout);
+    crate::run::run(&options, &switches.program, environment)
+}

@@ -1,0 +1,45 @@
+"""Trains a small transformer. Usage: model.py plain|profiled STEPS
+
+Prints JSON: the last loss, the seconds for a step, and with torch.profiler its kernels. The measured steps are
+inside the NVTX range `steps`.
+"""
+
+import contextlib
+import json
+import sys
+import time
+
+import torch
+
+torch.manual_seed(1)
+layer = torch.nn.TransformerEncoderLayer(512, 8, 2048, dropout=0.0, batch_first=True)
+model = torch.nn.TransformerEncoder(layer, 6).cuda()
+optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+given, wanted = torch.randn(2, 16, 64, 512, device="cuda")
+
+
+def train(steps):
+    for _ in range(steps):
+        optimiser.zero_grad()
+        loss = torch.nn.functional.mse_loss(model(given), wanted)
+        loss.backward()
+        optimiser.step()
+    torch.cuda.synchronize()
+    return loss
+
+
+train(5)
+steps = int(sys.argv[2])
+with torch.profiler.profile() if sys.argv[1] == "profiled" else contextlib.nullcontext() as profile:
+    began = time.perf_counter()
+    with torch.cuda.nvtx.range("steps"):
+        loss = train(steps)
+    seconds = (time.perf_counter() - began) / steps
+kernels = [
+    (event.name, event.device_time_total * 1000)
+    for event in (profile.events() if profile else [])
+    if event.device_type == torch.autograd.DeviceType.CUDA
+    and not event.is_user_annotation
+    and not event.name.startswith(("Memcpy", "Memset"))
+]
+print(json.dumps({"loss": loss.item(), "seconds": seconds, "kernels": kernels}))
