@@ -61,7 +61,7 @@ fn is_idle_call(name: &str) -> bool {
 
 pub fn diff(arguments: &DiffArguments) -> anyhow::Result<i32> {
     let read = |path: &Path| -> anyhow::Result<Vec<Summary>> {
-        let runs = stats::summarise(&files_of(path)?, &arguments.filters.selection()?)?;
+        let runs = stats::summarise(&files_of(path)?, &arguments.filters.selection()?, &[])?;
         // Half a run would pass any gate.
         let is_whole = |run: &Summary| !run.is_damaged && !run.definitions.threads.is_empty();
         ensure!(

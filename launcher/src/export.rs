@@ -94,7 +94,7 @@ pub fn export(arguments: &ExportArguments) -> anyhow::Result<()> {
     let readings = if selection.is_everything() { 1 } else { 2 };
 
     let bar = progress::show("reading", files, readings);
-    let (summaries, durations) = stats::summarise_with::<Durations>(files, &selection)?;
+    let (summaries, durations) = stats::summarise_with::<Durations>(files, &selection, &[])?;
     drop(bar);
 
     let read = &|index: usize, sink: &mut dyn Sink| stats::read(&files[index], &selection, sink).map(drop);

@@ -5,7 +5,7 @@ use crate::progress::{self, Watched};
 use crate::values::{self, Patterns};
 use anyhow::{Context, ensure};
 use clap::Args;
-use jtrace_report::{Definitions, Filter, Selection, Summary, render};
+use jtrace_report::{Definitions, Filter, Report, Selection, Summary, render};
 use jtrace_trace::{Event, Sink};
 use rayon::prelude::*;
 use std::fs::File;
@@ -86,17 +86,18 @@ impl Sink for Both<'_> {
     }
 }
 
-pub fn summarise(files: &[PathBuf], selection: &Selection) -> anyhow::Result<Vec<Summary>> {
-    Ok(summarise_with::<Nothing>(files, selection)?.0)
+pub fn summarise(files: &[PathBuf], selection: &Selection, reports: &[&Report]) -> anyhow::Result<Vec<Summary>> {
+    Ok(summarise_with::<Nothing>(files, selection, reports)?.0)
 }
 
 /// Also gives each file's events to an `Extra` of its own.
 pub fn summarise_with<Extra: Sink + Default + Send>(
     files: &[PathBuf],
     selection: &Selection,
+    reports: &[&Report],
 ) -> anyhow::Result<(Vec<Summary>, Vec<Extra>)> {
     let summarise_one = |path: &PathBuf| {
-        let mut summary = Summary::default();
+        let mut summary = Summary::for_reports(reports);
         let mut extra = Extra::default();
         for warning in read(path, selection, &mut Both(&mut summary, &mut extra))? {
             progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
@@ -116,7 +117,7 @@ pub fn summarise_with<Extra: Sink + Default + Send>(
 pub fn stats(arguments: &StatsArguments) -> anyhow::Result<()> {
     let (reports, asked) = (&arguments.reports, arguments.reports.asked());
     reports.format.check(&asked)?;
-    let runs = summarise(&arguments.files, &arguments.filters.selection()?)?;
+    let runs = summarise(&arguments.files, &arguments.filters.selection()?, &asked)?;
     let mut out = BufWriter::new(std::io::stdout());
     render(&runs, &asked, &reports.view()?, reports.format, &mut out)?;
     Ok(out.flush()?)

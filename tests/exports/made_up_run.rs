@@ -55,7 +55,7 @@ fn main() -> anyhow::Result<()> {
 
     let time = u64::from(STEPS) * STEP_NS;
     (1..=2).for_each(|thread| emit(ThreadEnd { thread, time, cpu_ns: 0, name: names[0].clone() }.into()));
-    emit(RunEnd { duration_ns: time, exit_code: Some(0), ..Default::default() }.into());
+    emit(RunEnd { duration_ns: time, recorded_ns: time, exit_code: Some(0), ..Default::default() }.into());
     Ok(writer.finish().map(drop)?)
 }
 

@@ -6,6 +6,8 @@ mod chosen;
 mod definitions;
 pub mod diff;
 mod filter;
+mod gpu;
+pub mod nvprof;
 pub mod profile;
 mod render;
 pub mod reports;
@@ -16,6 +18,7 @@ mod table;
 pub mod text;
 pub mod times;
 pub mod timing;
+mod totals;
 
 pub use definitions::Definitions;
 pub use filter::{Filter, Selection};

@@ -54,8 +54,8 @@ pub struct FileSum {
 
 impl FileSum {
     pub fn merge(&mut self, other: &Self) {
-        self.calls += other.calls;
-        self.errors += other.errors;
+        self.calls = self.calls.wrapping_add(other.calls);
+        self.errors = self.errors.wrapping_add(other.errors);
         self.errno = if other.errors == 0 { self.errno } else { other.errno };
         self.results = self.results.wrapping_add(other.results);
         self.ns = self.ns.wrapping_add(other.ns);
@@ -67,6 +67,8 @@ pub struct Summary {
     pub definitions: Definitions,
     /// Part of its file could not be read.
     pub is_damaged: bool,
+    /// It is being printed while the run goes on.
+    pub is_running: bool,
     /// By function id.
     timings: Vec<Option<Box<Timing>>>,
     pub(crate) samples: FxHashMap<SampleKey, SampleSum>,
@@ -75,6 +77,7 @@ pub struct Summary {
     /// By lock, waiting thread, and the two stacks.
     pub(crate) locks: FxHashMap<[u32; 4], LockWait>,
     pub(crate) chosen: crate::chosen::Chosen,
+    pub(crate) gpu: crate::gpu::Gpu,
     pub(crate) stalled_ns: u64,
     /// The latest time seen, which stands in for the duration of a run whose end is missing.
     latest: u64,
@@ -88,19 +91,18 @@ impl Sink for Summary {
                     .calls
                     .chunk_by(|a, b| FileKey::of(a) == FileKey::of(b) && a.parent == b.parent)
                     .for_each(|calls| self.add_calls(batch.thread, calls));
+                self.gpu.add_calls(batch, &self.definitions);
                 self.latest = self.latest.max(batch.calls.last().map_or(0, Call::end));
             }
             Event::Counted(counted) if counted.function < MAX_FUNCTION_ID => {
                 let timing = self.timing(counted.function);
                 timing.counted = timing.counted.saturating_add(counted.calls);
             }
+            Event::Range(range) => self.gpu.add_range(range),
+            Event::GpuWork(work) => self.gpu.add_work(work),
             Event::Sample(sample) => self.add_sample(sample),
-            Event::LockWait(wait) => {
-                merge_waits(
-                    self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_default(),
-                    wait,
-                );
-            }
+            Event::LockWait(wait) => self.add_lock_wait(wait),
+            Event::Totals(totals) => self.add_totals(totals),
             Event::Stall(stall) => self.stalled_ns = self.stalled_ns.saturating_add(stall.duration),
             _ => {
                 self.chosen.accept(event);
@@ -126,6 +128,15 @@ pub(crate) fn merge_waits(sum: &mut LockWait, wait: &LockWait) {
 }
 
 impl Summary {
+    /// Also keeps what a report with a row for each kernel or CUDA call needs, if one is asked for.
+    pub fn for_reports(reports: &[&crate::Report]) -> Self {
+        let mut summary = Self::default();
+        let is_asked = |name| reports.iter().any(|report| report.name == name);
+        (summary.gpu.trace, summary.gpu.api_trace) =
+            (is_asked("cuda_gpu_trace").then(Vec::new), is_asked("cuda_api_trace").then(Vec::new));
+        summary
+    }
+
     /// They are of one function, on one file, from one stack.
     #[inline(always)]
     fn add_calls(&mut self, thread: u32, calls: &[Call]) {
@@ -142,7 +153,12 @@ impl Summary {
         }
     }
 
-    fn add_sample(&mut self, sample: &Sample) {
+    pub(crate) fn add_lock_wait(&mut self, wait: &LockWait) {
+        let first = || LockWait { lock: wait.lock, thread: wait.thread, waiter: wait.waiter, ..LockWait::default() };
+        merge_waits(self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_insert_with(first), wait);
+    }
+
+    pub(crate) fn add_samples(&mut self, sample: &Sample, count: u64) {
         let key = SampleKey {
             thread: sample.thread,
             stack: sample.stack,
@@ -152,7 +168,11 @@ impl Summary {
         let sum = self.samples.entry(key).or_default();
         (sum.cpu_ns, sum.wait_ns) =
             (sum.cpu_ns.saturating_add(sample.cpu_ns), sum.wait_ns.saturating_add(sample.wait_ns));
-        sum.count += 1;
+        sum.count += count;
+    }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        self.add_samples(sample, 1);
         self.latest = self.latest.max(sample.time);
         self.chosen.add_sample(sample);
         if sample.unfinished {
@@ -161,7 +181,7 @@ impl Summary {
     }
 
     #[inline(always)]
-    fn timing(&mut self, function: u32) -> &mut Timing {
+    pub(crate) fn timing(&mut self, function: u32) -> &mut Timing {
         if self.timings.len() <= function as usize {
             self.timings.resize(function as usize + 1, None);
         }
@@ -172,16 +192,8 @@ impl Summary {
         self.timings.iter().zip(0..).filter_map(|(timing, function)| Some((function, timing.as_deref()?)))
     }
 
-    /// From the first thread's start to the last one's end, which is less than the duration after `--delay`.
     pub fn recorded_ns(&self) -> u64 {
-        let start = self.definitions.threads.values().map(|thread| thread.start).min().unwrap_or(0);
-        self.definitions
-            .thread_ends
-            .values()
-            .map(|end| end.time)
-            .max()
-            .unwrap_or(self.latest)
-            .saturating_sub(start)
+        self.definitions.end.as_ref().map_or(self.latest, |end| end.recorded_ns)
     }
 
     pub fn duration_ns(&self) -> u64 {
