@@ -86,7 +86,11 @@ impl Sink for Both<'_> {
     }
 }
 
-pub fn summarise(files: &[PathBuf], selection: &Selection, reports: &[&Report]) -> anyhow::Result<Vec<Summary>> {
+pub fn summarise(
+    files: &[PathBuf],
+    selection: &Selection,
+    reports: &[&Report],
+) -> anyhow::Result<Vec<Summary>> {
     Ok(summarise_with::<Nothing>(files, selection, reports)?.0)
 }
 

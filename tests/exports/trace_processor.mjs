@@ -17,7 +17,13 @@ class XMLHttpRequest {
 const quiet = { log() {}, warn() {}, error: console.error };
 const borrowed = { Uint8Array, TextDecoder, URL, crypto, performance, setTimeout };
 const location = { href: "file:///engine_bundle.js" };
-const worker = createContext({ ...borrowed, XMLHttpRequest, WorkerGlobalScope: {}, console: quiet, location });
+const worker = createContext({
+  ...borrowed,
+  XMLHttpRequest,
+  WorkerGlobalScope: {},
+  console: quiet,
+  location,
+});
 worker.self = worker;
 runInContext(readFileSync(join(folder, "engine_bundle.js"), "utf8"), worker);
 

@@ -17,6 +17,9 @@ import {
 
 export const LABEL_WIDTH = 160;
 const LETTER_WIDTH = 6.7;
+const FAINTEST = 0.3;
+/** In pixels. Narrower bars would show the gaps between samples. */
+const BAR_WIDTH = 3;
 
 export const canvas = /** @type {HTMLCanvasElement} */ (byId("timeline"));
 const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
@@ -61,17 +64,18 @@ function paintBox(colour, x, y, width, height) {
 function paintText(colour, text, x, y, width) {
   const room = Math.floor(width / LETTER_WIDTH);
   pen.fillStyle = styled(colour);
-  if (room >= 3) pen.fillText(text.length <= room ? text : `${text.slice(0, room - 1)}…`, x, y);
+  if (room >= Math.min(text.length, 5))
+    pen.fillText(text.length <= room ? text : `${text.slice(0, room - 1)}…`, x, y);
 }
 
-/** For each column of pixels, the shares of its time that were CPU and wait.
+/** Bars of the shares of time that were CPU and wait.
  * @type {(row: import("./tracks.js").Row) => void} */
 function paintActivity(row) {
   const [cpu, wait] = [new Float32Array(plotWidth + 1), new Float32Array(plotWidth + 1)];
   for (const sample of row.samples) {
     const [start, length] = [samples.start[sample], samples.length[sample]];
     if (start > viewport.to) break;
-    const [left, right] = [visibleX(start) - LABEL_WIDTH, visibleX(start + length) - LABEL_WIDTH];
+    const [left, right] = [start, start + length].map((time) => (visibleX(time) - LABEL_WIDTH) / BAR_WIDTH);
     for (let x = Math.floor(left); x < right; x++) {
       const share = (Math.min(right, x + 1) - Math.max(left, x)) / (length || 1);
       cpu[x] += share * samples.cpu[sample];
@@ -83,36 +87,44 @@ function paintActivity(row) {
   /** @type {(colour: string, shareAt: (x: number) => number) => void} */
   const area = (colour, shareAt) => {
     pen.fillStyle = styled(colour);
-    for (let x = 0; x < plotWidth; x++) {
+    for (let x = 0; x < plotWidth / BAR_WIDTH; x++) {
       const height = Math.min(1, shareAt(x)) * ACTIVITY_HEIGHT;
-      if (height > 0) pen.fillRect(LABEL_WIDTH + x, foot - height, 1, height);
+      if (height > 0) pen.fillRect(LABEL_WIDTH + x * BAR_WIDTH, foot - height, BAR_WIDTH, height);
     }
   };
   area("wait", (x) => cpu[x] + wait[x]);
   area("cpu", (x) => cpu[x]);
 }
 
-/** @type {(lane: import("./tracks.js").Lane, isMatch: boolean[]) => void} */
+/** Spans narrower than a pixel share it. It takes the colour of the longest, as strong as they fill it.
+ * @type {(lane: import("./tracks.js").Lane, isMatch: boolean[]) => void} */
 function paintLane(lane, isMatch) {
-  let painted = 0;
+  let pixel = { x: -1, filled: 0, longest: 0, colour: "" };
+  const paintPixel = () => {
+    pen.globalAlpha = pixel.colour === "match" ? 1 : Math.min(1, FAINTEST + pixel.filled);
+    if (pixel.x >= 0) paintBox(pixel.colour, pixel.x, lane.top, 1, LANE_HEIGHT - 1);
+    pen.globalAlpha = 1;
+  };
   for (let place = firstEndingAfter(lane, viewport.from); place < lane.spans.length; place++) {
     const span = lane.spans[place];
     if (spans.start[span] > viewport.to) break;
-    const [left, right] = [Math.floor(visibleX(spans.start[span])), visibleX(endOf(span))];
+    const left = visibleX(spans.start[span]);
+    const width = visibleX(endOf(span)) - left;
     const isFound = isMatch[spans.name[span]] || isMatch[spans.detail[span]];
-    if (right < painted && !isFound) continue;
-    const from = isFound ? left : Math.max(left, painted);
-    const width = Math.max(1, Math.floor(right) - from);
-    paintBox(
-      isFound ? "match" : `span-${kindOf(span)[0]}`,
-      from,
-      lane.top,
-      width - Number(width > 3),
-      LANE_HEIGHT - 1,
-    );
-    paintText("text", run.texts[spans.name[span]], from + 3, lane.top + LANE_HEIGHT / 2, width - 5);
-    painted = from + width;
+    const colour = isFound ? "match" : `span-${kindOf(span)[0]}`;
+    if (width >= 1) {
+      paintBox(colour, left, lane.top, width - Number(width > 4), LANE_HEIGHT - 1);
+      paintText("text", run.texts[spans.name[span]], left + 3, lane.top + LANE_HEIGHT / 2, width - 5);
+      continue;
+    }
+    if (Math.floor(left) !== pixel.x) {
+      paintPixel();
+      pixel = { x: Math.floor(left), filled: 0, longest: 0, colour };
+    }
+    pixel.filled += width;
+    if (isFound || width > pixel.longest) Object.assign(pixel, { colour, longest: isFound ? 1 : width });
   }
+  paintPixel();
   if (lane.track === spans.track[viewport.span] && lane.spans.includes(viewport.span)) {
     const [left, right] = [visibleX(spans.start[viewport.span]), visibleX(endOf(viewport.span))];
     pen.strokeStyle = styled("text");

@@ -53,6 +53,15 @@ impl<'run> Path<'run> {
     pub fn leaf(&self) -> Place<'run> {
         self.places.last().copied().unwrap_or_default()
     }
+
+    pub fn mpi_call(&self) -> Option<&'run str> {
+        self.calling.and_then(mpi_name)
+    }
+}
+
+/// Each MPI function has a second name, with a `P` in front.
+fn mpi_name(function: &str) -> Option<&str> {
+    Some(function.strip_prefix('P').unwrap_or(function)).filter(|name| name.starts_with("MPI_"))
 }
 
 impl Definitions {
@@ -78,7 +87,9 @@ impl Definitions {
                 };
                 if view.runtime_frames || !frame.runtime {
                     places.push(place);
-                } else if places.is_empty() {
+                } else if places.is_empty() || mpi_name(name.function).is_some() {
+                    // The drivers that MPI loads are its own affair.
+                    places.clear();
                     (calling, outermost_runtime) = (Some(name.function), Some(place));
                 }
             }
@@ -94,7 +105,7 @@ impl Definitions {
             });
         }
         places.extend(called.filter(|_| view.runtime_frames).map(Place::named));
-        Path { places, calling: called.or(calling), is_cut }
+        Path { places, calling: calling.and_then(mpi_name).or(called).or(calling), is_cut }
     }
 }
 

@@ -112,14 +112,10 @@ impl<'run> Timeline<'run> {
                 let (start, duration) = (range.start, range.duration);
                 put(self, Span { track, start, duration, kind: "range", name, detail, stack: 0 });
             }
-            Event::LockWait(wait) if thinning.keeps(wait.total_ns) => {
+            // Short waits that were added up have no one place in time. Their calls are shown.
+            Event::LockWait(wait) if wait.waits <= 1 && thinning.keeps(wait.total_ns) => {
                 let (track, name) = (self.thread(source, wait.thread), names.text(wait.lock).into());
-                let several = if wait.waits > 1 {
-                    format!("{} added up, ", counted(wait.waits, "wait"))
-                } else {
-                    String::new()
-                };
-                let detail = format!("{several}held by {}", source.describe(wait.holder)).into();
+                let detail = format!("held by {}", source.describe(wait.holder)).into();
                 let (start, duration) = (wait.time.saturating_sub(wait.total_ns), wait.total_ns);
                 put(self, Span { track, start, duration, kind: "lock", name, detail, stack: wait.waiter });
             }

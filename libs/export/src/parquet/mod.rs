@@ -26,7 +26,7 @@ const TABLES: [(&str, &str); 8] = [
     ("ranges", "run pid tid start_ns duration_ns style$ domain$ name$"),
     ("gpu", "run pid tid start_ns duration_ns kind$ name$ short_name$ device stream correlation bytes stack"),
     ("threads", "run pid tid name$ start_ns total_ns cpu_ns"),
-    ("runs", "run command$ status$ started_unix_ns duration_ns"),
+    ("runs", "run command$ status$ started_unix_ns duration_ns recorded_ns"),
 ];
 
 pub fn write(runs: &Runs, destination: &Destination) -> anyhow::Result<()> {
@@ -143,7 +143,8 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
         let numbers = [names.threads[&times.thread].start, times.lifetime, times.cpu].map(number);
         threads.add(&[&who(times.thread), &[Text(source.thread_name(times.thread))], &numbers])?;
     }
-    let times = [names.run.started_unix_ns, source.summary.duration_ns()].map(number);
+    let times =
+        [names.run.started_unix_ns, source.summary.duration_ns(), source.summary.recorded_ns()].map(number);
     runs.add(&[&[run, Text(&command), Text(&status)], &times])?;
     // No table of a run appears until all are whole.
     let closed = tables.into_iter().map(Table::close).collect::<anyhow::Result<Vec<_>>>()?;

@@ -4,7 +4,7 @@
 
 use super::calls::by_name;
 use super::findings::Finding;
-use crate::profile::{self, Tally};
+use crate::profile::{self, Slice, Tally};
 use crate::stacks::{Name, Place};
 use crate::table::{Cell, Table};
 use crate::text::{counted, duration, percent};
@@ -60,19 +60,13 @@ impl<'run> Rank<'run> {
         &self.runs[0].definitions.run.host
     }
 
-    /// Each function's own busy time outside MPI, by line.
-    fn functions(&self) -> BTreeMap<Name<'run>, Tally<Place<'run>>> {
+    /// Busy time outside MPI, by function and caller, then by line.
+    fn functions(&self) -> BTreeMap<(Name<'run>, Option<Name<'run>>), Tally<Place<'run>>> {
         let mut functions = BTreeMap::<_, Tally<_>>::new();
-        let is_mpi =
-            |place: &Place| ["MPI_", "PMPI_"].iter().any(|prefix| place.name.function.starts_with(prefix));
-        for run in &self.runs {
-            let [own, whole] = [false, true]
-                .map(|runtime_frames| profile::slices(from_ref(*run), &View { runtime_frames, focus: None }));
-            for (slice, _) in own.iter().zip(whole).filter(|(_, whole)| !whole.path.places.iter().any(is_mpi))
-            {
-                let leaf = slice.path.leaf();
-                functions.entry(leaf.name).or_default().add(leaf, slice.times.busy());
-            }
+        let slices = self.runs.iter().flat_map(|run| profile::slices(from_ref(*run), &View::default()));
+        for Slice { path, times, .. } in slices.filter(|slice| slice.path.mpi_call().is_none()) {
+            let caller = path.places.iter().nth_back(1).map(|place| place.name);
+            functions.entry((path.leaf().name, caller)).or_default().add(path.leaf(), times.busy());
         }
         functions
     }
@@ -118,13 +112,15 @@ pub(super) fn imbalance(runs: &[Summary]) -> Option<Finding<'_>> {
         duration(slowest.work_ns()),
         duration(usual.work_ns())
     )];
-    let usual_functions = usual.functions();
-    let extra = |(name, lines): (Name, Tally<_>)| {
-        Some((lines.total().checked_sub(usual_functions.get(&name).map_or(0, Tally::total))?, lines.top()?))
-    };
-    let cause: Option<(u64, Place)> =
-        slowest.functions().into_iter().filter_map(extra).max().filter(|(ns, _)| *ns >= excess / 10);
-    lines.extend(cause.map(|(ns, place)| format!("{} more in {}", duration(ns), place.describe())));
+    let (own, others) = (slowest.functions(), usual.functions());
+    let extras = own.iter().filter_map(|(key, lines)| {
+        Some((lines.total().checked_sub(others.get(key).map_or(0, Tally::total))?, lines.top()?, key.1))
+    });
+    let cause = extras.max().filter(|(ns, ..)| *ns >= excess / 10);
+    lines.extend(cause.map(|(ns, place, caller)| {
+        let origin = caller.map_or(String::new(), |caller| format!(", from {}", caller.function));
+        format!("{} more in {}{origin}", duration(ns), place.describe())
+    }));
     if slow.len() > 1 {
         let numbers = Vec::from_iter(slow[1..].iter().take(8).map(|rank| rank.number.to_string()));
         let (others, rest) =
@@ -132,5 +128,5 @@ pub(super) fn imbalance(runs: &[Summary]) -> Option<Finding<'_>> {
         lines.push(format!("also slow: {others} ({}{rest})", numbers.join(", ")));
     }
     let ns = excess.saturating_mul((ranks.len() - slow.len()) as u64);
-    Some(Finding { kind: "rank", place: cause.map_or(Place::default(), |(_, place)| place), ns, lines })
+    Some(Finding { kind: "rank", place: cause.map_or(Place::default(), |(_, place, _)| place), ns, lines })
 }

@@ -3,6 +3,7 @@
 mod computing;
 mod gpu;
 mod io;
+mod mpi;
 mod waiting;
 
 use crate::profile::{self, Slice};
@@ -59,7 +60,9 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
     // The advice is about the user's functions, whichever frames the other reports show.
     let view = &View { runtime_frames: false, focus: view.focus.clone() };
     let least_ns = LEAST_NS.max(runs.iter().map(|run| run.recorded_ns() / 20).fold(0, u64::saturating_add));
-    let evidence = Evidence { runs, view, slices: profile::slices(runs, view), least_ns };
+    let mut slices = profile::slices(runs, view);
+    let in_mpi = mpi::take_waits(&mut slices);
+    let evidence = Evidence { runs, view, slices, least_ns };
     let rules = [
         waiting::locks,
         waiting::sleeps,
@@ -75,6 +78,7 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
     let mut findings: Vec<_> = rules
         .iter()
         .flat_map(|rule| rule(&evidence))
+        .chain(in_mpi)
         .filter(|finding| finding.ns >= if finding.kind == "slow" { LEAST_NS } else { least_ns })
         .collect();
     findings.sort_by_key(|finding| (Reverse(finding.ns), finding.place));
