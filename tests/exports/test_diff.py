@@ -22,14 +22,18 @@ def runs(tmp_path_factory):
         (folder / name).write_text(source)
         (folder / "bin").mkdir(exist_ok=True)
         build(folder / name, folder / "bin")
-    for name, program in [("before", "pipeline"), ("again", "pipeline"), ("after", "fixed")]:
-        jtrace("-q", "-o", f"{name}.jtrace", "--", f"bin/{program}", "truth.json", cwd=folder)
-    return [folder / f"{name}.jtrace" for name in ("before", "again", "after")]
+    sides = {"before": "pipeline", "again": "pipeline", "after": "fixed"}
+    # In turns, so that a busy spell of the machine widens the noise instead of failing the gate.
+    for repeat in range(3):
+        for side, program in sides.items():
+            (folder / side).mkdir(exist_ok=True)
+            jtrace("-q", "-o", f"{side}/{repeat}.jtrace", "--", f"bin/{program}", "truth.json", "800", cwd=folder)
+    return [folder / side for side in sides]
 
 
 def test_the_fix_comes_first(runs):
     before, _, after = runs
-    first = changes(before, after)[:2]
+    first = changes(before / "0.jtrace", after / "0.jtrace")[:2]
     assert {(row["kind"], row["name"], row["verdict"]) for row in first} == {
         ("function", "cam::bus_settle", "faster"),
         ("call", "usleep", "faster"),
@@ -81,7 +85,7 @@ def test_repeats_measure_the_noise_and_ranks_are_added_up(tmp_path):
 
 def test_a_cut_run_cannot_pass_the_gate(runs, tmp_path):
     cut = tmp_path / "cut.jtrace"
-    shutil.copy(runs[0], cut)
+    shutil.copy(runs[0] / "0.jtrace", cut)
     with cut.open("r+b") as file:
         file.truncate(cut.stat().st_size // 2)
     assert "record it again" in jtrace("diff", runs[0], cut, "--fail-above", "5", status=125).stderr

@@ -100,8 +100,8 @@ def test_the_flame_graph_zooms_inverts_and_changes_its_metric(open_page, pipelin
     page.get_by_role("button", name="Wait", exact=True).first.click()
     expect(frame(page, "isp::gamma_correct")).to_have_count(0)
     page.click("#inverted")
-    expect(frame(page, "cam::bus_settle")).to_have_attribute("aria-level", "2")
-    expect(frame(page, "cam::i2c_xfer")).to_have_attribute("aria-level", "3")
+    for level, name in enumerate(["all", "usleep", "cam::bus_settle", "cam::i2c_xfer"], 1):
+        expect(frame(page, name)).to_have_attribute("aria-level", str(level))
 
 
 def test_a_finding_leads_to_its_callers_and_the_tree_opens_by_keyboard(open_page, pipeline):

@@ -32,7 +32,7 @@ CATEGORIES = {
     "nvtx_sum": "'nvtx'",
 }
 FLOWS = """
-    SELECT a.category, b.category, count(*) FROM flow
+    SELECT a.category AS origin, b.category AS target, count(*) FROM flow
     JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in GROUP BY 1, 2"""
 
 

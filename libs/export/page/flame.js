@@ -1,5 +1,6 @@
 // The flame graph, root on top. A frame has the colour of what it did most, and its shares along its foot.
 import { button, byId, duration, element, fill, onKeys, percent, pointAt, showTooltip } from "./dom.js";
+import { run } from "./model.js";
 import {
   describeFunction,
   matchedTime,
@@ -50,6 +51,7 @@ function addBox(frame, parent, left, width) {
   });
   view.style.cssText = `left:${100 * left}%;width:${100 * width}%;top:${box.depth * FRAME_HEIGHT}px`;
   view.style.setProperty("--shares", `linear-gradient(90deg,${stops})`);
+  view.classList.toggle("call", run.functions[frame.fn]?.isCall === true);
   view.setAttribute("role", "treeitem");
   view.setAttribute("aria-level", `${box.depth + 1}`);
   view.setAttribute("aria-label", `${nameOf(frame.fn)}, ${duration(total)}`);
@@ -78,6 +80,8 @@ function addBoxesBelow(box, left, whole) {
 function drawFlame() {
   boxes = [];
   boxCursor = undefined;
+  // A selection must not move the timeline from under the pointer.
+  byId("flame").style.height = state.selection ? `${byId("flame").offsetHeight}px` : "";
   const root = rootFrame();
   if (weigh(root.all) === 0) return fill(byId("flame"), [noSamples()]);
   let zoomed = addBox(root, null, 0, 1);

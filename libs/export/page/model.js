@@ -2,7 +2,7 @@
 import { byId } from "./dom.js";
 
 /**
- * @typedef {{name: string, module: string, source: string}} Place
+ * @typedef {{name: string, module: string, source: string, isCall: boolean, isCut: boolean}} Place
  * @typedef {{kind: string, name: string, ns: number, lines: string[]}} Finding
  * @typedef {{name: string, tid: number | null, process: string, order: number[], start: number, end: number}} Track
  * @typedef {string | number | null} Cell

@@ -17,7 +17,7 @@ import {
 
 export const LABEL_WIDTH = 160;
 const LETTER_WIDTH = 6.7;
-const FAINTEST = 0.3;
+const FAINTEST = 0.4;
 /** In pixels. Narrower bars would show the gaps between samples. */
 const BAR_WIDTH = 3;
 
@@ -50,7 +50,7 @@ const visibleX = (time) => clamp(xOf(time), LABEL_WIDTH, LABEL_WIDTH + plotWidth
 /** With as many digits as it takes to tell two times `step` apart.
  * @type {(time: number, step: number) => string} */
 export function instant(time, step) {
-  const [size, unit] = UNITS.find(([size]) => Math.max(time, viewport.to) >= size) ?? UNITS[3];
+  const [size, unit] = UNITS.find(([size]) => Math.max(time, step) >= size) ?? UNITS[3];
   return `${(time / size).toFixed(clamp(Math.ceil(Math.log10(size / step) - 1e-9), 0, Math.log10(size)))} ${unit}`;
 }
 
@@ -176,7 +176,7 @@ function paintSelection(height) {
   const stretch = viewport.dragged ?? (state.selection && [state.selection.from, state.selection.to]);
   if (!stretch || stretch[1] === Infinity) return;
   const [left, right] = [visibleX(Math.min(...stretch)), visibleX(Math.max(...stretch))];
-  pen.globalAlpha = 0.55;
+  pen.globalAlpha = 0.4;
   paintBox("card", LABEL_WIDTH, RULER_HEIGHT, left - LABEL_WIDTH, height);
   paintBox("card", right, RULER_HEIGHT, plotWidth, height);
   pen.globalAlpha = 1;

@@ -116,11 +116,14 @@ export function rootFrame() {
   );
 }
 
-/** @type {() => {all: Times, own: Times}[]} */
+/** `charged` is a function's own time with that of its library calls, as in the reports.
+ * @type {() => {all: Times, own: Times, charged: Times}[]} */
 export function byFunction() {
-  const functions = run.functions.map(() => ({ all: noTime(), own: noTime() }));
+  const functions = run.functions.map(() => ({ all: noTime(), own: noTime(), charged: noTime() }));
   for (let node = 1; node < nodes.parent.length; node++) {
     addTimes(functions[nodes.function[node]].own, sums.own[node]);
+    const payer = run.functions[nodes.function[node]].isCall ? nodes.parent[node] : node;
+    addTimes(functions[nodes.function[payer]].charged, sums.own[node]);
     if (isOutermost[node]) addTimes(functions[nodes.function[node]].all, sums.all[node]);
   }
   return functions;

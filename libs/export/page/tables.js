@@ -22,11 +22,11 @@ const columnsOf = (titles) => Object.entries(titles).map(([key, title]) => ({ ke
 
 /** @type {() => Table} */
 function functionTable() {
-  const timed = [...byFunction().entries()].filter(([, { all }]) => wallOf(all) > 0);
+  const timed = [...byFunction().entries()].filter(([fn, { all }]) => wallOf(all) > 0 && !run.functions[fn].isCall && !run.functions[fn].isCut);
   timed.sort(([, a], [, b]) => b.all.cpu + b.all.wait - a.all.cpu - a.all.wait);
-  const rows = timed.map(([fn, { all, own }]) => {
+  const rows = timed.map(([fn, { all, charged }]) => {
     const { name, source, module } = run.functions[fn];
-    return [name, ...[wallOf(all), wallOf(own), all.cpu, all.wait, all.idle].map(Math.round), source, module];
+    return [name, ...[wallOf(all), wallOf(charged), all.cpu, all.wait, all.idle].map(Math.round), source, module];
   });
   const times = { total_ns: "Total", self_ns: "Self", cpu_ns: "CPU", wait_ns: "Wait", idle_ns: "Idle" };
   const columns = columnsOf({ name: "Name", ...times, source: "Source", module: "Module" });
@@ -35,7 +35,7 @@ function functionTable() {
     title: "Functions",
     columns,
     rows,
-    notes: ["Sampled. All but Self include callees."],
+    notes: ["Sampled. Self includes library calls, and the other columns all callees."],
   };
 }
 

@@ -104,7 +104,7 @@ function drawNeighbours() {
   const [panel, functions] = [byId("neighbours"), byFunction()];
   if (treeRows.length === 0) return fill(panel, []);
   const hottest = functions.reduce(
-    (best, { own }, fn) => (weigh(own) > weigh(functions[best].own) ? fn : best),
+    (best, { charged }, fn) => (weigh(charged) > weigh(functions[best].charged) ? fn : best),
     0,
   );
   const shown = state.chosen < 0 ? hottest : state.chosen;

@@ -61,6 +61,10 @@ impl<'run> Path<'run> {
 
 /// Each MPI function has a second name, with a `P` in front.
 fn mpi_name(function: &str) -> Option<&str> {
+    // Open MPI reaches this by a tail call.
+    if function == "ompi_mpi_finalize" {
+        return Some("MPI_Finalize");
+    }
     Some(function.strip_prefix('P').unwrap_or(function)).filter(|name| name.starts_with("MPI_"))
 }
 

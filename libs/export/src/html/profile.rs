@@ -14,6 +14,11 @@ use serde_json::{Value, json};
 /// Beyond this, samples of one thread and stack that are close in time are added up, which loses no time.
 const MAX_SAMPLES: usize = 150_000;
 
+/// The page's stacks have two kinds of frame that reports lack: the traced call at the end, which has this
+/// for its module, and a stand-in for missing outer frames.
+const CALL: &str = "library call";
+const CUT: &str = "(outer frames unknown)";
+
 #[derive(Clone, Copy)]
 struct Stretch {
     start: u64,
@@ -48,8 +53,10 @@ impl<'run> Profile<'run> {
     pub fn node(&mut self, source: &Source<'run>, stack: u32, function: u32) -> u64 {
         *self.stacks.entry((stack, function)).or_insert_with(|| {
             let path = source.names.path(stack, function, source.view);
-            let unknown = path.is_cut.then_some(Place::named("(outer frames unknown)"));
-            unknown.iter().chain(&path.places).fold(0, |parent, place| {
+            let unknown = path.is_cut.then_some(Place::named(CUT));
+            let is_shown = !source.view.runtime_frames && (function != 0 || path.mpi_call().is_some());
+            let call = path.calling.filter(|_| is_shown).map(|function| Place { name: Name { function, module: CALL }, ..Place::default() });
+            unknown.iter().chain(&path.places).chain(&call).fold(0, |parent, place| {
                 let function = self.functions.index(place.name);
                 self.lines.resize_with(self.functions.keys.len(), Tally::default);
                 self.lines[function].add(*place, 1);
@@ -77,7 +84,7 @@ impl<'run> Profile<'run> {
     pub fn describe(self, data: &mut Value) {
         let function = |(name, lines): (&Name, &Tally<Place>)| {
             let source = printable(&lines.top().unwrap_or_default().source());
-            json!({"name": printable(name.function), "module": printable(name.module), "source": source})
+            json!({"name": printable(name.function), "module": printable(name.module), "source": source, "isCall": name.module == CALL, "isCut": name.function == CUT})
         };
         data["functions"] = self.functions.keys.iter().zip(&self.lines).map(function).collect();
         let nodes = self.nodes.keys.iter().map(|(parent, function)| [*parent, *function as u64]);

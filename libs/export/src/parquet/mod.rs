@@ -59,8 +59,10 @@ fn file_of(source: &Source, table: &str, destination: &Destination) -> Destinati
         b'-' | b'.' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    let host: String =
-        if run.host.is_empty() { "unknown".into() } else { run.host.bytes().map(escaped).collect() };
+    // The engines disagree on what an escaped byte beyond ASCII means.
+    let ascii = |c: char| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() };
+    let host: String = if run.host.is_empty() { "unknown".into() } else { run.host.chars().map(ascii).collect() };
+    let host: String = host.bytes().map(escaped).collect();
     let below = format!("{table}/host={host}/rank={}/{}.parquet", run.rank.unwrap_or(0), run_id(source));
     Destination { path: destination.path.join(below), ..*destination }
 }

@@ -30,6 +30,8 @@ pub struct Cost {
     pub calls: Option<f64>,
     /// Of `ns` between like runs, as far as one run can tell.
     pub variance: f64,
+    /// The part of `ns` in the operating system's calls.
+    pub os_ns: f64,
 }
 
 #[derive(Default)]
@@ -62,11 +64,12 @@ impl Costs {
         ns: u64,
         calls: Option<u64>,
         variance: f64,
-    ) {
+    ) -> &mut Cost {
         let sum = self.0.entry((kind, name.into())).or_default();
         sum.ns += ns as f64;
         sum.calls = calls.map(|calls| sum.calls.unwrap_or(0.0) + calls as f64);
         sum.variance += variance;
+        sum
     }
 
     /// Idle time is left out: it grows whenever another thread gets faster.
@@ -89,7 +92,7 @@ impl Costs {
             if !is_idle_call(name) {
                 let busy =
                     timing.total_ns().saturating_add(timing.unfinished_ns).saturating_sub(times.idle());
-                self.add("call", name, busy, Some(timing.calls()), variance);
+                self.add("call", name, busy, Some(timing.calls()), variance).os_ns += busy as f64;
             }
         }
         let in_call = |name: &str, ns: u64| unsteadiness.get(name).map_or(0.0, |each| each * ns as f64);
@@ -97,24 +100,19 @@ impl Costs {
         for slice in &slices {
             let (ns, call) = (slice.times.busy(), slice.call.and(slice.path.calling));
             let variance = call.map_or(chance(ns, slice.samples), |call| in_call(call, ns));
-            self.add("function", lasting_name(slice.path.leaf().name), ns, None, variance);
+            self.add("function", lasting_name(slice.path.leaf().name), ns, None, variance).os_ns += call.map_or(0.0, |_| ns as f64);
         }
         for row in locks::rows(runs, view) {
             // A lock on the heap has another address in each run.
             let lock = if row.lock.starts_with("lock at 0x") { "a lock" } else { row.lock };
             let (name, ns) = (format!("{lock} in {}", lasting_name(row.waiter().name)), row.total_ns());
-            self.add(
-                "lock",
-                name,
-                ns,
-                Some(row.waits),
-                chance(ns, row.waits).max(ns as f64 * row.max_ns as f64 / 2.0),
-            );
+            let variance = chance(ns, row.waits).max(ns as f64 * row.max_ns as f64 / 2.0);
+            self.add("lock", name, ns, Some(row.waits), variance).os_ns += ns as f64;
         }
         for files::Usage { file, function, sum, .. } in files::usages(runs, view) {
             let is_idle = sampled.get(function).is_some_and(|times| times.idle() > times.busy());
             if !is_idle && !is_idle_call(function) {
-                self.add("file", file, sum.ns, Some(sum.calls), in_call(function, sum.ns));
+                self.add("file", file, sum.ns, Some(sum.calls), in_call(function, sum.ns)).os_ns += sum.ns as f64;
             }
         }
         TIMED_REPORTS.into_iter().for_each(|(report, kind)| self.add_report(run, report, kind));

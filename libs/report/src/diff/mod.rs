@@ -13,11 +13,13 @@ use std::io::{self, Write};
 /// How many standard deviations count as noise.
 const SIGMAS: f64 = 3.0;
 /// What a machine's speed may drift by between two runs, which neither run can see.
-const DRIFT: f64 = 0.10;
-/// From this many runs on each side, their own spread stands in for that guess.
+const DRIFT: f64 = 0.15;
+/// Calls to the operating system drift by this much more, with its caches and its scheduling.
+const OS_DRIFT: f64 = 0.25;
+/// From this many runs on each side, their own spread stands in for those guesses.
 const ENOUGH_REPEATS: usize = 3;
 /// A change below this share of the run, or this time, matters to nobody.
-const LEAST_SHARE: f64 = 0.02;
+const LEAST_SHARE: f64 = 0.03;
 const LEAST_NS: f64 = 5e6;
 
 /// One build's costs in each of its repeats.
@@ -49,7 +51,7 @@ impl Side {
         let between = mean(&|cost| (cost.ns - ns).powi(2)) * count / (count - 1.0).max(1.0);
         let calls =
             costs.iter().any(|cost| cost.calls.is_some()).then(|| mean(&|cost| cost.calls.unwrap_or(0.0)));
-        Cost { ns, calls, variance: between.max(mean(&|cost| cost.variance)) / count }
+        Cost { ns, calls, os_ns: mean(&|cost| cost.os_ns), variance: between.max(mean(&|cost| cost.variance)) / count }
     }
 }
 
@@ -132,7 +134,7 @@ impl Diff {
         let needs_samples = |key: &Key| ["function", "lock"].contains(&key.0);
         let keys: BTreeSet<&Key> =
             sides.iter().flat_map(|side| &side.0).flat_map(|costs| costs.0.keys()).collect();
-        let drift = if repeats.iter().all(|count| *count >= ENOUGH_REPEATS) { 0.0 } else { DRIFT };
+        let is_repeated = repeats.iter().all(|count| *count >= ENOUGH_REPEATS);
         let ranks =
             |runs: &[Summary]| BTreeSet::from_iter(runs.iter().map(|run| run.definitions.run.rank)).len();
         let (old_ranks, new_ranks) = (ranks(old), ranks(new));
@@ -141,7 +143,8 @@ impl Diff {
             let [old, new] = sides.each_ref().map(|side| side.mean(key));
             let added_up = if key.0 == "run" { 1 } else { old_ranks.max(new_ranks) };
             let least = LEAST_NS.max(longest * LEAST_SHARE * added_up as f64);
-            let noise_ns = SIGMAS * (old.variance + new.variance).sqrt() + drift * old.ns.min(new.ns);
+            let drift = if is_repeated { 0.0 } else { DRIFT * old.ns.min(new.ns) + OS_DRIFT * old.os_ns.min(new.os_ns) };
+            let noise_ns = SIGMAS * (old.variance + new.variance).sqrt() + drift;
             Change { key: key.clone(), old, new, noise_ns: noise_ns.max(least) }
         };
         let comparable =

@@ -1,0 +1,76 @@
+"""What exports, merges and the regression gate cost."""
+
+import itertools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .measure import JTRACE, ROOT, ROUNDS, best, build, jtrace, row, run
+
+FORMATS = ("html", "perfetto", "sqlite", "pprof", "folded", "parquet")
+MILLION = 1_000_000
+
+
+def record(file: str, calls: int, *prefix: str) -> None:
+    run([*prefix, *jtrace("-q", "-o", file), build("many_calls.c"), str(calls)])
+
+
+def size_mb(path: Path) -> float:
+    return sum(file.stat().st_size for file in (path.rglob("*.parquet") if path.is_dir() else [path])) / 1e6
+
+
+def opening_seconds(page: Path) -> float:
+    """From the request until the first frame after every view is drawn, in a browser that is running."""
+    command = [str(ROOT / "target/python/bin/python"), str(Path(__file__).with_name("open_page.py")), str(page)]
+    return min(float(run(command).stdout) for _ in range(min(ROUNDS, 3)))
+
+
+def exports() -> None:
+    """the time, memory and size of each export of 100 million calls, beside 25 million"""
+    for millions in (25, 100):
+        record(f"{millions}.jtrace", millions * MILLION)
+    for form in FORMATS:
+        out, results = Path(f"exported.{form}"), []
+        for millions in (25, 100):
+            run(["rm", "-rf", str(out)])
+            results.append(run([JTRACE, "export", f"{millions}.jtrace", "--format", form, "-o", str(out)]))
+        quarter, whole = results
+        row(f"{form}: memory", whole.peak_mb, "MB", 300, f"{quarter.peak_mb:.0f} at 25 million")
+        row(f"{form}: time", whole.seconds, "s", beside=f"{quarter.seconds:.2f} at 25 million")
+        row(f"{form}: time a call, against 25 million", whole.seconds / quarter.seconds / 4, "times", 1.25)
+        row(f"{form}: size", size_mb(out), "MB", 20 if form == "html" else None)
+        if form == "html":
+            row("html: opening in Chromium", opening_seconds(out), "s", 2)
+        run(["rm", "-rf", str(out)])
+
+
+def ranks() -> None:
+    """merging 1,000 rank files of 100,000 calls each"""
+    files = [f"rank.{rank}.jtrace" for rank in range(1000)]
+    for rank, file in enumerate(files):
+        record(file, 100_000, "env", f"PMI_RANK={rank}")
+    merge = [JTRACE, "stats", *files]
+    times = best({"all": merge, "one": ["env", "RAYON_NUM_THREADS=1", *merge]}, rounds=min(ROUNDS, 3))
+    row("jtrace stats", times["all"], "s", 10, f"{times['one']:.2f} on one thread")
+    row("its memory", run(merge).peak_mb, "MB")
+    page = run([JTRACE, "export", *files, "-o", "ranks.html"])
+    row("their page: memory", page.peak_mb, "MB", beside=f"in {page.seconds:.1f} s")
+    row("their page: size", size_mb(Path("ranks.html")), "MB")
+    row("their page: opening in Chromium", opening_seconds(Path("ranks.html")), "s")
+
+
+def gate() -> None:
+    """how often jtrace diff --fail-above 10 fails between like runs of pipeline.cpp"""
+    files = [f"like.{repeat}.jtrace" for repeat in range(15)]
+    for file in files:
+        run([*jtrace("-q", "-o", file), build("../../tests/programs/pipeline.cpp"), "truth.json"])
+    folders = [f"repeats.{first}" for first in range(5)]
+    for first, folder in enumerate(folders):
+        os.mkdir(folder)
+        for file in files[first::5]:
+            shutil.copy(file, folder)
+    for name, sides in (("one run", files), ("three runs", folders)):
+        commands = [[JTRACE, "diff", *pair, "--fail-above", "10"] for pair in itertools.permutations(sides, 2)]
+        failed = sum(subprocess.run(each, capture_output=True, check=False).returncode != 0 for each in commands)
+        row(f"false alarms with {name} a side", failed, "pairs", beside=f"of {len(commands)}")
