@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import calls, gpu, instructions, programs
+from . import calls, exports, gpu, instructions, programs
 
 PARTS = {
     part.__name__: part
@@ -18,6 +18,9 @@ PARTS = {
         programs.debug_info,
         programs.slowdown,
         programs.growth,
+        exports.exports,
+        exports.ranks,
+        exports.gate,
         instructions.instructions,
         gpu.gpu,
     )

@@ -22,7 +22,11 @@ def size_mb(path: Path) -> float:
 
 def opening_seconds(page: Path) -> float:
     """From the request until the first frame after every view is drawn, in a browser that is running."""
-    command = [str(ROOT / "target/python/bin/python"), str(Path(__file__).with_name("open_page.py")), str(page)]
+    command = [
+        str(ROOT / "target/python/bin/python"),
+        str(Path(__file__).with_name("open_page.py")),
+        str(page),
+    ]
     return min(float(run(command).stdout) for _ in range(min(ROUNDS, 3)))
 
 
@@ -71,6 +75,10 @@ def gate() -> None:
         for file in files[first::5]:
             shutil.copy(file, folder)
     for name, sides in (("one run", files), ("three runs", folders)):
-        commands = [[JTRACE, "diff", *pair, "--fail-above", "10"] for pair in itertools.permutations(sides, 2)]
-        failed = sum(subprocess.run(each, capture_output=True, check=False).returncode != 0 for each in commands)
+        commands = [
+            [JTRACE, "diff", *pair, "--fail-above", "10"] for pair in itertools.permutations(sides, 2)
+        ]
+        failed = sum(
+            subprocess.run(each, capture_output=True, check=False).returncode != 0 for each in commands
+        )
         row(f"false alarms with {name} a side", failed, "pairs", beside=f"of {len(commands)}")

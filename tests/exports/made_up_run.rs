@@ -128,7 +128,7 @@ fn step(index: u32, name: u32, kernel_ns: u64, launch: u32, copy: u32) -> Vec<Ev
             thread: 2,
             end_thread: 1,
             // Every other one overlaps the next without holding it.
-duration: if index.is_multiple_of(2) { 1_500_000 } else { 900_000 },
+            duration: if index.is_multiple_of(2) { 1_500_000 } else { 900_000 },
             ..range.clone()
         }
         .into(),

@@ -27,7 +27,9 @@ def runs(tmp_path_factory):
     for repeat in range(3):
         for side, program in sides.items():
             (folder / side).mkdir(exist_ok=True)
-            jtrace("-q", "-o", f"{side}/{repeat}.jtrace", "--", f"bin/{program}", "truth.json", "800", cwd=folder)
+            jtrace(
+                "-q", "-o", f"{side}/{repeat}.jtrace", "--", f"bin/{program}", "truth.json", "800", cwd=folder
+            )
     return [folder / side for side in sides]
 
 

@@ -86,7 +86,14 @@ def test_spark_gives_the_reports(cluster, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     # The data is small, so whatever prepares for large data only takes time.
-    settings = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": False, "spark.sql.shuffle.partitions": 1, "spark.sql.adaptive.enabled": False, "spark.sql.codegen.wholeStage": False, "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": False,
+        "spark.sql.shuffle.partitions": 1,
+        "spark.sql.adaptive.enabled": False,
+        "spark.sql.codegen.wholeStage": False,
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    }
     with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
         connect("spark", spark=spark)
         check(lambda query: [row.asDict() for row in spark.sql(query).collect()], saved)

@@ -5,10 +5,10 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from google.protobuf import message_factory
+from perfetto.common.query_result_iterator import QueryResultIterator
 from perfetto.trace_processor.platform import PlatformDelegate
 from perfetto.trace_processor.protos import ProtoFactory
-from perfetto.common.query_result_iterator import QueryResultIterator
-from google.protobuf import message_factory
 from support import HERE, HOSTILE, jtrace
 
 PROTOS = ProtoFactory(PlatformDelegate())
@@ -77,7 +77,7 @@ def test_slices_add_up_to_the_reports(saved, tmp_path):
 
 
 def test_flows_lead_from_launch_to_kernel_and_ranks_keep_their_threads(hostile, tmp_path):
-    threads = "SELECT name FROM thread WHERE name IS NOT NULL"
+    threads = "SELECT name FROM thread WHERE tid != 0"
     frames = "SELECT DISTINCT name FROM stack_profile_frame"
     flows, names, functions = ask(hostile.export(tmp_path / "run.pftrace"), FLOWS, threads, frames)
     assert set(flows) == {("launch", "kernel", 200), ("launch", "copy", 200), ("lock_hold", "lock_wait", 200)}

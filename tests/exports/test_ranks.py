@@ -24,7 +24,7 @@ def test_the_slow_rank_is_named_and_mpi_calls_are_timed(tmp_path, library, slow)
     finding = job.reports["findings"][0]
     assert finding["kind"] == "rank" and finding["text"].startswith(f"rank {slow} on ")
     assert "refine_mesh" in finding["text"]
-    assert [row["rank"] for row in job.reports["rank_sum"]][0] == slow
+    assert job.reports["rank_sum"][0]["rank"] == slow
     assert f"rank {slow} on " in jtrace("stats", *files).stdout
     calls = {"MPI_Init": 4, "MPI_Comm_rank": 4, "MPI_Barrier": 4, "MPI_Allreduce": 80, "MPI_Finalize": 4}
     assert job.totals("mpi_sum", "calls") == calls
@@ -32,4 +32,4 @@ def test_the_slow_rank_is_named_and_mpi_calls_are_timed(tmp_path, library, slow)
     assert job.totals("mpi_sum")["MPI_Allreduce"] == pytest.approx(by_its_own_clock, rel=0.05)
 
     others = Saved(*(file for rank, file in enumerate(files) if rank != slow))
-    assert [finding["kind"] for finding in others.reports["findings"]][0] == "mpi"
+    assert others.reports["findings"][0]["kind"] == "mpi"

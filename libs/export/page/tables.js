@@ -22,11 +22,18 @@ const columnsOf = (titles) => Object.entries(titles).map(([key, title]) => ({ ke
 
 /** @type {() => Table} */
 function functionTable() {
-  const timed = [...byFunction().entries()].filter(([fn, { all }]) => wallOf(all) > 0 && !run.functions[fn].isCall && !run.functions[fn].isCut);
+  const timed = [...byFunction().entries()].filter(
+    ([fn, { all }]) => wallOf(all) > 0 && !run.functions[fn].isCall && !run.functions[fn].isCut,
+  );
   timed.sort(([, a], [, b]) => b.all.cpu + b.all.wait - a.all.cpu - a.all.wait);
   const rows = timed.map(([fn, { all, charged }]) => {
     const { name, source, module } = run.functions[fn];
-    return [name, ...[wallOf(all), wallOf(charged), all.cpu, all.wait, all.idle].map(Math.round), source, module];
+    return [
+      name,
+      ...[wallOf(all), wallOf(charged), all.cpu, all.wait, all.idle].map(Math.round),
+      source,
+      module,
+    ];
   });
   const times = { total_ns: "Total", self_ns: "Self", cpu_ns: "CPU", wait_ns: "Wait", idle_ns: "Idle" };
   const columns = columnsOf({ name: "Name", ...times, source: "Source", module: "Module" });

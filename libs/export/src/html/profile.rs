@@ -55,7 +55,10 @@ impl<'run> Profile<'run> {
             let path = source.names.path(stack, function, source.view);
             let unknown = path.is_cut.then_some(Place::named(CUT));
             let is_shown = !source.view.runtime_frames && (function != 0 || path.mpi_call().is_some());
-            let call = path.calling.filter(|_| is_shown).map(|function| Place { name: Name { function, module: CALL }, ..Place::default() });
+            let call = path
+                .calling
+                .filter(|_| is_shown)
+                .map(|function| Place { name: Name { function, module: CALL }, ..Place::default() });
             unknown.iter().chain(&path.places).chain(&call).fold(0, |parent, place| {
                 let function = self.functions.index(place.name);
                 self.lines.resize_with(self.functions.keys.len(), Tally::default);

@@ -61,7 +61,8 @@ fn file_of(source: &Source, table: &str, destination: &Destination) -> Destinati
     };
     // The engines disagree on what an escaped byte beyond ASCII means.
     let ascii = |c: char| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() };
-    let host: String = if run.host.is_empty() { "unknown".into() } else { run.host.chars().map(ascii).collect() };
+    let host: String =
+        if run.host.is_empty() { "unknown".into() } else { run.host.chars().map(ascii).collect() };
     let host: String = host.bytes().map(escaped).collect();
     let below = format!("{table}/host={host}/rank={}/{}.parquet", run.rank.unwrap_or(0), run_id(source));
     Destination { path: destination.path.join(below), ..*destination }

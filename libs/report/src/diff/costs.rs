@@ -100,7 +100,8 @@ impl Costs {
         for slice in &slices {
             let (ns, call) = (slice.times.busy(), slice.call.and(slice.path.calling));
             let variance = call.map_or(chance(ns, slice.samples), |call| in_call(call, ns));
-            self.add("function", lasting_name(slice.path.leaf().name), ns, None, variance).os_ns += call.map_or(0.0, |_| ns as f64);
+            self.add("function", lasting_name(slice.path.leaf().name), ns, None, variance).os_ns +=
+                call.map_or(0.0, |_| ns as f64);
         }
         for row in locks::rows(runs, view) {
             // A lock on the heap has another address in each run.
@@ -112,7 +113,8 @@ impl Costs {
         for files::Usage { file, function, sum, .. } in files::usages(runs, view) {
             let is_idle = sampled.get(function).is_some_and(|times| times.idle() > times.busy());
             if !is_idle && !is_idle_call(function) {
-                self.add("file", file, sum.ns, Some(sum.calls), in_call(function, sum.ns)).os_ns += sum.ns as f64;
+                self.add("file", file, sum.ns, Some(sum.calls), in_call(function, sum.ns)).os_ns +=
+                    sum.ns as f64;
             }
         }
         TIMED_REPORTS.into_iter().for_each(|(report, kind)| self.add_report(run, report, kind));

@@ -51,7 +51,12 @@ impl Side {
         let between = mean(&|cost| (cost.ns - ns).powi(2)) * count / (count - 1.0).max(1.0);
         let calls =
             costs.iter().any(|cost| cost.calls.is_some()).then(|| mean(&|cost| cost.calls.unwrap_or(0.0)));
-        Cost { ns, calls, os_ns: mean(&|cost| cost.os_ns), variance: between.max(mean(&|cost| cost.variance)) / count }
+        Cost {
+            ns,
+            calls,
+            os_ns: mean(&|cost| cost.os_ns),
+            variance: between.max(mean(&|cost| cost.variance)) / count,
+        }
     }
 }
 
@@ -143,7 +148,11 @@ impl Diff {
             let [old, new] = sides.each_ref().map(|side| side.mean(key));
             let added_up = if key.0 == "run" { 1 } else { old_ranks.max(new_ranks) };
             let least = LEAST_NS.max(longest * LEAST_SHARE * added_up as f64);
-            let drift = if is_repeated { 0.0 } else { DRIFT * old.ns.min(new.ns) + OS_DRIFT * old.os_ns.min(new.os_ns) };
+            let drift = if is_repeated {
+                0.0
+            } else {
+                DRIFT * old.ns.min(new.ns) + OS_DRIFT * old.os_ns.min(new.os_ns)
+            };
             let noise_ns = SIGMAS * (old.variance + new.variance).sqrt() + drift;
             Change { key: key.clone(), old, new, noise_ns: noise_ns.max(least) }
         };
