@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .map(|v| (numbers(v), v))
         .collect();
     let mut script: String = versions.iter().map(|(_, version)| format!("GLIBC_{version} {{}};\n")).collect();
-    script += "JTRACE_PRIVATE { local: _ZN*; _R*; rust_*; __rust*; anon.*; DW.ref.*; jtrace_versioned_*; jtrace_host; };\n";
+    script += "JTRACE_PRIVATE { local: _ZN*; _R*; rust_*; __rust*; anon.*; DW.ref.*; jtrace_versioned_*; jtrace_host; _end; };\n";
     fs::write(out.join("versions.map"), script)?;
 
     let out = out.display();

@@ -3,10 +3,14 @@
 
 mod bad_input;
 mod chosen_functions;
+mod cuda_events;
+mod faults;
 mod hazards;
 mod host_only;
 mod launching;
 mod library_file;
+mod long_runs;
+mod nvtx;
 mod placement;
 mod saved_runs;
 mod support;

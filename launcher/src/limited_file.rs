@@ -46,7 +46,15 @@ impl Write for LimitedFile {
 
 impl LimitedFile {
     pub fn new(path: &Path, file: File, limit: Option<u64>) -> anyhow::Result<Self> {
-        let mut limited = Self { path: path.into(), file, bytes: 0, start_bytes: 0, next: None, limit: u64::MAX, failure: None };
+        let mut limited = Self {
+            path: path.into(),
+            file,
+            bytes: 0,
+            start_bytes: 0,
+            next: None,
+            limit: u64::MAX,
+            failure: None,
+        };
         if let Some(limit) = limit {
             let mend = "--max-size needs --output to be a plain file, on ext4, XFS, Btrfs or tmpfs";
             anyhow::ensure!(path.is_file(), mend);
@@ -73,12 +81,16 @@ impl LimitedFile {
         let mut writer = Writer::new(self.nameless_file()?)?;
         summary.replay(&mut writer);
         let dropped = duration(summary.duration_ns());
-        let text = format!("--max-size dropped the single events of the first {dropped}. Totals include them; filters, traces and timelines do not.");
+        let text = format!(
+            "--max-size dropped the single events of the first {dropped}. Totals include them; filters, traces and timelines do not."
+        );
         writer.accept(&Note { text }.into());
         let mut next = writer.finish()?;
         let start_bytes = next.stream_position()?;
         if 2 * start_bytes > self.limit && 2 * self.start_bytes <= self.limit {
-            crate::say(format!("names and totals alone take {start_bytes} bytes, so the file will outgrow --max-size"));
+            crate::say(format!(
+                "names and totals alone take {start_bytes} bytes, so the file will outgrow --max-size"
+            ));
         }
         self.next = Some((next, start_bytes));
         Ok(())
@@ -86,7 +98,9 @@ impl LimitedFile {
 
     fn replace_with(&mut self, (mut next, start_bytes): (File, u64)) -> io::Result<()> {
         let source = format!("/proc/self/fd/{}", next.as_raw_fd());
-        let link = |name: &Path| Ok(nix::unistd::linkat(AT_FDCWD, &*source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+        let link = |name: &Path| {
+            Ok(nix::unistd::linkat(AT_FDCWD, &*source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+        };
         tempfile::Builder::new().make_in(self.folder(), link)?.persist(&self.path)?;
         (self.bytes, self.start_bytes, self.file) = (next.stream_position()?, start_bytes, next);
         Ok(())

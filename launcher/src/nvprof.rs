@@ -100,7 +100,11 @@ pub struct NvprofArguments {
 impl Args for NvprofArguments {
     fn augment_args(command: clap::Command) -> clap::Command {
         let argument = |(name, letter, has_value, _): (&'static str, Option<char>, bool, &str)| {
-            clap::Arg::new(name).long(name).short(letter).hide(true).action(if has_value { clap::ArgAction::Append } else { clap::ArgAction::Count })
+            clap::Arg::new(name).long(name).short(letter).hide(true).action(if has_value {
+                clap::ArgAction::Append
+            } else {
+                clap::ArgAction::Count
+            })
         };
         Switches::augment_args(command).args(UNHONOURED.map(argument)).args_override_self(true)
     }
@@ -112,7 +116,9 @@ impl Args for NvprofArguments {
 
 impl clap::FromArgMatches for NvprofArguments {
     fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
-        let given = UNHONOURED.iter().filter(|(name, ..)| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine));
+        let given = UNHONOURED
+            .iter()
+            .filter(|(name, ..)| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine));
         let unhonoured = given.map(|(name, _, _, why)| format!("--{name} is not honoured: {why}")).collect();
         Ok(Self { switches: Switches::from_arg_matches(matches)?, unhonoured })
     }
@@ -124,10 +130,15 @@ impl clap::FromArgMatches for NvprofArguments {
 
 impl Switches {
     fn layout(&self) -> Layout {
-        let extras = [(self.cpu_profiling, "call_tree"), (self.cpu_thread_tracing, "osrt_sum"), (self.annotate_mpi, "mpi_sum")];
+        let extras = [
+            (self.cpu_profiling, "call_tree"),
+            (self.cpu_thread_tracing, "osrt_sum"),
+            (self.annotate_mpi, "mpi_sum"),
+        ];
         let is_asked = |name| extras.contains(&(true, name));
         Layout {
-            summary: self.print_summary || !(self.print_gpu_trace || self.print_api_trace || self.export_profile.is_some()),
+            summary: self.print_summary
+                || !(self.print_gpu_trace || self.print_api_trace || self.export_profile.is_some()),
             gpu_trace: self.print_gpu_trace,
             api_trace: self.print_api_trace,
             csv: self.csv,
@@ -137,13 +148,19 @@ impl Switches {
     }
 }
 
-pub fn nvprof(NvprofArguments { switches, unhonoured }: NvprofArguments, environment: Vec<CString>) -> anyhow::Result<i32> {
+pub fn nvprof(
+    NvprofArguments { switches, unhonoured }: NvprofArguments,
+    environment: Vec<CString>,
+) -> anyhow::Result<i32> {
     unhonoured.iter().for_each(say);
     let layout = switches.layout();
     if let Some(file) = switches.import_profile {
         let runs = stats::summarise(&[file], &Default::default(), &layout.traces())?;
         let mut out: Box<dyn Write> = match &switches.log_file {
-            Some(name) => Box::new(crate::recording::create(&crate::output_name::expand(name, std::process::id())?, true)?),
+            Some(name) => Box::new(crate::recording::create(
+                &crate::output_name::expand(name, std::process::id())?,
+                true,
+            )?),
             None => Box::new(std::io::stderr()),
         };
         let mut out = std::io::BufWriter::new(&mut out);
@@ -154,7 +171,8 @@ pub fn nvprof(NvprofArguments { switches, unhonoured }: NvprofArguments, environ
         say("--timeout ends the recording, and leaves the program running");
     }
     let mut options = cli::options_from_variables()?;
-    (options.output, options.force, options.log_file) = (switches.export_profile, switches.force_overwrite, switches.log_file);
+    (options.output, options.force, options.log_file) =
+        (switches.export_profile, switches.force_overwrite, switches.log_file);
     options.duration = switches.timeout;
     options.capture_range = (!switches.profile_from_start).then_some(CaptureRange::Profiler);
     options.nvprof = Some(layout);

@@ -1,7 +1,7 @@
 //! Where a live run's events go: into the summaries, and into a file if one was asked for.
 
-use crate::options::RunOptions;
 use crate::limited_file::{LimitedFile, keep_within_limit};
+use crate::options::RunOptions;
 use crate::{output_name, requests};
 use anyhow::{Context, ensure};
 use jtrace_report::{Summary, render};
@@ -63,9 +63,10 @@ impl<'options> Recording<'options> {
             output.is_none() || output != log,
             "--output and --log-file name the same file; give each its own"
         );
-        let summary =
-            (!options.quiet || log.is_some() || options.max_size.is_some()).then(|| {
-            Summary::for_reports(&options.nvprof.as_ref().map_or_else(|| options.reports.asked(), |layout| layout.traces()))
+        let summary = (!options.quiet || log.is_some() || options.max_size.is_some()).then(|| {
+            Summary::for_reports(
+                &options.nvprof.as_ref().map_or_else(|| options.reports.asked(), |layout| layout.traces()),
+            )
         });
         let mut recording = Self { options, summary, log: None, file: None, flushed: Instant::now() };
         if let Some(path) = output {
@@ -112,7 +113,10 @@ impl<'options> Recording<'options> {
     }
 
     fn print(&self) -> anyhow::Result<()> {
-        let Some(summary) = self.summary.as_ref().filter(|_| !self.options.quiet || self.log.is_some()) else { return Ok(()) };
+        let Some(summary) = self.summary.as_ref().filter(|_| !self.options.quiet || self.log.is_some())
+        else {
+            return Ok(());
+        };
         let mut out: BufWriter<Box<dyn Write>> = match self.log.as_ref() {
             Some(mut file) => {
                 // It holds the latest summaries alone. A pipe or a terminal refuses this, and gets them all.
@@ -128,7 +132,13 @@ impl<'options> Recording<'options> {
             if self.is_talkative() && self.log.is_none() {
                 writeln!(out)?;
             }
-            render(std::slice::from_ref(summary), &reports.asked(), &reports.view()?, reports.format, &mut out)?;
+            render(
+                std::slice::from_ref(summary),
+                &reports.asked(),
+                &reports.view()?,
+                reports.format,
+                &mut out,
+            )?;
         }
         Ok(out.flush()?)
     }

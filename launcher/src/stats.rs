@@ -68,7 +68,11 @@ pub fn read(path: &Path, selection: &Selection, sink: &mut dyn Sink) -> anyhow::
     read_all(path, &mut Filter::new(selection, &definitions, sink))
 }
 
-pub fn summarise(files: &[PathBuf], selection: &Selection, reports: &[&Report]) -> anyhow::Result<Vec<Summary>> {
+pub fn summarise(
+    files: &[PathBuf],
+    selection: &Selection,
+    reports: &[&Report],
+) -> anyhow::Result<Vec<Summary>> {
     let summarise_one = |path: &PathBuf| {
         let mut summary = Summary::for_reports(reports);
         for warning in read(path, selection, &mut summary)? {

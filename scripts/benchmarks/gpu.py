@@ -24,9 +24,9 @@ def gpu() -> None:
         row(f"added with {mode}", launch[mode] - launch["plain"], "us", target, f"{seen:,} of 110,000 kernels")
 
     model = [sys.executable, str(ROOT / "tests/gpu/model.py")]
-    commands = {name: [*prefix, *model, "plain", "100"] for name, prefix in {"plain": [], **tracers}.items()}
-    commands["torch"] = [*model, "profiled", "100"]
-    step = best(commands, lambda result: float(json.loads(result.stdout)["seconds"]), rounds=2)
+    commands = {name: [*prefix, *model, "plain", "40"] for name, prefix in {"plain": [], **tracers}.items()}
+    commands["torch"] = [*model, "profiled", "40"]
+    step = best(commands, lambda result: float(json.loads(result.stdout)["seconds"]), rounds=3)
     slowed = {name: 100 * (seconds / step["plain"] - 1) for name, seconds in step.items()}
     row("a step of the model", step["plain"] * 1000, "ms")
     for mode in MODES:

@@ -15,6 +15,12 @@ enum Attempt {
     CannotAttach,
 }
 
+/// Whether one of our segments starts there.
+pub fn is_attached_at(address: usize) -> bool {
+    crate::session::current().is_some_and(|session| &raw const *session.control as usize == address)
+        || ATTACHED.iter().any(|arena| arena.load(Relaxed) as usize == address)
+}
+
 pub fn claim(session: &Session, owner: Owner) -> Option<&'static Slot> {
     let settled = || match attempt(session, owner) {
         Attempt::Claimed(slot) => Some(Some(slot)),

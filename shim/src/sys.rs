@@ -2,7 +2,20 @@
 
 use crate::arch::syscall;
 use core::ffi::{CStr, c_long};
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// More than any number that we call.
+pub const CALLS: c_long = 512;
+/// Calls that the program's seccomp filter would punish. They fail without being made.
+static BARRED: [AtomicU64; CALLS as usize / 64] = [const { AtomicU64::new(0) }; _];
+
+pub fn bar(number: c_long) {
+    BARRED[number as usize / 64 % BARRED.len()].fetch_or(1 << (number % 64), Relaxed);
+}
+
+pub fn is_barred(number: c_long) -> bool {
+    BARRED[number as usize / 64 % BARRED.len()].load(Relaxed) & 1 << (number % 64) != 0
+}
 
 /// # Safety
 /// The arguments must be what the kernel expects for `number`, and the call must not break any Rust
@@ -11,7 +24,7 @@ use core::sync::atomic::AtomicU32;
 pub unsafe fn raw<const N: usize>(number: c_long, arguments: [usize; N]) -> isize {
     let all = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
     // SAFETY: the caller's promise.
-    unsafe { syscall(number, all) }
+    if is_barred(number) { -libc::EPERM as isize } else { unsafe { syscall(number, all) } }
 }
 
 fn succeeded(result: isize) -> Option<usize> {
@@ -38,7 +51,7 @@ pub fn gettid() -> u32 {
 pub fn exit(status: i32) -> ! {
     loop {
         // SAFETY: ends the process.
-        unsafe { raw(libc::SYS_exit_group, [status as usize]) };
+        unsafe { syscall(libc::SYS_exit_group, [status as usize; 6]) };
     }
 }
 
@@ -133,13 +146,18 @@ pub fn close(fd: i32) {
     unsafe { raw(libc::SYS_close, [fd as usize]) };
 }
 
-/// Reads the first bytes of a file and returns their number.
-pub fn read_start(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
+pub fn open(path: &CStr) -> Option<i32> {
     let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
     // SAFETY: the path is a C string.
-    let fd = succeeded(unsafe { raw(libc::SYS_openat, [AT_FDCWD, path.as_ptr() as usize, flags as usize]) })?;
-    let length = read(fd as i32, buffer);
-    close(fd as i32);
+    succeeded(unsafe { raw(libc::SYS_openat, [AT_FDCWD, path.as_ptr() as usize, flags as usize]) })
+        .map(|fd| fd as i32)
+}
+
+/// Reads the first bytes of a file and returns their number.
+pub fn read_start(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
+    let fd = open(path)?;
+    let length = read(fd, buffer);
+    close(fd);
     length
 }
 
@@ -168,7 +186,10 @@ pub unsafe fn attach<T>(segment: i32) -> Option<&'static T> {
         let mut status: libc::shmid_ds = core::mem::zeroed();
         raw(libc::SYS_shmctl, [segment as usize, libc::IPC_STAT as usize, &raw mut status as usize]);
         (status.shm_segsz == size_of::<T>()).then_some(())?;
-        (succeeded(raw(libc::SYS_shmat, [segment as usize]))? as *const T).as_ref()
+        let address = succeeded(raw(libc::SYS_shmat, [segment as usize]))?;
+        // After `mlockall` it would use up the program's allowance.
+        raw(libc::SYS_munlock, [address, size_of::<T>()]);
+        (address as *const T).as_ref()
     }
 }
 

@@ -125,7 +125,8 @@ impl Thread {
             let announcement = begin();
             if let Some(session) = session::current() {
                 let owner = Owner { pid: PID.load(Relaxed), tid: sys::gettid() };
-                let slot = slots::claim(session, owner);
+                let knows_itself = ![libc::SYS_getpid, libc::SYS_gettid].into_iter().any(sys::is_barred);
+                let slot = knows_itself.then(|| slots::claim(session, owner)).flatten();
                 self.errno.set(errno);
                 self.slot.set(slot);
                 self.producer.attach(slot.map(|slot| &slot.calls));

@@ -1,7 +1,7 @@
-"""Trains a small transformer. Usage: model.py plain|profiled STEPS
+"""Trains a small transformer. Usage: model.py plain|profiled|listed STEPS
 
-Prints JSON: the last loss, the seconds for a step, and with torch.profiler its kernels. The measured steps are
-inside the NVTX range `steps`.
+Prints JSON: the last loss, the seconds for a step, and with `listed` the kernels that torch.profiler saw. The
+measured steps are inside the NVTX range `steps`.
 """
 
 import contextlib
@@ -30,14 +30,14 @@ def train(steps):
 
 train(5)
 steps = int(sys.argv[2])
-with torch.profiler.profile() if sys.argv[1] == "profiled" else contextlib.nullcontext() as profile:
+with torch.profiler.profile() if sys.argv[1] != "plain" else contextlib.nullcontext() as profile:
     began = time.perf_counter()
     with torch.cuda.nvtx.range("steps"):
         loss = train(steps)
     seconds = (time.perf_counter() - began) / steps
 kernels = [
     (event.name, event.device_time_total * 1000)
-    for event in (profile.events() if profile else [])
+    for event in (profile.events() if sys.argv[1] == "listed" else [])
     if event.device_type == torch.autograd.DeviceType.CUDA
     and not event.is_user_annotation
     and not event.name.startswith(("Memcpy", "Memset"))

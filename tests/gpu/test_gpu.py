@@ -127,7 +127,7 @@ class Gpu(unittest.TestCase):
         self.assertIn("libcupti", run("./jtrace", "doctor").stdout)
 
     def test_pytorch_agrees_with_its_own_profiler(self):
-        truth = json.loads(run(sys.executable, "model.py", "profiled", "20").stdout)
+        truth = json.loads(run(sys.executable, "model.py", "listed", "20").stdout)
         counts = collections.Counter(name for name, _ in truth["kernels"])
         for mode in MODES:
             with self.subTest(mode=mode):

@@ -1,4 +1,5 @@
 mod names;
+mod nvidia;
 mod patching;
 mod real_programs;
 mod untraceable;

@@ -188,7 +188,7 @@ impl<'run> Collector<'run> {
                 now + PROBE_INTERVAL_NS.max(50 * model.clock.now().saturating_sub(now)).min(1_000_000_000);
         }
         let cutoff = model.clock.ticks();
-        let (fullest, end) = (self.rings.begin_round(cutoff, model), model.clock.to_ns(cutoff));
+        let (fullest, end) = (self.rings.begin_round(cutoff, probes_all, model), model.clock.to_ns(cutoff));
         if let Some(perf) = &mut self.perf {
             perf.drain(&mut self.samples);
             self.samples.sort_unstable_by_key(|sample| sample.monotonic_ns);
@@ -245,6 +245,9 @@ impl<'run> Collector<'run> {
         }
         if control.timers_refused.load(Relaxed) != 0 {
             self.note("some threads were not sampled: no timer was to be had, or their alternate signal stack is under 6 KB.".into());
+        }
+        if control.sandboxed.load(Relaxed) != 0 {
+            self.model.output.note_gap("a seccomp filter bars system calls that jtrace needs, so behind it new threads and programs may be missing, and CPU time may count as waiting.".into());
         }
         let function_cost_ns = self.model.function_cost_ns();
         let (mut output, work) = self.model.finish(duration_ns);

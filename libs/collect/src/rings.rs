@@ -39,12 +39,14 @@ pub struct Rings {
 
 impl Rings {
     /// Takes in what was committed before `cutoff`, and returns the bytes in the fullest ring.
-    pub fn begin_round(&mut self, cutoff: u64, model: &mut Model) -> u64 {
+    ///
+    /// A thorough round looks at free rings too, since a program may have written over its slot's owner.
+    pub fn begin_round(&mut self, cutoff: u64, is_thorough: bool, model: &mut Model) -> u64 {
         let mut fullest = 0;
         self.cutoff = cutoff;
         self.next.clear();
         for (index, reader) in
-            self.readers.iter_mut().enumerate().filter(|(_, r)| r.owner.load(Acquire) != FREE)
+            self.readers.iter_mut().enumerate().filter(|(_, r)| r.owner.load(Acquire) != FREE || is_thorough)
         {
             match reader.consumer.refresh() {
                 Ok(0) => {}

@@ -101,6 +101,8 @@ pub struct Control {
     pub lost_stacks: AtomicU64,
     /// Threads that could not be given a timer.
     pub timers_refused: AtomicU32,
+    /// 1 once a seccomp filter has barred system calls that tracing needs.
+    pub sandboxed: AtomicU32,
 
     pub arenas: [AtomicI32; MAX_ARENAS],
     pub owners: [AtomicU64; MAX_SLOTS],

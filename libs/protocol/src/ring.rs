@@ -169,10 +169,15 @@ impl<'ring> Consumer<'ring> {
     /// Takes in what has been committed so far, and returns its size in bytes.
     pub fn refresh(&mut self) -> Result<u64, Damaged> {
         self.end = self.ring.head.0.load(Acquire);
-        match self.end.wrapping_sub(self.position) {
+        let pending = match self.end.wrapping_sub(self.position) {
             pending @ 0..=CAPACITY => Ok(pending),
             _ => Err(self.skip_damage()),
+        };
+        // A tail that was written over would keep the producer waiting for ever.
+        if self.ring.tail.0.load(Relaxed) != self.position {
+            self.release();
         }
+        pending
     }
 
     #[inline(always)]

@@ -40,7 +40,9 @@ pub struct Busy {
 
 impl Busy {
     pub fn add_earlier(&mut self, start: u64, end: u64, busy_ns: u64) {
-        self.span = Some(self.span.take().map_or(start..end.max(start), |span| span.start.min(start)..span.end.max(end)));
+        self.span = Some(
+            self.span.take().map_or(start..end.max(start), |span| span.start.min(start)..span.end.max(end)),
+        );
         self.older_ns = self.older_ns.saturating_add(busy_ns);
     }
 

@@ -64,7 +64,10 @@ fn summary_rows(kind: &str, rows: &[Row], is_csv: bool) -> Vec<Vec<Value>> {
 impl Layout {
     /// For [`Summary::for_reports`].
     pub fn traces(&self) -> Vec<&'static Report> {
-        [(self.gpu_trace, &cuda::GPU_TRACE), (self.api_trace, &cuda::API_TRACE)].into_iter().filter_map(|(is_on, report)| is_on.then_some(report)).collect()
+        [(self.gpu_trace, &cuda::GPU_TRACE), (self.api_trace, &cuda::API_TRACE)]
+            .into_iter()
+            .filter_map(|(is_on, report)| is_on.then_some(report))
+            .collect()
     }
 
     pub fn print(&self, run: &Summary, out: &mut dyn Write) -> io::Result<()> {

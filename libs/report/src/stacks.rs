@@ -61,7 +61,7 @@ impl Definitions {
         let nodes = std::iter::successors(self.stacks.get(&stack), |node| self.stacks.get(&node.caller))
             .take(MAX_DEPTH);
         let (mut places, mut calling, mut is_cut) = (Vec::new(), None, true);
-        let mut outermost_runtime = None;
+        let (mut outermost_runtime, mut callee) = (None, "");
         for node in nodes {
             is_cut = node.cut || node.caller != 0;
             let Some(location) = self.locations.get(&node.location) else {
@@ -76,7 +76,11 @@ impl Definitions {
                     line: frame.line,
                     is_inlined: index + 1 < location.frames.len(),
                 };
-                if view.runtime_frames || !frame.runtime {
+                // nvcc gives each kernel a host function of the same name, which only calls the launching stub.
+                let is_kernel_glue = callee.starts_with("__device_stub_")
+                    && callee.contains(name.function.rsplit(':').next().unwrap_or_default());
+                callee = name.function;
+                if view.runtime_frames || !(frame.runtime || is_kernel_glue) {
                     places.push(place);
                 } else if places.is_empty() {
                     (calling, outermost_runtime) = (Some(name.function), Some(place));

@@ -154,8 +154,12 @@ impl Summary {
     }
 
     pub(crate) fn add_lock_wait(&mut self, wait: &LockWait) {
-        let first = || LockWait { lock: wait.lock, thread: wait.thread, waiter: wait.waiter, ..LockWait::default() };
-        merge_waits(self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_insert_with(first), wait);
+        let first =
+            || LockWait { lock: wait.lock, thread: wait.thread, waiter: wait.waiter, ..LockWait::default() };
+        merge_waits(
+            self.locks.entry([wait.lock, wait.thread, wait.waiter, wait.holder]).or_insert_with(first),
+            wait,
+        );
     }
 
     pub(crate) fn add_samples(&mut self, sample: &Sample, count: u64) {

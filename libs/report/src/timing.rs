@@ -190,11 +190,42 @@ impl From<&Timing> for Statistics {
         merged.merge(timing);
         let (values, counts) = match &merged.histogram {
             None => (merged.kept, Vec::new()),
-            Some(histogram) => histogram.iter_recorded().map(|step| (step.value_iterated_to(), step.count_at_value())).unzip(),
+            Some(histogram) => histogram
+                .iter_recorded()
+                .map(|step| (step.value_iterated_to(), step.count_at_value()))
+                .unzip(),
         };
-        let Timing { timed, counted, unfinished, unfinished_ns, errors, sum, squares, recursive_ns, nested_ns, min, max, .. } = merged;
+        let Timing {
+            timed,
+            counted,
+            unfinished,
+            unfinished_ns,
+            errors,
+            sum,
+            squares,
+            recursive_ns,
+            nested_ns,
+            min,
+            max,
+            ..
+        } = merged;
         let (sum, squares_low, squares_high) = (sum as u64, squares as u64, (squares >> 64) as u64);
-        Self { timed, counted, unfinished, unfinished_ns, errors, sum, squares_low, squares_high, recursive_ns, nested_ns, min, max, values, counts }
+        Self {
+            timed,
+            counted,
+            unfinished,
+            unfinished_ns,
+            errors,
+            sum,
+            squares_low,
+            squares_high,
+            recursive_ns,
+            nested_ns,
+            min,
+            max,
+            values,
+            counts,
+        }
     }
 }
 
@@ -202,9 +233,24 @@ impl From<&Statistics> for Timing {
     fn from(saved: &Statistics) -> Self {
         let Statistics { counted, unfinished_ns, recursive_ns, nested_ns, min, max, .. } = *saved;
         // Counts from a file must leave room to be added up.
-        let [timed, unfinished, errors] = [saved.timed, saved.unfinished, saved.errors].map(|count| count.min(1 << 44));
-        let (sum, squares) = (saved.sum.into(), u128::from(saved.squares_high) << 64 | u128::from(saved.squares_low));
-        let mut timing = Self { timed, counted, unfinished, unfinished_ns, errors, sum, squares, recursive_ns, nested_ns, min: min.min(max), max, ..Self::default() };
+        let [timed, unfinished, errors] =
+            [saved.timed, saved.unfinished, saved.errors].map(|count| count.min(1 << 44));
+        let (sum, squares) =
+            (saved.sum.into(), u128::from(saved.squares_high) << 64 | u128::from(saved.squares_low));
+        let mut timing = Self {
+            timed,
+            counted,
+            unfinished,
+            unfinished_ns,
+            errors,
+            sum,
+            squares,
+            recursive_ns,
+            nested_ns,
+            min: min.min(max),
+            max,
+            ..Self::default()
+        };
         if !saved.counts.is_empty() {
             timing.histogram();
         }

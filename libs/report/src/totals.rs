@@ -43,33 +43,90 @@ impl Summary {
         }
         for (key, sum) in &self.samples {
             let (thread, stack, function, wait) = (key.thread, key.stack, key.function, key.wait.into());
-            let sample = Sample { thread, stack, function, wait, cpu_ns: sum.cpu_ns, wait_ns: sum.wait_ns, ..Sample::default() };
+            let sample = Sample {
+                thread,
+                stack,
+                function,
+                wait,
+                cpu_ns: sum.cpu_ns,
+                wait_ns: sum.wait_ns,
+                ..Sample::default()
+            };
             emit(Totals { sample: Some(sample), samples: sum.count, ..none() });
         }
         self.unfinished.iter().for_each(|sample| emit(Totals { unfinished: Some(sample.clone()), ..none() }));
         self.locks.values().for_each(|wait| emit(Totals { lock: Some(wait.clone()), ..none() }));
-        for (&FileKey { file, caller, function }, &FileSum { calls, errors, errno, results, ns }) in &self.files {
-            let total = CallsTotal { function, caller, file, parent: 0, calls, ns, amount: results, errors, errno: errno.into() };
+        for (&FileKey { file, caller, function }, &FileSum { calls, errors, errno, results, ns }) in
+            &self.files
+        {
+            let total = CallsTotal {
+                function,
+                caller,
+                file,
+                parent: 0,
+                calls,
+                ns,
+                amount: results,
+                errors,
+                errno: errno.into(),
+            };
             emit(Totals { file: Some(total), ..none() });
         }
         for (&Edge { parent, caller, function }, sum) in &self.chosen.edges {
-            let total = CallsTotal { function, caller, parent, calls: sum.calls, ns: sum.ns, amount: sum.subjects, ..CallsTotal::default() };
+            let total = CallsTotal {
+                function,
+                caller,
+                parent,
+                calls: sum.calls,
+                ns: sum.ns,
+                amount: sum.subjects,
+                ..CallsTotal::default()
+            };
             emit(Totals { edge: Some(total), ..none() });
         }
         for (name, sum) in &self.gpu.ranges {
-            let total = RangeTotal { name: *name, times: (&sum.timing).into(), cpu_ns: sum.cpu_ns, wait_ns: sum.wait_ns, gpu_ns: sum.gpu_ns };
+            let total = RangeTotal {
+                name: *name,
+                times: (&sum.timing).into(),
+                cpu_ns: sum.cpu_ns,
+                wait_ns: sum.wait_ns,
+                gpu_ns: sum.gpu_ns,
+            };
             emit(Totals { range: Some(total), ..none() });
         }
         for (&(kind, full_name), sum) in &self.gpu.work {
-            let (times, sizes, callers, ranges) = ((&sum.timing).into(), (&sum.sizes).into(), shares(&sum.callers), shares(&sum.ranges));
-            emit(Totals { work: Some(WorkTotal { kind: kind.into(), name: sum.short_name, full_name, times, sizes, callers, ranges }), ..none() });
+            let (times, sizes, callers, ranges) =
+                ((&sum.timing).into(), (&sum.sizes).into(), shares(&sum.callers), shares(&sum.ranges));
+            emit(Totals {
+                work: Some(WorkTotal {
+                    kind: kind.into(),
+                    name: sum.short_name,
+                    full_name,
+                    times,
+                    sizes,
+                    callers,
+                    ranges,
+                }),
+                ..none()
+            });
         }
         for (&caller, &[calls, amount, ns]) in &self.gpu.pageable {
-            emit(Totals { pageable: Some(CallsTotal { caller, calls, amount, ns, ..CallsTotal::default() }), ..none() });
+            emit(Totals {
+                pageable: Some(CallsTotal { caller, calls, amount, ns, ..CallsTotal::default() }),
+                ..none()
+            });
         }
         for (&device, busy) in &self.gpu.devices {
             let span = busy.span.clone().unwrap_or_default();
-            emit(Totals { device: Some(DeviceTotal { device, start: span.start, end: span.end, busy_ns: busy.total_ns() }), ..none() });
+            emit(Totals {
+                device: Some(DeviceTotal {
+                    device,
+                    start: span.start,
+                    end: span.end,
+                    busy_ns: busy.total_ns(),
+                }),
+                ..none()
+            });
         }
     }
 
@@ -81,7 +138,8 @@ impl Summary {
         totals.sample.iter().for_each(|sample| self.add_samples(sample, totals.samples.min(1 << 44)));
         self.unfinished.extend(totals.unfinished.clone());
         totals.lock.iter().for_each(|wait| self.add_lock_wait(wait));
-        if let Some(CallsTotal { function, caller, file, calls, ns, amount, errors, errno, .. }) = totals.file {
+        if let Some(CallsTotal { function, caller, file, calls, ns, amount, errors, errno, .. }) = totals.file
+        {
             let sum = FileSum { calls, errors, errno: errno as u16, results: amount, ns };
             self.files.entry(FileKey { file, caller, function }).or_default().merge(&sum);
         }
@@ -92,7 +150,10 @@ impl Summary {
         if let Some(total) = &totals.range {
             let sum = self.gpu.ranges.entry(total.name).or_default();
             sum.timing.merge(&(&total.times).into());
-            add([&mut sum.cpu_ns, &mut sum.wait_ns, &mut sum.gpu_ns], [total.cpu_ns, total.wait_ns, total.gpu_ns]);
+            add(
+                [&mut sum.cpu_ns, &mut sum.wait_ns, &mut sum.gpu_ns],
+                [total.cpu_ns, total.wait_ns, total.gpu_ns],
+            );
         }
         if let Some(total) = &totals.work {
             let sum = self.gpu.work.entry((total.kind(), total.full_name)).or_default();
@@ -103,10 +164,17 @@ impl Summary {
             total.ranges.iter().for_each(|share| sum.ranges.add(share.function, share.ns));
         }
         if let Some(total) = &totals.pageable {
-            add(self.gpu.pageable.entry(total.caller).or_default().each_mut(), [total.calls, total.amount, total.ns]);
+            add(
+                self.gpu.pageable.entry(total.caller).or_default().each_mut(),
+                [total.calls, total.amount, total.ns],
+            );
         }
         if let Some(total) = &totals.device {
-            self.gpu.devices.entry(total.device).or_default().add_earlier(total.start, total.end, total.busy_ns);
+            self.gpu.devices.entry(total.device).or_default().add_earlier(
+                total.start,
+                total.end,
+                total.busy_ns,
+            );
         }
     }
 }

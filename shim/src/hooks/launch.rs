@@ -78,7 +78,7 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
 pub fn enter(frame: &mut Frame, function: u16, shape: Shape) {
     let thread = thread::current();
     mapping::reset(frame);
-    let program = prepare(frame, shape, thread.session());
+    let program = prepare(frame, shape, thread.session().filter(|_| !super::seccomp::bars_tracing()));
     thread.enter(frame, function, |_| 0);
     if let Some(program) = program {
         thread.annotate(Message::Launching, frame.token, program.to_bytes());

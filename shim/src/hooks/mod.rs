@@ -5,9 +5,11 @@ pub(crate) mod fork;
 mod holder;
 mod launch;
 pub(crate) mod lifecycle;
+mod lock_memory;
 mod mapping;
 pub(crate) mod mutex;
 mod nvidia;
+pub(crate) mod seccomp;
 mod shell;
 pub mod signals;
 pub(crate) mod spawn;
@@ -47,6 +49,8 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::MutexLock => (mutex::pre_lock, post),
         Hook::SevenArguments => (timed::pre_seven_arguments, post),
         Hook::Variadic(..) => (timed::pre_variadic, post),
+        Hook::Prctl => (seccomp::pre_prctl, post),
+        Hook::Mlockall => (pre, lock_memory::post),
         Hook::Syscall => (syscall::pre, syscall::post),
         Hook::Fork | Hook::Vfork => (fork::pre_fork, fork::post),
         Hook::Clone => (fork::pre_clone, fork::post),

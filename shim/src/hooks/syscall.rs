@@ -1,6 +1,6 @@
 //! `syscall`, recorded under its number. Some numbers need what their named functions get.
 
-use super::{fork, launch, timed};
+use super::{fork, launch, seccomp, timed};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::{HOST, arch, thread};
@@ -18,6 +18,16 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
         function @ ..MAX_FUNCTIONS => function as u16,
         _ => entry.function,
     };
+    // SAFETY: the program's own arguments. libseccomp probes for strict mode with a flag that it refuses.
+    unsafe {
+        match (number as libc::c_long, frame.args[1] as u32, frame.args[2] as u32) {
+            (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT, 0) => seccomp::before_install(true, 0),
+            (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, _) => {
+                seccomp::before_install(false, frame.args[3])
+            }
+            _ => {}
+        }
+    }
     match number as libc::c_long {
         libc::SYS_exit_group => (HOST.ending)((frame.args[1] as i32 & 0xff) << 8),
         libc::SYS_execve => launch::enter(frame, function, launch::SYSCALL_EXECVE),

@@ -118,6 +118,9 @@ pub enum Hook {
     MutexLock,
     MutexUnlock,
     Syscall,
+    Mlockall,
+    /// May install a seccomp filter.
+    Prctl,
     Fork,
     Clone,
     Vfork,

@@ -262,7 +262,10 @@ impl Model<'_> {
     }
 
     pub fn count(&mut self, thread: &Thread, number: u16, calls: u64, time: u64) {
-        if calls != 0 {
+        // No call takes under a nanosecond.
+        if calls > self.clock.now() {
+            self.damaged();
+        } else if calls != 0 {
             self.work.counted_calls = self.work.counted_calls.saturating_add(calls);
             let function = self.catalog.id(number, &mut self.output);
             self.output.emit(Counted { thread: thread.id, time, function, calls });

@@ -227,7 +227,7 @@ impl Model<'_> {
         biases.sort_unstable();
         if let Some(bias) = biases.get(biases.len() / 2) {
             let bias = *bias as f64 / 1e3;
-            self.output.note(format!("GPU times are from CUDA events ({reason}). Each is too long by at least {bias:.1} us, as measured."));
+            self.output.note(format!("GPU times are from CUDA events ({reason}). Each is too long by {bias:.1} us, as measured, and on an idle stream by its launch too."));
         }
         if missing != 0 {
             self.output.note_gap(format!(

@@ -189,10 +189,8 @@ pub fn work<'run>(
             all.sizes.merge(&sum.sizes);
             all.short_name = short_name;
             for (stack, ns) in sum.callers.ranked().into_iter().filter(|(stack, _)| *stack != 0) {
-                // The compiler gives each kernel a host function of the same name, which only launches it.
-                let is_glue = |place: &&Place| {
-                    place.name.function == short_name || place.name.function.contains("__device_stub_")
-                };
+                // Without debug information, nothing else tells the host function that nvcc names after the kernel.
+                let is_glue = |place: &&Place| place.name.function == short_name;
                 run.path(stack, 0, view)
                     .places
                     .iter()

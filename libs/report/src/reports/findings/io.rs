@@ -24,6 +24,10 @@ struct Group<'run> {
     transfer: Transfer,
 }
 
+fn is_gpu_device(file: &str) -> bool {
+    ["/dev/nvidia", "/dev/nvhost", "/dev/nvmap", "/dev/nvgpu"].iter().any(|start| file.starts_with(start))
+}
+
 pub(super) fn files<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let mut sampled = BTreeMap::<_, Times>::new();
     for slice in evidence.slices.iter().filter(|slice| slice.call.is_some()) {
@@ -31,7 +35,8 @@ pub(super) fn files<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
             slice.times;
     }
     let mut groups = BTreeMap::<_, Group>::new();
-    for usage in usages(evidence.runs, evidence.view) {
+    // The GPU driver's own calls are no I/O of the program's.
+    for usage in usages(evidence.runs, evidence.view).into_iter().filter(|usage| !is_gpu_device(usage.file)) {
         let group = groups.entry((usage.caller.name, usage.function)).or_default();
         group.sum.merge(&usage.sum);
         group.lines.add(usage.caller, usage.sum.ns);

@@ -1,0 +1,105 @@
+//! A program's seccomp filter may kill it for a system call of ours. So each filter is tried on every call
+//! before it is installed, and `sys` makes none that it would punish.
+
+use super::timed;
+use crate::entry::Entry;
+use crate::frame::Frame;
+use crate::{sys, thread};
+use core::sync::atomic::Ordering::Relaxed;
+use libc::{sock_filter, sock_fprog};
+
+const LOAD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
+const AND: u16 = (libc::BPF_ALU | libc::BPF_AND) as u16;
+const RETURN: u16 = libc::BPF_RET as u16;
+const JUMP: u16 = libc::BPF_JMP as u16;
+const IF_EQUAL: u16 = JUMP | libc::BPF_JEQ as u16;
+const IF_ABOVE: u16 = JUMP | libc::BPF_JGT as u16;
+const IF_NOT_BELOW: u16 = JUMP | libc::BPF_JGE as u16;
+const IF_ANY_BIT: u16 = JUMP | libc::BPF_JSET as u16;
+
+/// What the library calls as it starts in a new program, where it cannot know of the filter.
+const NEEDED: [libc::c_long; 15] = {
+    use libc::*;
+    [
+        SYS_shmat,
+        SYS_shmctl,
+        SYS_futex,
+        SYS_getrusage,
+        SYS_clock_gettime,
+        SYS_timer_create,
+        SYS_timer_settime,
+        SYS_sigaltstack,
+        SYS_munlock,
+        SYS_prctl,
+        SYS_readlinkat,
+        SYS_getcwd,
+        SYS_getpid,
+        SYS_gettid,
+        SYS_getppid,
+    ]
+};
+
+pub fn bars_tracing() -> bool {
+    NEEDED.into_iter().any(sys::is_barred)
+}
+
+/// `None` if the verdict depends on more than the call's number.
+fn verdict(filter: &[sock_filter], number: u32) -> Option<u32> {
+    let architecture = 0xc000_0000 | u32::from(crate::arch::ELF_MACHINE);
+    let (mut at, mut value) = (0, 0);
+    loop {
+        let sock_filter { code, jt, jf, k } = *filter.get(at)?;
+        let branch = |holds| usize::from(if holds { jt } else { jf });
+        at += 1;
+        match code {
+            LOAD => value = *[number, architecture].get(k as usize / 4)?,
+            AND => value &= k,
+            RETURN => return Some(k & libc::SECCOMP_RET_ACTION_FULL),
+            JUMP => at += k as usize,
+            IF_EQUAL => at += branch(value == k),
+            IF_ABOVE => at += branch(value > k),
+            IF_NOT_BELOW => at += branch(value >= k),
+            IF_ANY_BIT => at += branch(value & k != 0),
+            _ => return None,
+        }
+    }
+}
+
+/// # Safety
+/// Unless the mode is strict, `program` must be null or what the kernel is about to read.
+pub unsafe fn before_install(is_strict: bool, program: usize) {
+    // SAFETY: the caller's promise.
+    let filter = match unsafe { (if is_strict { 0 } else { program } as *const sock_fprog).as_ref() } {
+        // SAFETY: likewise.
+        Some(program) if !program.filter.is_null() => unsafe {
+            core::slice::from_raw_parts(program.filter, program.len.into())
+        },
+        _ if is_strict => &[],
+        _ => return,
+    };
+    let is_harmless = |number: libc::c_long| {
+        matches!(
+            verdict(filter, number as u32),
+            Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG | libc::SECCOMP_RET_ERRNO)
+        )
+    };
+    let thread = thread::current();
+    let Some(session) = thread.session() else { return };
+    if !is_harmless(libc::SYS_rt_sigreturn) {
+        thread.timer.stop();
+    }
+    (0..sys::CALLS).filter(|number| !is_harmless(*number)).for_each(sys::bar);
+    session.control.sandboxed.fetch_or(bars_tracing().into(), Relaxed);
+    // Strict mode takes even the processor's counter away.
+    if is_strict {
+        thread.switches.set(Some(&thread::ALL_OFF));
+    }
+}
+
+pub extern "C" fn pre_prctl(frame: &mut Frame, entry: &Entry) -> usize {
+    if frame.args[0] as i32 == libc::PR_SET_SECCOMP {
+        // SAFETY: the program's own arguments.
+        unsafe { before_install(frame.args[1] as u32 == libc::SECCOMP_MODE_STRICT, frame.args[2]) };
+    }
+    timed::pre_argument(frame, entry)
+}

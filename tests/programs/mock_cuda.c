@@ -1,0 +1,72 @@
+// A stand-in for the CUDA driver, whose GPU is a number that work adds to, and a program that uses it.
+// build: $CC -O2 -g -shared -fPIC -DDRIVER $SRC -o libcuda.so.1 -Wl,-soname,libcuda.so.1 -ldl
+// build: $CC -O2 -g -pthread $SRC -o $OUT -L. -l:libcuda.so.1 -Wl,-rpath,'$ORIGIN'
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    const char *symbol;
+    long ns;
+} Kernel;
+
+#define ON_DEVICE ((void *)0x7000)
+
+int cuInit(unsigned);
+int cuLaunchKernel(Kernel *, int, int, int, int, int, int, int, void *stream, void **parameters, void **extra);
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes);
+int cuProfilerStart(void), cuProfilerStop(void), cuCtxSynchronize(void);
+
+#ifdef DRIVER
+static volatile long gpu_ns;
+static volatile int calls;
+
+int cuInit(unsigned flags) {
+    const char *tool = getenv("CUDA_INJECTION64_PATH");
+    return tool && !((int (*)(void))dlsym(dlopen(tool, RTLD_NOW), "InitializeInjection"))();
+}
+
+int cuLaunchKernel(Kernel *kernel, int x, int y, int z, int a, int b, int c, int shared, void *stream, void **parameters, void **extra) {
+    gpu_ns += kernel->ns;
+    *(int *)*parameters += x + y + z + a + b + c + shared + (extra == parameters + 1);
+    return 0;
+}
+
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) { return gpu_ns += bytes / 10, 0; }
+int cuProfilerStart(void) { return calls += 1, 0; }
+int cuProfilerStop(void) { return calls += 2, 0; }
+int cuCtxSynchronize(void) { return calls += 3, 0; }
+int cuDriverGetVersion(int *version) { return *version = 10020, 0; }
+int cuCtxGetCurrent(void **context) { return *context = (void *)&calls, 0; }
+int cuCtxPushCurrent_v2(void *context) { return 0; }
+int cuCtxPopCurrent_v2(void **context) { return 0; }
+int cuStreamCreate(void **stream, unsigned flags) { return *stream = malloc(1), 0; }
+int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }
+int cuEventCreate(long **event, unsigned flags) { return *event = malloc(sizeof **event), 0; }
+int cuEventRecord(long *event, void *stream) { return *event = gpu_ns, 0; }
+int cuEventSynchronize(long *event) { return 0; }
+int cuEventElapsedTime(float *ms, long *from, long *to) { return *ms = (*to - *from) / 1e6, 0; }
+int cuFuncGetName(const char **name, Kernel *kernel) { return *name = kernel->symbol, 0; }
+int cuPointerGetAttribute(int *type, int attribute, void *address) { return *type = 2, address != ON_DEVICE; }
+#else
+static int sum;
+
+__attribute__((noinline)) void launch(Kernel *kernel, int times) {
+    void *parameters[] = {&sum};
+    for (int i = 0; i < times; i++) cuLaunchKernel(kernel, 1, 2, 3, 4, 5, 6, 7, NULL, parameters, parameters + 1);
+    sum += cuCtxSynchronize();
+}
+
+int main(void) {
+    Kernel blur = {"_Z4blurPfi", 250000}, sharpen = {"_Z7sharpenv", 2000000};
+    static char picture[1000000];
+    cuInit(0);
+    cuMemcpyHtoD_v2(ON_DEVICE, picture, sizeof picture);
+    launch(&blur, 3000);
+    cuProfilerStart();
+    launch(&sharpen, 5);
+    cuProfilerStop();
+    launch(&sharpen, 2);
+    printf("%d\n", sum);
+}
+#endif
