@@ -21,6 +21,7 @@ import { matches, state, update, watch } from "./state.js";
 const FRAME_HEIGHT = 23;
 /** Narrower frames appear when their parent is zoomed. */
 const LEAST_FRAME_SHARE = 0.0015;
+const MOST_FRAMES = 3000;
 
 /** @type {[import("./state.js").Metric, string, string][]} */
 const METRICS = [
@@ -65,13 +66,19 @@ function addBox(frame, parent, left, width) {
   return box;
 }
 
-/** @type {(box: Box, left: number, whole: number) => void} */
-function addBoxesBelow(box, left, whole) {
+/** @type {(frame: Frame, least: number) => number} */
+function countFrames(frame, least) {
+  const wide = frame.children().filter((child) => weigh(child.all) >= least);
+  return wide.reduce((count, child) => count + countFrames(child, least), 1);
+}
+
+/** @type {(box: Box, left: number, whole: number, least: number) => void} */
+function addBoxesBelow(box, left, whole, least) {
   let next = left;
   for (const child of box.frame.children()) {
     const width = weigh(child.all) / whole;
-    if (width < LEAST_FRAME_SHARE) break;
-    addBoxesBelow(addBox(child, box, next, width), next, whole);
+    if (weigh(child.all) < least) break;
+    addBoxesBelow(addBox(child, box, next, width), next, whole, least);
     next += width;
   }
 }
@@ -91,7 +98,10 @@ function drawFlame() {
     zoomed.view.classList.add("above");
     zoomed = addBox(child, zoomed, 0, 1);
   }
-  addBoxesBelow(zoomed, 0, weigh(zoomed.frame.all));
+  const whole = weigh(zoomed.frame.all);
+  let least = whole * LEAST_FRAME_SHARE;
+  while (least < whole / 20 && countFrames(zoomed.frame, least) > MOST_FRAMES) least *= 1.5;
+  addBoxesBelow(zoomed, 0, whole, least);
   const frames = element("div", "frames");
   fill(
     frames,

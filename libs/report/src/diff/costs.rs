@@ -1,24 +1,25 @@
 //! What one run spent on each function, call, lock, file and kernel, under names that outlast a rebuild.
 
-use crate::reports::{calls, files, locks};
+use crate::reports::{allocator, calls, cuda, files, functions, locks, nvtx};
 use crate::stacks::Name;
 use crate::table::Cell;
+use crate::times::Times;
 use crate::timing::Timing;
-use crate::{REPORTS, Summary, View, profile};
+use crate::{Report, Summary, View, profile};
 use jtrace_trace::{Domain, Wait};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::slice::from_ref;
 
 /// The reports with timing columns that are compared row by row, beside `osrt_sum`.
-const TIMED_REPORTS: [(&str, &str); 7] = [
-    ("func_sum", "call"),
-    ("malloc_sum", "call"),
-    ("mpi_sum", "call"),
-    ("cuda_api_sum", "call"),
-    ("cuda_gpu_kern_sum", "kernel"),
-    ("cuda_gpu_mem_time_sum", "copy"),
-    ("nvtx_sum", "range"),
+const TIMED_REPORTS: [(&Report, &str); 7] = [
+    (&functions::FUNC_SUM, "call"),
+    (&allocator::MALLOC_SUM, "call"),
+    (&calls::MPI_SUM, "call"),
+    (&cuda::API_SUM, "call"),
+    (&cuda::KERNEL_SUM, "kernel"),
+    (&cuda::MEMORY_TIME_SUM, "copy"),
+    (&nvtx::NVTX_SUM, "range"),
 ];
 
 /// A kind and a name.
@@ -76,7 +77,7 @@ impl Costs {
     pub fn add_run(&mut self, run: &Summary, is_idle_call: &dyn Fn(&str) -> bool) {
         let (runs, view) = (from_ref(run), &View::default());
         let slices = profile::slices(runs, view);
-        let mut sampled = FxHashMap::<_, crate::times::Times>::default();
+        let mut sampled = FxHashMap::<_, Times>::default();
         for slice in slices.iter().filter(|slice| slice.call.is_some()) {
             *sampled.entry(slice.path.calling.unwrap_or_default()).or_default() += slice.times;
         }
@@ -120,8 +121,7 @@ impl Costs {
         TIMED_REPORTS.into_iter().for_each(|(report, kind)| self.add_report(run, report, kind));
     }
 
-    fn add_report(&mut self, run: &Summary, name: &str, kind: &'static str) {
-        let Some(report) = REPORTS.iter().find(|report| report.name == name) else { return };
+    fn add_report(&mut self, run: &Summary, report: &Report, kind: &'static str) {
         let table = (report.table)(from_ref(run), &View::default());
         for row in &table.rows {
             let cell = |key| table.columns.iter().position(|column| column.0 == key).map(|index| &row[index]);
