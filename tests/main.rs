@@ -4,6 +4,7 @@
 mod bad_input;
 mod chosen_functions;
 mod cuda_events;
+mod exporting;
 mod faults;
 mod hazards;
 mod host_only;

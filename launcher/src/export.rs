@@ -105,8 +105,8 @@ pub fn export(arguments: &ExportArguments) -> anyhow::Result<()> {
         jtrace_export::export(&runs, format, &options, &destination)
     };
     // A pipe has no unfinished file to remove, and a signal must end a write that it blocks.
-    let remark = if destination.is_special() { write() } else { progress::until_signal(write) }?;
-    remark.into_iter().for_each(crate::say);
+    let remarks = if destination.is_special() { write() } else { progress::until_signal(write) }?;
+    remarks.into_iter().for_each(crate::say);
     if arguments.output.is_none() {
         crate::say(format!("wrote {}", destination.path.display()));
     }

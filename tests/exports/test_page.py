@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import HOSTILE, Saved, jtrace, printable
+from support import HOSTILE, ROOT, Saved, build, jtrace, printable
 
 LABEL_WIDTH, RULER_HEIGHT = 160, 24
 
@@ -181,6 +181,16 @@ def test_a_thinned_page_says_so_and_keeps_its_totals(open_page, pipeline):
     expect(page.locator("#thinning")).to_contain_text("thinned to the longest 500 of")
     page.click("#tabs [name=osrt_sum]")
     assert dict(column(page, "Num Calls")) == pipeline.totals("osrt_sum", "calls")
+
+
+def test_a_file_of_limited_size_keeps_its_totals_and_says_what_it_lacks(open_page, tmp_path):
+    program, file = build(ROOT / "tests/programs/deeds.c", tmp_path), tmp_path / "run.jtrace"
+    jtrace("-q", "-o", file, "--max-size", "1M", "--", program, "loop", "2000000")
+    saved = Saved(file)
+    page = open_page(saved)
+    expect(page.locator("#warnings")).to_contain_text("--max-size dropped")
+    assert dict(column(page, "Total")) == saved.totals("wall_sum")
+    assert "that --max-size kept" in jtrace("export", file, "--format", "perfetto").stderr
 
 
 def test_the_theme_follows_the_system_and_the_button(open_page, hostile):

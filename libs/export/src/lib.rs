@@ -90,29 +90,29 @@ pub struct Options {
     pub weight: Weight,
 }
 
-/// Returns a sentence for the user if something is missing from the export.
+/// Returns a sentence for the user on each thing that is missing from the export.
 pub fn export(
     runs: &Runs,
     format: Format,
     options: &Options,
     destination: &Destination,
-) -> anyhow::Result<Option<String>> {
+) -> anyhow::Result<Vec<String>> {
     format.check(destination)?;
     let thinning = |usual| runs.durations.thinning(options.max_spans.unwrap_or(usual));
-    match format {
+    let thinned = match format {
         Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out)),
         Format::Perfetto => {
             destination.stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS), out))
         }
-        Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| runs.lack_of_samples()),
-        Format::Folded => destination
-            .stream(|out| folded::write(runs, options.weight, out))
-            .map(|()| runs.lack_of_samples()),
+        Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| None),
+        Format::Folded => destination.stream(|out| folded::write(runs, options.weight, out)).map(|()| None),
         #[cfg(feature = "tables")]
         Format::Sqlite => sqlite::write(runs, destination).map(|()| None),
         #[cfg(feature = "tables")]
         Format::Parquet => parquet::write(runs, destination).map(|()| None),
         #[cfg(not(feature = "tables"))]
         Format::Sqlite | Format::Parquet => unreachable!("the check refuses these"),
-    }
+    }?;
+    let lack = if format.replays() { runs.lack_of_events() } else { runs.lack_of_samples() };
+    Ok(thinned.into_iter().chain(lack).collect())
 }

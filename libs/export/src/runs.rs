@@ -5,7 +5,7 @@ use jtrace_report::reports::threads;
 use jtrace_report::text::file_name;
 use jtrace_report::times::Times;
 use jtrace_report::{Definitions, Summary, View, profile};
-use jtrace_trace::{Event, GpuWork, Range, Sample, Sink};
+use jtrace_trace::{Event, GpuWork, Range, Sample, Sink, Totals};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 
@@ -50,6 +50,12 @@ impl<'run> Runs<'run> {
         })
     }
 
+    pub(crate) fn lack_of_events(&self) -> Option<String> {
+        self.durations.has_totals.then(|| {
+            "the export lists only the calls, waits, ranges and GPU work that --max-size kept; jtrace stats has the totals".into()
+        })
+    }
+
     pub(crate) fn lack_of_samples(&self) -> Option<String> {
         let is_empty = |run| profile::slices(std::slice::from_ref(run), self.view).is_empty();
         self.summaries.iter().all(is_empty).then(|| {
@@ -70,7 +76,7 @@ impl<Take: FnMut(&Event) -> anyhow::Result<()>> Sink for UntilError<Take> {
 }
 
 impl<'run> Source<'run> {
-    /// Samples outside the view's focus are left out.
+    /// Samples outside the view's focus are left out. Those that `--max-size` added up come with the time 0.
     pub fn replay(&self, mut take: impl FnMut(&Event) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let mut kept = FxHashMap::default();
         let mut keeps = |&Sample { stack, function, .. }: &Sample| {
@@ -78,11 +84,17 @@ impl<'run> Source<'run> {
                 .entry((stack, function))
                 .or_insert_with(|| self.view.keeps(&self.names.path(stack, function, self.view)))
         };
-        let focused = |event: &Event| match event {
+        let mut focused = |event: &Event| match event {
             Event::Sample(sample) if self.view.focus.is_some() && !keeps(sample) => Ok(()),
             _ => take(event),
         };
-        let mut sink = UntilError(focused, Ok(()));
+        let unpacked = |event: &Event| match event {
+            Event::Totals(Totals { sample: Some(sample), .. }) => {
+                focused(&Sample { time: 0, ..*sample }.into())
+            }
+            _ => focused(event),
+        };
+        let mut sink = UntilError(unpacked, Ok(()));
         (self.read)(self.index, &mut sink)?;
         sink.1
     }

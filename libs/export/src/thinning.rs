@@ -23,22 +23,27 @@ fn least_in(bucket: usize) -> u64 {
 }
 
 /// How many calls, ranges, lock waits and pieces of GPU work there are of each length.
-pub struct Durations(Vec<u64>);
+pub struct Durations {
+    counts: Vec<u64>,
+    /// `--max-size` dropped others.
+    pub(crate) has_totals: bool,
+}
 
 impl Default for Durations {
     fn default() -> Self {
-        Self(vec![0; BUCKETS])
+        Self { counts: vec![0; BUCKETS], has_totals: false }
     }
 }
 
 impl Sink for Durations {
     fn accept(&mut self, event: &Event) {
-        let mut count = |ns| self.0[bucket(ns)] += 1;
+        let mut count = |ns| self.counts[bucket(ns)] += 1;
         match event {
             Event::Calls(batch) => batch.calls.iter().for_each(|call| count(call.duration)),
             Event::Range(range) => count(range.duration),
             Event::GpuWork(work) => count(work.duration),
             Event::LockWait(wait) => count(wait.total_ns),
+            Event::Totals(_) => self.has_totals = true,
             _ => {}
         }
     }
@@ -47,7 +52,10 @@ impl Sink for Durations {
 impl std::iter::Sum for Durations {
     fn sum<Parts: Iterator<Item = Self>>(parts: Parts) -> Self {
         let mut all = Self::default();
-        parts.for_each(|part| all.0.iter_mut().zip(part.0).for_each(|(sum, count)| *sum += count));
+        for part in parts {
+            all.has_totals |= part.has_totals;
+            all.counts.iter_mut().zip(part.counts).for_each(|(sum, count)| *sum += count);
+        }
         all
     }
 }
@@ -55,8 +63,8 @@ impl std::iter::Sum for Durations {
 impl Durations {
     pub(crate) fn thinning<'run>(&self, limit: u64) -> Thinning<'run> {
         let mut room = limit;
-        let all = self.0.iter().sum();
-        for (edge, &count) in self.0.iter().enumerate().rev() {
+        let all = self.counts.iter().sum();
+        for (edge, &count) in self.counts.iter().enumerate().rev() {
             if count > room {
                 return Thinning { all, limit, edge, share: (room, count), ..Thinning::default() };
             }
@@ -122,7 +130,7 @@ mod tests {
     fn the_longest_are_kept_and_equal_ones_fill_the_room_evenly() {
         let spans: Vec<u64> = [5; 50].into_iter().chain([100; 90]).chain([9000; 2]).collect();
         let mut durations = Durations::default();
-        spans.iter().for_each(|ns| durations.0[bucket(*ns)] += 1);
+        spans.iter().for_each(|ns| durations.counts[bucket(*ns)] += 1);
         let mut thinning = durations.thinning(5);
         let kept: Vec<_> = (0..spans.len()).filter(|index| thinning.keeps(spans[*index])).collect();
         assert_eq!(kept, [79, 109, 139, 140, 141]);

@@ -75,7 +75,9 @@ impl<'run> Profile<'run> {
     pub fn add(&mut self, source: &Source<'run>, thread: usize, sample: &Sample) {
         let (node, times) = (self.node(source, sample.stack, sample.function), source.times(sample));
         let (start, end) = (source.time(sample.time.saturating_sub(times.total())), source.time(sample.time));
-        merge(&mut self.samples, (thread, node, end >> self.time_bits), Stretch { start, end, times });
+        // A sum with no time of its own must not join the first samples.
+        let stretch = if sample.time == 0 { u64::MAX } else { end } >> self.time_bits;
+        merge(&mut self.samples, (thread, node, stretch), Stretch { start, end, times });
         while self.samples.len() > MAX_SAMPLES && self.time_bits < 60 {
             self.time_bits += 1;
             for ((thread, node, time), stretch) in std::mem::take(&mut self.samples) {

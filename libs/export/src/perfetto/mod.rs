@@ -71,7 +71,7 @@ impl RunWriter<'_, '_> {
             Event::GpuWork(work) if self.keeps(work.name, work.duration) => self.gpu_work(work),
             Event::LockWait(wait) if self.keeps(wait.lock, wait.total_ns) => self.lock_wait(wait),
             // Perfetto counts samples and does not weigh them, which suits only those of the CPU sampler.
-            Event::Sample(sample) if sample.function == 0 => self.sample(sample),
+            Event::Sample(sample) if sample.function == 0 && sample.time != 0 => self.sample(sample),
             _ => {}
         }
     }
