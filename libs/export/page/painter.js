@@ -87,10 +87,12 @@ function paintActivity(row) {
   /** @type {(colour: string, shareAt: (x: number) => number) => void} */
   const area = (colour, shareAt) => {
     pen.fillStyle = styled(colour);
+    pen.beginPath();
     for (let x = 0; x < plotWidth / BAR_WIDTH; x++) {
       const height = Math.min(1, shareAt(x)) * ACTIVITY_HEIGHT;
-      if (height > 0) pen.fillRect(LABEL_WIDTH + x * BAR_WIDTH, foot - height, BAR_WIDTH, height);
+      if (height > 0) pen.rect(LABEL_WIDTH + x * BAR_WIDTH, foot - height, BAR_WIDTH, height);
     }
+    pen.fill();
   };
   area("wait", (x) => cpu[x] + wait[x]);
   area("cpu", (x) => cpu[x]);

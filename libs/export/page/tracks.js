@@ -60,10 +60,8 @@ function layOut() {
     const byProcess = a.order
       .map((part, index) => part - b.order[index])
       .find((difference) => difference !== 0);
-    return (
-      byProcess ??
-      (Number(a.tid === null) - Number(b.tid === null) || (a.tid === null ? a.name.localeCompare(b.name) : 0))
-    );
+    // GPU streams have no tid, and come last.
+    return byProcess ?? ((a.tid ?? 2 ** 32) - (b.tid ?? 2 ** 32) || a.name.localeCompare(b.name));
   });
   const hasHeadings = new Set(run.tracks.map((track) => `${track.order}`)).size > 1;
   /** @type {Row[]} */

@@ -112,8 +112,10 @@ impl<'run> Timeline<'run> {
                 let (start, duration) = (range.start, range.duration);
                 put(self, Span { track, start, duration, kind: "range", name, detail, stack: 0 });
             }
-            // Short waits that were added up have no one place in time. Their calls are shown.
-            Event::LockWait(wait) if wait.max_ns == wait.total_ns && thinning.keeps(wait.total_ns) => {
+            // Waits that were added up or cut in pieces have no one place in time. Their calls are shown.
+            Event::LockWait(wait)
+                if wait.waits == 1 && wait.max_ns == wait.total_ns && thinning.keeps(wait.total_ns) =>
+            {
                 let (track, name) = (self.thread(source, wait.thread), names.text(wait.lock).into());
                 let detail = format!("held by {}", source.describe(wait.holder)).into();
                 let (start, duration) = (wait.time.saturating_sub(wait.total_ns), wait.total_ns);
