@@ -72,7 +72,7 @@ fn patterns_match_with_parameters_raw_in_libraries_and_by_hand() {
 #[test]
 fn a_pattern_that_cannot_be_traced_gets_the_reason() {
     let reports = trace(
-        &["-f", "fibonaci", "-f", "*vanished", "-f", "strlen@libc", "-f", "vfork", "-f", "x@nowhere"],
+        &["-f", "fibonaci", "-f", "*vanished", "-f", "memmove@libc", "-f", "vfork", "-f", "x@nowhere"],
         "maths",
     );
     for text in [

@@ -45,11 +45,15 @@ impl Thread {
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> 16;
         let (interval, now) = (session.control.stack_interval.load(Relaxed), session.now());
-        let is_new =
-            foreign.recent_sites[site as usize % 64].replace((site >> 32) as u16) != (site >> 32) as u16;
-        let debt = foreign.paid_until.get().saturating_sub(now);
+        let (recent, mark) = (&foreign.recent_sites[site as usize % 64], (site >> 32) as u16);
+        let (is_new, debt) = (recent.get() != mark, foreign.paid_until.get().saturating_sub(now));
         if interval != 0 && debt < LAUNCH_BURST * interval * if is_new { 2 } else { 1 } {
             foreign.paid_until.set(now + debt + interval * 2);
+            recent.set(mark);
+            // A kernel's first launch may be its only one, so its stack is worth a wait.
+            if is_new {
+                self.wait_for_stack_room(session);
+            }
             self.push_stack(session, Message::HolderStack, &registers);
         }
         foreign.token.set(self.record(session, &|| {

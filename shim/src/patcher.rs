@@ -15,9 +15,8 @@ use jtrace_table::FUNCTIONS;
 pub fn patch_new_modules(thread: &Thread, session: &Session) {
     let mut failure = [Step::End as u64, 0];
     // SAFETY: the collector made these steps for this process, as it now stands.
-    while let Some(outcome) =
-        thread.ask(session, Message::WantsPlan, failure, |plan| unsafe { carry_out(thread, plan.cast()) })
-    {
+    let apply = |plan: *const u8| unsafe { carry_out(thread, plan.cast()) };
+    while let Some(outcome) = thread.ask(session, Message::WantsPlan, failure, apply) {
         failure = outcome;
     }
 }

@@ -215,12 +215,24 @@ impl Thread {
                 Some(unread) if unread < CAPACITY / 16 => {}
                 Some(_) => session.wake_collector(),
                 None => {
-                    let since = session.now();
-                    session.wait_for(&AtomicU32::new(0), || self.producer.renew())?;
-                    self.producer
-                        .push_message(&message_words(Message::Stalled, session.now(), &[since], 0), b"");
+                    self.stall(session, CAPACITY)?;
                 }
             }
+        }
+    }
+
+    /// Waits until there is room and less than `unread` bytes are unread, and records the wait.
+    fn stall(&self, session: &Session, unread: u64) -> Option<()> {
+        let since = session.now();
+        session.wait_for(&AtomicU32::new(0), || self.producer.renew().filter(|now| *now < unread))?;
+        self.producer.push_message(&message_words(Message::Stalled, session.now(), &[since], 0), b"");
+        Some(())
+    }
+
+    pub(crate) fn wait_for_stack_room(&self, session: &Session) {
+        if self.producer.ring().is_some() && self.producer.renew().is_none_or(|unread| unread >= CAPACITY / 2)
+        {
+            self.stall(session, CAPACITY / 4);
         }
     }
 

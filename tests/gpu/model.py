@@ -1,11 +1,12 @@
 """Trains a small transformer. Usage: model.py plain|profiled|listed STEPS
 
-Prints JSON: the last loss, the seconds for a step, and with `listed` the kernels that torch.profiler saw. The
+Prints JSON: the last loss, the median seconds for a step, and with `listed` the kernels that torch.profiler saw. The
 measured steps are inside the NVTX range `steps`.
 """
 
 import contextlib
 import json
+import statistics
 import sys
 import time
 
@@ -19,22 +20,24 @@ given, wanted = torch.randn(2, 16, 64, 512, device="cuda")
 
 
 def train(steps):
+    durations = []
     for _ in range(steps):
+        began = time.perf_counter()
         optimiser.zero_grad()
         loss = torch.nn.functional.mse_loss(model(given), wanted)
         loss.backward()
         optimiser.step()
-    torch.cuda.synchronize()
-    return loss
+        torch.cuda.synchronize()
+        durations.append(time.perf_counter() - began)
+    return loss, statistics.median(durations)
 
 
 train(5)
 steps = int(sys.argv[2])
 with torch.profiler.profile() if sys.argv[1] != "plain" else contextlib.nullcontext() as profile:
-    began = time.perf_counter()
-    with torch.cuda.nvtx.range("steps"):
-        loss = train(steps)
-    seconds = (time.perf_counter() - began) / steps
+    torch.cuda.nvtx.range_push("steps")
+    loss, seconds = train(steps)
+    torch.cuda.nvtx.range_pop()
 kernels = [
     (event.name, event.device_time_total * 1000)
     for event in (profile.events() if sys.argv[1] == "listed" else [])

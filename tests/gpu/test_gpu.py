@@ -34,7 +34,9 @@ def setUpModule():
 def run(*command):
     user = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
     variables = {**os.environ, "HOME": os.getcwd(), "USER": "nobody"}
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=variables, **user)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=120, env=variables, check=False, **user
+    )
 
 
 def stats(*options):
@@ -49,7 +51,9 @@ class Gpu(unittest.TestCase):
     def trace(self, mode, *command, options=()):
         """Returns the reports, having checked that the program behaves as it does untraced."""
         plain = run(*command)
-        traced = run("./jtrace", "-q", "--force", "-o", "run.jtrace", "--cuda", mode, *options, "--", *command)
+        traced = run(
+            "./jtrace", "-q", "--force", "-o", "run.jtrace", "--cuda", mode, *options, "--", *command
+        )
         self.assertEqual(
             (traced.returncode, traced.stdout, traced.stderr), (plain.returncode, plain.stdout, plain.stderr)
         )
@@ -79,16 +83,22 @@ class Gpu(unittest.TestCase):
             self.assertAlmostEqual(kernels[name]["avg_ns"], ns, delta=ns * 0.02 + 4000 * (mode == "events"))
         self.assertEqual(kernels["spin_200us"]["caller"], "launch_short")
         self.assertEqual(
-            (kernels["spin_2ms"]["caller"], kernels["spin_2ms"]["range"]), ("launch_long_on_streams", "streams")
+            (kernels["spin_2ms"]["caller"], kernels["spin_2ms"]["range"]),
+            ("launch_long_on_streams", "streams"),
         )
         self.assertEqual(reports["nvtx_sum"][0]["gpu_ns"], kernels["spin_2ms"]["total_ns"])
         launch = "cudaLaunchKernel" if mode == "cupti" else "cuLaunchKernel"
         self.assertEqual(calls(reports["cuda_api_sum"], "name")[launch], 84)
 
         traces = stats("--report", "cuda_gpu_trace,cuda_api_trace")
-        work, launches = traces["cuda_gpu_trace"], {row["correlation"]: row for row in traces["cuda_api_trace"]}
+        work, launches = (
+            traces["cuda_gpu_trace"],
+            {row["correlation"]: row for row in traces["cuda_api_trace"]},
+        )
         self.assertEqual(len({row["stream"] for row in work if "spin_2ms" in row["name"]}), 3)
-        self.assertEqual([(row["grid"], row["block"]) for row in work if "add" in row["name"]], [("2 3 1", "4 1 1")])
+        self.assertEqual(
+            [(row["grid"], row["block"]) for row in work if "add" in row["name"]], [("2 3 1", "4 1 1")]
+        )
         delays = [row["start_ns"] - launches[row["correlation"]]["start_ns"] for row in work]
         self.assertTrue(-20e3 < min(delays) < 100e3, f"the clocks differ: {min(delays)}")
 
@@ -120,7 +130,9 @@ class Gpu(unittest.TestCase):
         self.assertIn("wrong version", str(reports["run_info"]))
 
     def test_nvprof_by_hand_and_doctor(self):
-        self.assertRegex(run("./jtrace", "nvprof", "./static", "all").stderr, r"GPU activities: .* 30 .*spin_2ms")
+        self.assertRegex(
+            run("./jtrace", "nvprof", "./static", "all").stderr, r"GPU activities: .* 30 .*spin_2ms"
+        )
         library = run("./jtrace", "lib").stdout.strip()
         by_hand = run("env", f"LD_PRELOAD={library}", f"JTRACE_BIN={os.getcwd()}/jtrace", "./static", "all")
         self.assertIn("spin_2ms ran 30 times", by_hand.stderr)
@@ -131,13 +143,24 @@ class Gpu(unittest.TestCase):
         counts = collections.Counter(name for name, _ in truth["kernels"])
         for mode in MODES:
             with self.subTest(mode=mode):
-                options = ["-q", "--force", "-o", "run.jtrace", "--cuda", mode, "--capture-range", "nvtx:steps"]
+                options = [
+                    "-q",
+                    "--force",
+                    "-o",
+                    "run.jtrace",
+                    "--cuda",
+                    mode,
+                    "--capture-range",
+                    "nvtx:steps",
+                ]
                 traced = run("./jtrace", *options, "--", sys.executable, "model.py", "plain", "20")
                 self.assertEqual(json.loads(traced.stdout)["loss"], truth["loss"])
                 rows = stats()["cuda_gpu_kern_sum"]
                 # The two demangle names differently.
                 self.assertEqual(sorted(row["calls"] for row in rows), sorted(counts.values()))
                 ratio = sum(row["total_ns"] for row in rows) / sum(ns for _, ns in truth["kernels"])
-                print(f"{mode}: {counts.total()} kernels, in {ratio:.3f} of torch.profiler's time", flush=True)
+                print(
+                    f"{mode}: {counts.total()} kernels, in {ratio:.3f} of torch.profiler's time", flush=True
+                )
                 if mode == "cupti":
                     self.assertAlmostEqual(ratio, 1, delta=0.05)

@@ -30,15 +30,16 @@ class Suite(NamedTuple):
 def cpython(name, quick=False):
     # A result may follow other output, and so stand on a line of its own.
     results = r"(?:^|(?<= \.\.\. ))(?:ok|skipped|FAIL|ERROR|expected failure)\b|^(?:FAIL|ERROR): .*"
-    return Suite(f"/usr/bin/python3 -m test -v test_{name}", results=results, quick=quick)
+    # Where the kernel lacks UDP-Lite, those tests fail in threads, whose output mingles by chance.
+    return Suite(f"/usr/bin/python3 -m test -v -i '*UDPLITE*' test_{name}", results=results, quick=quick)
 
 
 def glib_tests():
     for description in sorted(glob.glob("/usr/share/installed-tests/glib/*.test")):
-        command = re.search(r"^Exec=(.*)", Path(description).read_text(), re.M)[1]
+        command = re.search(r"^Exec=(.*)", Path(description).read_text(), re.MULTILINE)[1]
         # The rest are GIO's, which talk to D-Bus and the network.
         program = next(word for word in command.split() if word.startswith("/usr/libexec"))
-        needs = subprocess.run(["readelf", "-d", program], capture_output=True, text=True).stdout
+        needs = subprocess.run(["readelf", "-d", program], check=False, capture_output=True, text=True).stdout
         if "libglib" in needs and "libgio" not in needs:
             yield f"glib/{Path(description).stem}", Suite(command, results=r"^(?:not )?ok \d+ \S+")
 
@@ -81,6 +82,7 @@ def outcome(suite, folder, prefix):
     done = subprocess.run(
         ["timeout", "-k", "5", "900", *prefix, "sh", "-c", f"exec {suite.command}"],
         cwd=folder,
+        check=False,
         env={"PATH": os.environ["PATH"], "HOME": folder, "LANG": "C.UTF-8"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -89,7 +91,7 @@ def outcome(suite, folder, prefix):
         errors="replace",
         **user,
     )
-    return done.returncode, [line for line in re.findall(suite.results, done.stdout, re.M) if line]
+    return done.returncode, [line for line in re.findall(suite.results, done.stdout, re.MULTILINE) if line]
 
 
 def compare(name):

@@ -92,11 +92,10 @@ fn claim() -> Option<usize> {
 /// # Safety
 /// The events must be live, or 0.
 unsafe fn destroy(events: &mut [usize; 2]) {
-    // SAFETY: the caller's promise.
-    core::mem::take(events)
-        .into_iter()
-        .filter(|event| *event != 0)
-        .for_each(|event| _ = unsafe { call!(cuEventDestroy_v2, event) });
+    for event in core::mem::take(events).into_iter().filter(|event| *event != 0) {
+        // SAFETY: the caller's promise.
+        _ = unsafe { call!(cuEventDestroy_v2, event) };
+    }
 }
 
 /// Runs `launch` between two events on its stream.
@@ -113,8 +112,8 @@ pub fn time(context: usize, stream: usize, work: Work, launch: impl FnOnce() -> 
         call!(cuEventRecord, timer.events[0], stream).inspect_err(|_| set_state(*index, FREE)).is_ok()
     });
     let result = launch();
-    // SAFETY: as above.
     let is_timed = begun.is_some_and(|index| {
+        // SAFETY: as above.
         result == 0 && unsafe { call!(cuEventRecord, timer(index).events[1], stream) }.is_ok()
     });
     begun.inspect(|index| set_state(*index, if is_timed { PENDING } else { FREE }));

@@ -155,11 +155,7 @@ impl Reader {
             if let Some((_, thread)) = &self.threads {
                 let (thread, mut taken) = (&mut *thread.borrow_mut(), 0);
                 thread.check_sites();
-                loop {
-                    let Some(record) = self.consumer.peek()?.filter(|record| !is_next_round(record.time))
-                    else {
-                        break;
-                    };
+                while let Some(record) = self.consumer.peek()?.filter(|record| !is_next_round(record.time)) {
                     if record.tag == TAG_ENTER
                         && thread.is_between_calls()
                         && model.take_plain_calls(thread, &mut self.consumer, cutoff, turn_ends) != 0

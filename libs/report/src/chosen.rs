@@ -98,7 +98,7 @@ impl Chosen {
         let caller = if parent == 0 || domain == Domain::Allocator { caller } else { 0 };
         let sum = self.edges.entry(Edge { parent, caller, function }).or_default();
         for call in calls {
-            sum.calls += 1;
+            sum.calls = sum.calls.wrapping_add(1);
             sum.ns = sum.ns.wrapping_add(if call.unfinished || call.recursive { 0 } else { call.net_ns() });
             sum.subjects = sum.subjects.wrapping_add(if call.failed { 0 } else { call.subject });
         }

@@ -8,13 +8,56 @@ use proptest::test_runner::RngSeed;
 /// Ids are few, so that events refer to each other.
 fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String) -> Event {
     let (flag, small) = (p & 1 != 0, d as i32);
-    let sample = Sample { thread: a, time: p, stack: b, function: c, cpu_ns: q, wait_ns: r, wait: small, unfinished: flag };
+    let sample = Sample {
+        thread: a,
+        time: p,
+        stack: b,
+        function: c,
+        cpu_ns: q,
+        wait_ns: r,
+        wait: small,
+        unfinished: flag,
+    };
     let range = RangeName { domain: a, name: b, style: small };
-    let times = Statistics { timed: p, sum: q, squares_high: r, min: r, max: s, values: vec![q, r], counts: vec![s; d as usize], ..Default::default() };
-    let calls = CallsTotal { function: a, caller: b, file: c, parent: d, calls: p, ns: q, amount: r, errors: s, errno: 2 };
+    let times = Statistics {
+        timed: p,
+        sum: q,
+        squares_high: r,
+        min: r,
+        max: s,
+        values: vec![q, r],
+        counts: vec![s; d as usize],
+        ..Default::default()
+    };
+    let calls = CallsTotal {
+        function: a,
+        caller: b,
+        file: c,
+        parent: d,
+        calls: p,
+        ns: q,
+        amount: r,
+        errors: s,
+        errno: 2,
+    };
     match kind {
-        0 => Run { command: vec![text.clone()], sampler: text, clock_resolution_ns: f64::from_bits(p), ..Run::default() }.into(),
-        1 => RunEnd { duration_ns: p, lost_calls: q, overhead_ns: r, recorded_ns: s, call_cost_ns: f64::from_bits(q), call_bias_ns: f64::from_bits(r), ..RunEnd::default() }.into(),
+        0 => Run {
+            command: vec![text.clone()],
+            sampler: text,
+            clock_resolution_ns: f64::from_bits(p),
+            ..Run::default()
+        }
+        .into(),
+        1 => RunEnd {
+            duration_ns: p,
+            lost_calls: q,
+            overhead_ns: r,
+            recorded_ns: s,
+            call_cost_ns: f64::from_bits(q),
+            call_bias_ns: f64::from_bits(r),
+            ..RunEnd::default()
+        }
+        .into(),
         2 => Function { id: a, name: text, domain: small, transfer: c as i32, module: String::new() }.into(),
         3 => Text { id: a, text }.into(),
         4 => Process { id: a, pid: b, parent: c, start: p, command: vec![text] }.into(),
@@ -30,10 +73,44 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
         11 | 12 => sample.into(),
         13 => {
             let holder_calls = vec![Share { function: a, ns: s }];
-            LockWait { lock: a, thread: b, waiter: c, holder_thread: a, holder: d, time: p, waits: q, total_ns: r, max_ns: s, holder_calls, unfinished: flag }.into()
+            LockWait {
+                lock: a,
+                thread: b,
+                waiter: c,
+                holder_thread: a,
+                holder: d,
+                time: p,
+                waits: q,
+                total_ns: r,
+                max_ns: s,
+                holder_calls,
+                unfinished: flag,
+            }
+            .into()
         }
-        14 => Range { thread: a, start: p, duration: q, style: small, name: b, cpu_ns: r, wait_ns: s, ..Range::default() }.into(),
-        15 => GpuWork { kind: small, name: a, start: p, duration: q, caller: b, bytes: r, source_kind: c, ranges: vec![range], ..GpuWork::default() }.into(),
+        14 => Range {
+            thread: a,
+            start: p,
+            duration: q,
+            style: small,
+            name: b,
+            cpu_ns: r,
+            wait_ns: s,
+            ..Range::default()
+        }
+        .into(),
+        15 => GpuWork {
+            kind: small,
+            name: a,
+            start: p,
+            duration: q,
+            caller: b,
+            bytes: r,
+            source_kind: c,
+            ranges: vec![range],
+            ..GpuWork::default()
+        }
+        .into(),
         16 => Totals {
             function: Some(FunctionTotal { function: a, times: times.clone() }),
             sample: Some(sample),
@@ -48,8 +125,19 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
         .into(),
         _ => {
             let call = Call {
-                start: p, duration: q, subject: r, result: s as i64, nested_ns: s, function: b, caller: c, file: d, parent: a,
-                failed: r & 1 != 0, unfinished: s % 7 == 6, recursive: flag, ..Call::default()
+                start: p,
+                duration: q,
+                subject: r,
+                result: s as i64,
+                nested_ns: s,
+                function: b,
+                caller: c,
+                file: d,
+                parent: a,
+                failed: r & 1 != 0,
+                unfinished: s % 7 == 6,
+                recursive: flag,
+                ..Call::default()
             };
             Event::Calls(Calls { thread: a, calls: vec![call; [1, 3, 200, 1100][(r % 4) as usize]] })
         }
@@ -59,7 +147,8 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
 fn any_event() -> impl Strategy<Value = Event> {
     let number = prop_oneof![0..4_u64, 0..10_000_000_000_u64, any::<u64>(), Just(u64::MAX)];
     let text = prop_oneof!["", "read", "cudaMemcpy", "/é", "\u{1b}\\[2J\n", "a{300}", r"\[CUDA memcpy é-to-"];
-    (0..20_u8, prop::array::uniform4(0..5_u32), prop::array::uniform4(number), text).prop_map(|(kind, ids, numbers, text)| event(kind, ids, numbers, text))
+    (0..20_u8, prop::array::uniform4(0..5_u32), prop::array::uniform4(number), text)
+        .prop_map(|(kind, ids, numbers, text)| event(kind, ids, numbers, text))
 }
 
 proptest! {

@@ -1,6 +1,6 @@
 //! Tells the code of libc and of the languages' own libraries from the user's.
 
-const LIBRARIES: [&str; 18] = [
+const LIBRARIES: &[&str] = &[
     "libc.so",
     "libm.so",
     "libmvec.so",
@@ -16,6 +16,14 @@ const LIBRARIES: [&str; 18] = [
     "libcuda.so",
     "libcudart.so",
     "libcupti.so",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libnpp",
+    "libnvrm",
     "libnvToolsExt",
     "libjtrace",
     "linux-vdso",

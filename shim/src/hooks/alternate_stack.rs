@@ -18,8 +18,9 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
     let (timer, old) = (&thread::current().timer, frame.args[1] as *mut libc::stack_t);
-    // SAFETY: the kernel has just filled it in.
-    if let Some(old) = (result as i32 == 0).then(|| unsafe { old.as_mut() }).flatten()
+    if result as i32 == 0
+        // SAFETY: the kernel has just filled it in.
+        && let Some(old) = unsafe { old.as_mut() }
         && timer.is_our_stack(old)
     {
         *old = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };

@@ -39,8 +39,8 @@ fn bytes_moved(result: usize, frame: &Frame) -> Option<usize> {
         Returns::Bytes => not_eof.then_some(result as u32 as usize),
         // SAFETY: the real function has just written this string.
         Returns::Line => (result != 0).then(|| unsafe { bytes_at(result as *const _) }.len()),
-        // SAFETY: the real function has just read this string.
         Returns::Text(extra) => {
+            // SAFETY: the real function has just read this string.
             not_eof.then(|| unsafe { bytes_at(frame.args[0] as _) }.len() + extra as usize)
         }
         _ => not_eof.then_some(0),

@@ -52,6 +52,9 @@ pub struct CallCost {
     calibration: Vec<(u64, u64)>,
 }
 
+/// Of some calls' starts and ends.
+type Measure = fn(&[(u64, u64)]) -> u64;
+
 impl CallCost {
     pub fn estimated(call_ns: f64, bias_ns: f64) -> Self {
         Self {
@@ -66,15 +69,14 @@ impl CallCost {
         const GROUP: usize = 100;
         self.calibration.push((start, duration));
         if self.calibration.len() == EMPTY_CALLS {
-            let typical = |measure: &dyn Fn(&[(u64, u64)]) -> u64| {
+            let typical = |measure: Measure| {
                 let mut groups: Vec<u64> = self.calibration.chunks(GROUP).map(measure).collect();
                 *groups.select_nth_unstable(EMPTY_CALLS / GROUP / 2).1
             };
-            let inside = typical(&|calls| {
-                calls.iter().map(|(_, duration)| duration).sum::<u64>() / GROUP as u64 * 256
-            });
+            let inside =
+                typical(|calls| calls.iter().map(|(_, duration)| duration).sum::<u64>() / GROUP as u64 * 256);
             let whole =
-                typical(&|calls| calls[GROUP - 1].0.saturating_sub(calls[0].0) / (GROUP as u64 - 1) * 256);
+                typical(|calls| calls[GROUP - 1].0.saturating_sub(calls[0].0) / (GROUP as u64 - 1) * 256);
             (self.inside, self.around) = (inside, whole.saturating_sub(inside));
         }
     }

@@ -67,7 +67,7 @@ fn by_caller<'run>(runs: &'run [Summary], view: &View) -> BTreeMap<(Place<'run>,
             {
                 let row = rows.entry((path.leaf(), function.name.as_str())).or_default();
                 (row.calls, row.ns, row.subjects) = (
-                    row.calls + sum.calls,
+                    row.calls.saturating_add(sum.calls),
                     row.ns.saturating_add(sum.ns),
                     row.subjects.saturating_add(sum.subjects),
                 );

@@ -41,7 +41,7 @@ pub const FUNC_GRAPH: Report = Report::new("func_graph", "Callers and Callees", 
                 run.function_name(edge.parent)
             };
             let (calls, ns) = edges.entry((caller, run.function_name(edge.function))).or_default();
-            (*calls, *ns) = (*calls + sum.calls, ns.saturating_add(sum.ns));
+            (*calls, *ns) = (calls.saturating_add(sum.calls), ns.saturating_add(sum.ns));
         }
     }
     let is_focus = |function| view.focus.is_none() || view.is_focus(Name { function, module: "" });

@@ -93,6 +93,7 @@ struct Planner<'code> {
     area_start: u64,
     /// The code as patched so far.
     image: Vec<u8>,
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "one instruction always holds the jump"))]
     is_free: &'code dyn Fn(Range<u64>) -> bool,
     plan: Plan,
 }

@@ -81,7 +81,7 @@ fn deed(Group { sum, files, transfer, .. }: &Group, function: &str, ns: u64) -> 
     };
     let (file, each) = (
         shortened(first, 50) + &others,
-        (sum.results as f64 / (sum.calls - sum.errors).max(1) as f64).round() as u64,
+        (sum.results as f64 / sum.calls.saturating_sub(sum.errors).max(1) as f64).round() as u64,
     );
     let verb = if *transfer == Transfer::Reads { "read" } else { "wrote" };
     match transfer {
