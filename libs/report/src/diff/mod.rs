@@ -5,7 +5,7 @@ mod costs;
 use crate::render::{aligned, json_rows, write_csv};
 use crate::table::{Cell, Table};
 use crate::text::{counted, duration, printable, shortened};
-use crate::{Format, Summary};
+use crate::{Format, Summary, profile};
 use costs::{Cost, Costs, Key};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -58,6 +58,22 @@ impl Side {
             variance: between.max(mean(&|cost| cost.variance)) / count,
         }
     }
+}
+
+/// A sentence if one side's threads spent far longer neither running nor in a call, as on a busy machine.
+fn unlike_load(old: &[Summary], new: &[Summary]) -> Option<String> {
+    let mean =
+        |runs: &[Summary], of: &dyn Fn(&Summary) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
+    let unexplained = |run: &Summary| {
+        let threads = profile::threads(run).into_iter();
+        threads.map(|thread| thread.lifetime.saturating_sub(thread.sampled.total()) as f64).sum()
+    };
+    let [old_wall, new_wall] = [old, new].map(|runs| mean(runs, &|run| run.recorded_ns() as f64));
+    let more = mean(new, &unexplained) - mean(old, &unexplained);
+    (more.abs() > (old_wall.min(new_wall) / 4.0).max(10.0 * LEAST_NS)).then(|| {
+        let (side, time) = (if more > 0.0 { "NEW" } else { "OLD" }, duration(more.abs() as u64));
+        format!("{side} has {time} more unexplained time; if the machine was busier then, record it again")
+    })
 }
 
 pub struct Change {
@@ -162,6 +178,7 @@ impl Diff {
             Vec::from_iter(comparable.map(change).filter(|change| change.old.ns + change.new.ns != 0.0));
         changes.sort_by_key(|change| (change.key.0 == "run", !change.is_real(), -change.ns().abs() as i64));
         let warnings = [
+            unlike_load(old, new).filter(|_| is_old_sampled && is_new_sampled),
             (is_old_sampled != is_new_sampled)
                 .then(|| "one side used --sample off, so functions and locks are not compared".into()),
             (old_ranks != new_ranks)
@@ -252,5 +269,27 @@ impl Diff {
             );
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use jtrace_trace::{RunEnd, Sample, Sink, Thread};
+
+    /// One thread that computes for a second.
+    fn run_of(duration_ns: u64) -> [Summary; 1] {
+        let mut run = Summary::default();
+        run.accept(&Thread { id: 1, ..Thread::default() }.into());
+        run.accept(&Sample { thread: 1, cpu_ns: 1_000_000_000, ..Sample::default() }.into());
+        run.accept(&RunEnd { duration_ns, recorded_ns: duration_ns, ..RunEnd::default() }.into());
+        [run]
+    }
+
+    #[test]
+    fn a_run_that_waited_for_a_processor_is_pointed_out() {
+        let warnings = |ns| Diff::new(&run_of(1_000_000_000), &run_of(ns), &|_| false).warnings.concat();
+        assert!(warnings(1_500_000_000).starts_with("NEW has 500 ms more unexplained time"));
+        assert_eq!(warnings(1_100_000_000), "");
     }
 }
