@@ -21,3 +21,14 @@ fn each_sampler_unwinds_to_the_start_of_every_thread() {
         assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "{sampler}: {}", reports.info());
     }
 }
+
+#[test]
+fn frames_beyond_a_megabyte_of_locals_are_found() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/deeds.c");
+    for sampler in samplers(&sandbox) {
+        let reports = sandbox.trace(&["--sample", sampler], &[&program, "large"]);
+        let cpu = |name| number(&reports.row("wall_sum", name)["cpu_ns"]);
+        assert!(cpu("main") > 0.8 * cpu("churn"), "{sampler}: {}", reports.json["wall_sum"]);
+    }
+}

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import calls, gpu, instructions, programs
+from . import agreement, calls, gpu, instructions, programs
 
 PARTS = {
     part.__name__: part
@@ -19,6 +19,8 @@ PARTS = {
         programs.slowdown,
         programs.growth,
         instructions.instructions,
+        agreement.stacks,
+        agreement.patched,
         gpu.gpu,
     )
 }

@@ -74,6 +74,17 @@ NOINLINE void follow_files(void) {
     for (int i = 0; i < 3; i++) openat(open("..", O_RDONLY), "missing", O_RDONLY);
 }
 
+NOINLINE void churn(volatile char *buffer) {
+    while (clock() < CLOCKS_PER_SEC / 2)
+        for (int i = 0; i < 3000000; i++) buffer[i % 64]++;
+}
+
+NOINLINE int with_large_frame(void) {
+    volatile char buffer[1 << 20];
+    churn(buffer);
+    return buffer[0] & 0;
+}
+
 int main(int argc, char **argv) {
     const char *what = argv[1];
     long number = argc > 2 ? atol(argv[2]) : 0;
@@ -118,6 +129,8 @@ int main(int argc, char **argv) {
         wait(NULL);
     } else if (!strcmp(what, "rwlock")) {
         write_table();
+    } else if (!strcmp(what, "large")) {
+        if (with_large_frame()) abort();
     } else if (!strcmp(what, "files")) {
         follow_files();
     } else {

@@ -12,6 +12,7 @@ mod lifecycle;
 mod locks;
 mod namer;
 mod nvtx;
+mod outer_frames;
 mod patch_notes;
 mod patching;
 mod plan_steps;

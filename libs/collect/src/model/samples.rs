@@ -3,6 +3,7 @@
 use super::Model;
 use super::account::Taken;
 use super::calls::Open;
+use super::outer_frames::with_outer_frames;
 use super::stacks::Unwound;
 use super::thread::{Thread, ThreadRef};
 use crate::catalog::Info;
@@ -37,7 +38,8 @@ fn reader(sp: u64, stack: &[u8]) -> impl Fn(u64) -> Option<u64> {
 impl Model<'_> {
     pub(super) fn stack_in(&mut self, thread: &Thread, record: &Record, interrupted: bool) -> Unwound {
         let [pc, sp, fp, lr] = [0, 1, 2, 3].map(|index| record.word(index));
-        let read = |address: u64| record.text_word((address.checked_sub(sp)? / 8) as usize);
+        let copied = |address: u64| record.text_word((address.checked_sub(sp)? / 8) as usize);
+        let read = with_outer_frames(thread.is_visible().then_some(thread.tid), sp, copied);
         self.work.stacks += 1;
         self.unwind(&mut thread.process.borrow_mut(), Registers { pc, sp, fp, lr, interrupted }, &read)
     }
@@ -115,7 +117,8 @@ impl Model<'_> {
         let Some(thread) = self.is_recorded(time).then(|| self.sampled_thread(sample, time)).flatten() else {
             return;
         };
-        let (thread, read) = (&mut *thread.borrow_mut(), reader(sample.registers.sp, &sample.stack));
+        let (thread, sp) = (&mut *thread.borrow_mut(), sample.registers.sp);
+        let read = with_outer_frames(Some(sample.tid), sp, reader(sp, &sample.stack));
         let unwound = self.unwind(&mut thread.process.borrow_mut(), sample.registers, &read);
         self.sample_cpu(thread, &unwound, time, self.sample_period_ns);
     }
