@@ -8,6 +8,7 @@ fn stub(hook: Hook) -> &'static str {
         Hook::Variadic(..) | Hook::Launch(Launch::Execl | Launch::Execlp | Launch::Execle, _) => "variadic",
         Hook::MutexLock => "lock",
         Hook::MutexUnlock => "unlock",
+        Hook::Buffered { .. } => "either",
         Hook::Vfork => "vfork",
         Hook::Dlopen
         | Hook::Dlsym

@@ -2,6 +2,7 @@
 //! on the emulated AArch64 machine, which has only a shell and prebuilt programs.
 
 mod bad_input;
+mod buffered_calls;
 mod chosen_functions;
 mod cuda_events;
 mod faults;

@@ -185,7 +185,7 @@ impl Thread {
 
     pub(crate) fn count(&self, function: u16) {
         self.prepared_switch(function);
-        self.counter_of(function).map(arch::increment);
+        self.counter_of(function).inspect(|counter| arch::add(counter, 1));
     }
 
     /// Adds a message about the open call with this token, and its text.

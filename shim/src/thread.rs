@@ -39,6 +39,7 @@ pub struct Thread {
     pub(crate) stacks: Stacks,
     pub(crate) timer: Timer,
     pub foreign: crate::foreign::Foreign,
+    pub(crate) bindings: crate::hooks::buffered::Bindings,
     pub(crate) forking: Cell<Forking>,
     /// The pid of the child that has borrowed the ring, or 0.
     borrower: Cell<u32>,
@@ -129,6 +130,7 @@ impl Thread {
                 let slot = knows_itself.then(|| slots::claim(session, owner)).flatten();
                 self.errno.set(errno);
                 self.slot.set(slot);
+                self.bindings.forget();
                 self.producer.attach(slot.map(|slot| &slot.calls));
                 self.announce(PROCESS.load(Relaxed), owner);
                 if let Some((message, parent, text)) = announcement {

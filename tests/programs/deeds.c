@@ -85,6 +85,25 @@ NOINLINE int with_large_frame(void) {
     return buffer[0] & 0;
 }
 
+NOINLINE void write_bytes(FILE *stream, long times) {
+    const char *volatile text = "yes";
+    for (long i = 0; i < times; i++) putc('x', stream), fwrite("abcdef", 2, 3, stream), fputs(text, stream);
+}
+
+// The second and third stream get the first one's address and descriptor.
+NOINLINE void use_buffers(void) {
+    const char *names[] = {"first", "second", "third"};
+    for (int i = 0; i < 3; i++) {
+        FILE *stream = fopen(names[i], "w");
+        write_bytes(stream, 10001 * (i + 1));
+        fclose(stream);
+    }
+    FILE *stream = fopen("first", "r");
+    while (getc(stream) != EOF) continue;
+    if (!fork()) write_bytes(fopen("forked", "w"), 777), raise(SIGKILL);
+    wait(NULL);
+}
+
 int main(int argc, char **argv) {
     const char *what = argv[1];
     long number = argc > 2 ? atol(argv[2]) : 0;
@@ -131,6 +150,8 @@ int main(int argc, char **argv) {
         write_table();
     } else if (!strcmp(what, "large")) {
         if (with_large_frame()) abort();
+    } else if (!strcmp(what, "buffers")) {
+        use_buffers();
     } else if (!strcmp(what, "files")) {
         follow_files();
     } else {

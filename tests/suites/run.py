@@ -41,7 +41,7 @@ def glib_tests():
         program = next(word for word in command.split() if word.startswith("/usr/libexec"))
         needs = subprocess.run(["readelf", "-d", program], check=False, capture_output=True, text=True).stdout
         if "libglib" in needs and "libgio" not in needs:
-            yield f"glib/{Path(description).stem}", Suite(command, results=r"^(?:not )?ok \d+ \S+")
+            yield f"glib/{Path(description).stem}", Suite(command, results=r"^(?:not )?ok \d+ [^\s:]+")
 
 
 def sanitized(kind):

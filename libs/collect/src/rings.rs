@@ -6,6 +6,7 @@ use crate::procfs;
 use jtrace_protocol::layout::{COUNTED_FUNCTIONS, FREE, Owner, SLOTS_PER_ARENA, Slot};
 use jtrace_protocol::record::{TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_RETURN};
 use jtrace_protocol::ring::{Consumer, Damaged};
+use jtrace_trace::Counted;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::{AtomicU64, Ordering::*};
@@ -205,7 +206,17 @@ impl Reader {
             self.slot.counts.iter().zip(&mut self.counts).zip(0..).filter(|_| with_counts)
         {
             let count = shared.load(Relaxed);
-            model.count(&own.borrow(), function, count.saturating_sub(std::mem::replace(seen, count)), now);
+            let calls = count.saturating_sub(std::mem::replace(seen, count));
+            model.count(&own.borrow(), function, Counted { time: now, calls, ..Counted::default() });
+        }
+        let tallies = with_counts.then(|| {
+            self.slot.tallies.each_ref().map(|tally| tally.each_ref().map(|count| count.load(Acquire)))
+        });
+        // An unread message may have given a tally to another site.
+        for (index, counts) in
+            tallies.filter(|_| self.consumer.is_drained()).into_iter().flatten().enumerate()
+        {
+            model.read_tally(&mut own.borrow_mut(), index, counts, now);
         }
     }
 
@@ -214,7 +225,11 @@ impl Reader {
             model.end_thread(&own, now);
         }
         self.consumer.reset();
-        self.slot.counts.iter().for_each(|count| count.store(0, Relaxed));
+        self.slot
+            .counts
+            .iter()
+            .chain(self.slot.tallies.as_flattened())
+            .for_each(|count| count.store(0, Relaxed));
         (self.counts, self.claimed_at, self.is_gone) = ([0; _], None, false);
         self.owner.store(FREE, Release);
     }

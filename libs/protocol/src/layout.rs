@@ -31,6 +31,8 @@ pub const MAX_FUNCTIONS: usize = 2048;
 /// Functions below this index can be counted without a record.
 pub const COUNTED_FUNCTIONS: usize = 8;
 
+pub const TALLIES: usize = 16;
+
 /// The collector raises `heartbeat` this often, however busy it is.
 pub const HEARTBEAT_MS: u64 = 100;
 /// A program stops waiting for a collector whose heartbeat stood still this long.
@@ -129,6 +131,8 @@ impl Owner {
 pub struct Slot {
     /// Calls that were counted and not timed, by function. Only ever raised by the owner.
     pub counts: [AtomicU64; COUNTED_FUNCTIONS],
+    /// The same for stdio calls inside a buffer: calls and bytes. `Message::Tally` says whose they are.
+    pub tallies: [[AtomicU64; 2]; TALLIES],
     /// A futex; see `plan`.
     pub reply: AtomicU32,
     /// Where the latest call keeps its caller's frame pointer and then its return address, just below the

@@ -96,6 +96,9 @@ numbered! {
         WantsPlan,
         /// `[whether a capture range starts or ends]`. The thread waits for the reply.
         Capture,
+        /// What one of the slot's tallies counts from now on.
+        /// `[its index, its calls and bytes so far, caller << 16 | function, descriptor]`.
+        Tally,
         /// See `nvtx`.
         Nvtx,
         /// See `cuda`.

@@ -227,6 +227,11 @@ impl<'ring> Consumer<'ring> {
         self.position = past.token;
     }
 
+    /// Whether all that has been committed by now has been passed.
+    pub fn is_drained(&self) -> bool {
+        self.ring.head.0.load(Acquire) == self.position
+    }
+
     /// Gives the room of all records passed so far back to the producer.
     pub fn release(&self) {
         self.ring.tail.0.store(self.position, Release);

@@ -97,6 +97,15 @@ impl Sink for Summary {
             Event::Counted(counted) if counted.function < MAX_FUNCTION_ID => {
                 let timing = self.timing(counted.function);
                 timing.counted = timing.counted.saturating_add(counted.calls);
+                if counted.file != 0 {
+                    let key =
+                        FileKey { file: counted.file, caller: counted.caller, function: counted.function };
+                    self.files.entry(key).or_default().merge(&FileSum {
+                        calls: counted.calls,
+                        results: counted.bytes,
+                        ..FileSum::default()
+                    });
+                }
             }
             Event::Range(range) => self.gpu.add_range(range),
             Event::GpuWork(work) => self.gpu.add_work(work),

@@ -63,7 +63,7 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
         4 => Process { id: a, pid: b, parent: c, start: p, command: vec![text] }.into(),
         5 => Thread { id: a, process: b, tid: c, start: p }.into(),
         6 => ThreadEnd { thread: a, time: p, cpu_ns: q, name: text }.into(),
-        7 => Counted { thread: a, time: p, function: b, calls: q }.into(),
+        7 => Counted { thread: a, time: p, function: b, calls: q, caller: c, file: d, bytes: r }.into(),
         8 => Stall { thread: a, start: p, duration: q }.into(),
         9 => {
             let frame = Frame { function: text.clone(), file: text.clone(), line: c, runtime: flag };

@@ -225,6 +225,13 @@ pub struct Counted {
     pub function: u32,
     #[prost(uint64, tag = "4")]
     pub calls: u64,
+    /// For stdio: as in a `Call`, and the bytes that all of them moved.
+    #[prost(uint32, tag = "5")]
+    pub caller: u32,
+    #[prost(uint32, tag = "6")]
+    pub file: u32,
+    #[prost(uint64, tag = "7")]
+    pub bytes: u64,
 }
 
 /// A sentence for the user on what is missing, and the mend.

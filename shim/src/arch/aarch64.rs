@@ -36,11 +36,11 @@ pub fn thread_block() -> *const u8 {
 
 /// Indivisible for this thread's signal handlers: a signal in between makes the store fail.
 #[inline(always)]
-pub fn increment(counter: &AtomicU64) {
+pub fn add(counter: &AtomicU64, amount: u64) {
     // SAFETY: a live counter.
     unsafe {
-        asm!("2: ldxr {0}, [{2}]", "add {0}, {0}, 1", "stxr {1:w}, {0}, [{2}]", "cbnz {1:w}, 2b",
-            out(reg) _, out(reg) _, in(reg) counter.as_ptr(), options(nostack, preserves_flags));
+        asm!("2: ldxr {0}, [{2}]", "add {0}, {0}, {3}", "stxr {1:w}, {0}, [{2}]", "cbnz {1:w}, 2b",
+            out(reg) _, out(reg) _, in(reg) counter.as_ptr(), in(reg) amount, options(nostack, preserves_flags));
     }
 }
 

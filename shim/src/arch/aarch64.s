@@ -59,6 +59,7 @@ jtrace_private jtrace_stub_call
     jtrace_open_frame
 jtrace_stub_call_in_frame:
     jtrace_run_pre_hook
+jtrace_stub_call_real:
     blr x16
 jtrace_label jtrace_stub_return
     ldr x16, [sp, {entry}]
@@ -73,6 +74,16 @@ jtrace_private jtrace_stub_jump
     .cfi_startproc
     jtrace_open_frame
     jtrace_run_pre_hook
+    jtrace_close_frame
+    br x16
+    .cfi_endproc
+
+jtrace_private jtrace_stub_either
+    .cfi_startproc
+    jtrace_open_frame
+    jtrace_run_pre_hook
+    ldr x9, [sp, {token}]
+    cbnz x9, jtrace_stub_call_real
     jtrace_close_frame
     br x16
     .cfi_endproc

@@ -9,6 +9,7 @@
 //! | `variadic` | the same, after saving all argument registers for a `va_list` |
 //! | `lock`, `unlock` | counts a call on a free mutex, and goes on to `call` for any other |
 //! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
+//! | `either` | as `call` if the pre hook gave the frame a token, else as `jump` |
 //! | `vfork` | keeps nothing on the stack, which the child overwrites |
 //!
 //! The `.s` file also has private `memcpy` and its kin: the compiler calls them, and the program's own
@@ -31,7 +32,7 @@ use jtrace_protocol::{plan, record};
 pub(crate) use long_jump::long_jump_sp;
 pub use processor::GOT_RELOCATIONS;
 pub(crate) use processor::{
-    ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, increment, start_va_list, syscall, thread_block,
+    ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, add, start_va_list, syscall, thread_block,
 };
 pub(crate) use registers::registers;
 
@@ -65,6 +66,7 @@ macro_rules! assemble {
             post = const offset_of!(Entry, post),
             args = const offset_of!(Frame, args),
             entry = const offset_of!(Frame, entry),
+            token = const offset_of!(Frame, token),
             scratch = const offset_of!(Frame, scratch),
             return_address = const offset_of!(Frame, return_address),
             real = const offset_of!(Entry, real),

@@ -35,9 +35,9 @@ pub fn thread_block() -> *const u8 {
 
 /// Indivisible for this thread's signal handlers, without the cost of a locked instruction.
 #[inline(always)]
-pub fn increment(counter: &AtomicU64) {
+pub fn add(counter: &AtomicU64, amount: u64) {
     // SAFETY: a live counter that no other thread writes.
-    unsafe { asm!("inc qword ptr [{}]", in(reg) counter.as_ptr(), options(nostack)) };
+    unsafe { asm!("add [{}], {}", in(reg) counter.as_ptr(), in(reg) amount, options(nostack)) };
 }
 
 /// Builds a `va_list` behind the 6 integer and 8 vector registers that the stub saved.

@@ -53,6 +53,7 @@ jtrace_private jtrace_stub_call
     jtrace_open_frame
 jtrace_stub_call_in_frame:
     jtrace_run_pre_hook
+jtrace_stub_call_real:
     call r11
 jtrace_label jtrace_stub_return
     mov rdi, rax
@@ -67,6 +68,16 @@ jtrace_private jtrace_stub_jump
     .cfi_startproc
     jtrace_open_frame
     jtrace_run_pre_hook
+    jtrace_close_frame
+    jmp r11
+    .cfi_endproc
+
+jtrace_private jtrace_stub_either
+    .cfi_startproc
+    jtrace_open_frame
+    jtrace_run_pre_hook
+    cmp qword ptr [rsp + {token}], 0
+    jne jtrace_stub_call_real
     jtrace_close_frame
     jmp r11
     .cfi_endproc

@@ -1,6 +1,7 @@
 //! The typed halves of each call: a pre hook before the real function, and a post hook after it.
 
 mod alternate_stack;
+pub(crate) mod buffered;
 pub(crate) mod fork;
 mod holder;
 mod launch;
@@ -51,6 +52,9 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::Variadic(..) => (timed::pre_variadic, post),
         Hook::Prctl => (seccomp::pre_prctl, post),
         Hook::Mlockall => (pre, lock_memory::post),
+        Hook::Buffered { locks: true } => (buffered::pre::<true>, post),
+        Hook::Buffered { locks: false } => (buffered::pre::<false>, post),
+        Hook::Redirects => (buffered::pre_redirect, post),
         Hook::Syscall => (syscall::pre, syscall::post),
         Hook::Fork | Hook::Vfork => (fork::pre_fork, fork::post),
         Hook::Clone => (fork::pre_clone, fork::post),

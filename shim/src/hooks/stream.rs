@@ -3,14 +3,22 @@
 use crate::frame::Frame;
 use crate::text::bytes_at;
 use crate::thread;
+use core::sync::atomic::AtomicU32;
 use jtrace_table::{Returns, Subject};
 
 /// The parts of glibc's `FILE` that inline functions in its headers have frozen.
 #[repr(C)]
-struct File {
+pub struct File {
     flags: i32,
-    buffers: [usize; 13],
+    /// A start and an end, as is `room`.
+    pub unread: [usize; 2],
+    bases: [usize; 2],
+    pub room: [usize; 2],
+    others: [usize; 7],
     descriptor: i32,
+    positions: [u32; 5],
+    /// Not 0 while held.
+    pub lock: Option<&'static AtomicU32>,
 }
 
 const ERROR_SEEN: i32 = 0x20;

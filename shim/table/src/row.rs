@@ -118,6 +118,12 @@ pub enum Hook {
     MutexLock,
     MutexUnlock,
     Syscall,
+    /// A stdio transfer, which may be only counted while it stays inside the buffer.
+    Buffered {
+        locks: bool,
+    },
+    /// May change which file a stream's address stands for.
+    Redirects,
     Mlockall,
     /// May install a seccomp filter.
     Prctl,

@@ -261,14 +261,14 @@ impl Model<'_> {
         self.output.calls(thread.id, &mut thread.batch);
     }
 
-    pub fn count(&mut self, thread: &Thread, number: u16, calls: u64, time: u64) {
+    pub fn count(&mut self, thread: &Thread, number: u16, counted @ Counted { calls, .. }: Counted) {
         // No call takes under a nanosecond.
         if calls > self.clock.now() {
             self.damaged();
         } else if calls != 0 {
             self.work.counted_calls = self.work.counted_calls.saturating_add(calls);
             let function = self.catalog.id(number, &mut self.output);
-            self.output.emit(Counted { thread: thread.id, time, function, calls });
+            self.output.emit(Counted { thread: thread.id, function, ..counted });
         }
     }
 

@@ -113,6 +113,10 @@ impl Model<'_> {
         })
     }
 
+    pub(super) fn file_of(&mut self, process: &mut Process, fd: i32) -> u32 {
+        self.descriptor(process, fd).usage.text
+    }
+
     pub(super) fn before_file_call(&mut self, thread: &Thread, info: &Info, open: &mut Open) {
         let fd = open.subject as i32;
         match info.subject {

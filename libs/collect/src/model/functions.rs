@@ -191,7 +191,7 @@ impl Model<'_> {
     #[cold]
     fn count_untimed(&mut self, thread: &Thread, function: u32, time: u64) {
         if function != EMPTY_FUNCTION {
-            self.output.emit(Counted { thread: thread.id, time, function, calls: 1 });
+            self.output.emit(Counted { thread: thread.id, time, function, calls: 1, ..Counted::default() });
             self.patching.has_untimed = true;
         }
     }

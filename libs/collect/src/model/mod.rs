@@ -19,6 +19,7 @@ mod plan_steps;
 mod recording;
 mod samples;
 mod stacks;
+mod tallies;
 mod thread;
 
 use crate::Settings;
@@ -152,6 +153,7 @@ impl<'sink> Model<'sink> {
                 self.capture(record.word(0) != 0, time);
                 thread.answer(None);
             }
+            Message::Tally => self.bind_tally(thread, record, time),
             Message::Nvtx => self.nvtx(thread, record, time),
             Message::Cuda => self.cuda(thread, record, time),
             Message::CallStack => self.call_stack(thread, record, time),

@@ -74,6 +74,7 @@ pub struct Thread {
     pub ranges: super::nvtx::ThreadRanges,
     /// The bytes of the latest reply, kept until the thread has read them.
     pub parcel: Option<crate::memory::Parcel>,
+    pub tallies: [super::tallies::Tally; jtrace_protocol::layout::TALLIES],
     pub batch: Vec<Call>,
     /// A cache of the process's sites, which also keeps this thread's own latest stacks.
     sites: [(Site, u32); 32],

@@ -1,0 +1,116 @@
+//! A stdio call that stays inside its buffer costs less than a clock read. Once a thread has made many, most
+//! such calls are counted, with their bytes, and not timed.
+//!
+//! A thread has a few tallies in its slot. A message binds one to a call site and a stream.
+
+use super::stream::{self, File};
+use super::timed;
+use crate::entry::Entry;
+use crate::frame::Frame;
+use crate::text::bytes_at;
+use crate::{arch, functions, thread};
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use jtrace_protocol::layout::TALLIES;
+use jtrace_protocol::record::Message;
+use jtrace_table::Returns;
+
+/// A thread's first calls are all timed.
+const TIMED_FIRST: u32 = 10_000;
+/// After this many calls one is timed, and the tally may go to another site.
+const TURN: u32 = 1000;
+
+/// Raised whenever a stream may have come to stand for another file.
+static EPOCH: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Clone, Copy, PartialEq, Default)]
+#[repr(C)]
+struct Key {
+    site: usize,
+    stream: usize,
+    epoch: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Bindings {
+    timed: Cell<u32>,
+    /// Each tally's key, and the calls left of its turn.
+    tallies: [(Cell<Key>, Cell<u32>); TALLIES],
+}
+
+impl Bindings {
+    /// For a thread that has been given a new slot.
+    pub fn forget(&self) {
+        self.tallies.iter().for_each(|(_, left)| left.set(0));
+    }
+}
+
+#[inline(always)]
+fn key_of(frame: &Frame, entry: &Entry) -> (usize, Key) {
+    let site = frame.return_address << 16 | usize::from(entry.function);
+    let index = (frame.return_address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % TALLIES;
+    (index, Key { site, stream: frame.arg(entry.position), epoch: EPOCH.load(Relaxed) })
+}
+
+/// The bytes that the call will move, if it can neither wait nor fail.
+#[inline(always)]
+fn bytes_in_buffer<const LOCKS: bool>(frame: &Frame, entry: &Entry, file: &File) -> Option<usize> {
+    let bytes = match entry.returns {
+        Returns::Char => 1,
+        Returns::Items(size) => frame.arg(size).checked_mul(frame.arg(size + 1))?,
+        // SAFETY: the real function is about to read this string.
+        _ => unsafe { bytes_at(frame.args[0] as _) }.len(),
+    };
+    let [start, end] = if entry.reads { file.unread } else { file.room };
+    let is_free = !LOCKS || file.lock.is_none_or(|lock| lock.load(Relaxed) == 0);
+    (is_free && bytes <= end.saturating_sub(start)).then_some(bytes)
+}
+
+/// Leaves the token 0 for a call that it has counted, which the stub then jumps to.
+pub extern "C" fn pre<const LOCKS: bool>(frame: &mut Frame, entry: &Entry) -> usize {
+    let (thread, (index, key)) = (thread::current(), key_of(frame, entry));
+    let (bound, left) = &thread.bindings.tallies[index];
+    if left.get() == 0 {
+        return pre_binding(frame, entry);
+    }
+    left.set(left.get() - 1);
+    if bound.get() == key
+        && let (Some(real), Some(slot)) = (entry.known_real(), thread.slot.get())
+        && thread.is_recording(entry.function)
+        // SAFETY: the program passed it as a `FILE *`, and a null one is never bound.
+        && let Some(bytes) = bytes_in_buffer::<LOCKS>(frame, entry, unsafe { &*(key.stream as *const File) })
+    {
+        arch::add(&slot.tallies[index][0], 1);
+        arch::add(&slot.tallies[index][1], bytes as u64);
+        frame.token = 0;
+        return real;
+    }
+    timed::pre_stream(frame, entry)
+}
+
+#[inline(never)]
+extern "C" fn pre_binding(frame: &mut Frame, entry: &Entry) -> usize {
+    let (thread, (index, key)) = (thread::current(), key_of(frame, entry));
+    let bindings = &thread.bindings;
+    bindings.timed.set(bindings.timed.get().saturating_add(1));
+    // With `-f`, each call is needed for its caller's own time.
+    if bindings.timed.get() > TIMED_FIRST
+        && key.stream != 0
+        && thread.is_recording(entry.function)
+        && !functions::IN_USE.load(Relaxed)
+        && let Some(slot) = thread.slot.get()
+    {
+        let [calls, bytes] = slot.tallies[index].each_ref().map(|count| count.load(Relaxed));
+        // SAFETY: the program passed it as a `FILE *`.
+        let descriptor = unsafe { stream::descriptor(key.stream) };
+        thread.message(Message::Tally, [index as u64, calls, bytes, key.site as u64, descriptor as u64], b"");
+        bindings.tallies[index].0.set(key);
+        bindings.tallies[index].1.set(TURN);
+    }
+    timed::pre_stream(frame, entry)
+}
+
+pub extern "C" fn pre_redirect(frame: &mut Frame, entry: &Entry) -> usize {
+    EPOCH.fetch_add(1, Relaxed);
+    timed::pre_any(frame, entry)
+}
