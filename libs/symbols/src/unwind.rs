@@ -212,7 +212,10 @@ impl Unwinder {
             (Rule::Unknown, _) => apply(FRAME_POINTER, registers, read),
             _ => apply(rule, registers, read),
         };
-        caller.map_or(Step::Lost, Step::Caller)
+        // A return address of 0 marks a thread's start, but not where its place was only guessed.
+        caller
+            .filter(|caller| caller.pc != 0 || !matches!(rule, Rule::Unknown))
+            .map_or(Step::Lost, Step::Caller)
     }
 
     fn find_rule(&self, address: u64) -> Option<Rule> {

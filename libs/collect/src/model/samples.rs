@@ -156,11 +156,12 @@ impl Model<'_> {
             thread.next_look = now + (now - thread.start) / 4;
         }
         let Some(open) = thread.open.last_mut().filter(|open| now >= open.start + HANGING_NS) else { return };
-        if std::mem::replace(&mut open.is_inspected, true) {
-            let open = *open;
-            return self.find_owner(thread, &open);
+        let (was_inspected, mut open) = (std::mem::replace(&mut open.is_inspected, true), *open);
+        self.find_owner(thread, &open);
+        if was_inspected {
+            return;
         }
-        let (mut open, stack) = (*open, procfs::memory(thread.tid, open_frame, MAX_STACK));
+        let stack = procfs::memory(thread.tid, open_frame, MAX_STACK);
         let read = reader(open_frame, &stack);
         if let (Some(fp), Some(pc)) =
             (read(open_frame), read(open_frame.wrapping_add(8)).filter(|pc| *pc == open.caller()))
