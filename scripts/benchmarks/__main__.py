@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import calls, exports, gpu, instructions, programs
+from . import agreement, calls, gpu, instructions, programs
 
 PARTS = {
     part.__name__: part
@@ -22,6 +22,8 @@ PARTS = {
         exports.ranks,
         exports.gate,
         instructions.instructions,
+        agreement.stacks,
+        agreement.patched,
         gpu.gpu,
     )
 }

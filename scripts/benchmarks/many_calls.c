@@ -1,14 +1,14 @@
 // Makes as many calls as its argument says: three kinds, from 64 stacks.
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static FILE *stream;
+static int file;
 static volatile int sink;
 
 static int calls(void) {
-  for (int i = 0; i < 33; i++) sink = fputs("text", stream), sink = fputc('\n', stream), sink = getppid();
-  return fputc('\n', stream);
+  for (int i = 0; i < 33; i++) sink = getuid(), sink = lseek(file, 0, SEEK_SET), sink = getppid();
+  return getuid();
 }
 
 static int right(unsigned path, int depth);
@@ -22,6 +22,6 @@ __attribute__((noinline)) static int right(unsigned path, int depth) {
 }
 
 int main(int argc, char **argv) {
-  stream = fopen("/dev/null", "w");
+  file = open("/dev/null", O_RDONLY);
   for (long round = 0, rounds = atol(argv[argc - 1]) / 100; round < rounds; round++) sink = left(round, 6);
 }

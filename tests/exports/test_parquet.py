@@ -6,7 +6,7 @@ import re
 import duckdb
 import pytest
 from pyspark.sql import SparkSession
-from support import HOSTILE, ROOT, Saved, jtrace, totals
+from support import HERE, HOSTILE, ROOT, Saved, build, jtrace, totals
 
 DOCS = (ROOT / "docs/parquet.md").read_text()
 QUERIES = dict(re.findall(r"^-- (\w+_sum)\b.*?\n(.*?);$", DOCS, re.MULTILINE | re.DOTALL))
@@ -17,6 +17,9 @@ DOMAINS = {"osrt_sum": "os", "func_sum": "user", "malloc_sum": "allocator", "cud
 def cluster(pipeline, recursion, hostile, tmp_path_factory):
     """Each file is exported on its own, as each node would."""
     folder, files = tmp_path_factory.mktemp("cluster"), [*pipeline.files, *recursion.files, *hostile.files]
+    program = build(HERE / "buffered.c", elsewhere := tmp_path_factory.mktemp("buffered"))
+    jtrace("-q", "-o", "run.jtrace", "--", program, cwd=elsewhere)
+    files.append(elsewhere / "run.jtrace")
     for file in files:
         jtrace("export", file, "-o", folder / "job.parquet")
     return folder, Saved(*files)

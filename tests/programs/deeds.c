@@ -74,6 +74,36 @@ NOINLINE void follow_files(void) {
     for (int i = 0; i < 3; i++) openat(open("..", O_RDONLY), "missing", O_RDONLY);
 }
 
+NOINLINE void churn(volatile char *buffer) {
+    while (clock() < CLOCKS_PER_SEC / 2)
+        for (int i = 0; i < 3000000; i++) buffer[i % 64]++;
+}
+
+NOINLINE int with_large_frame(void) {
+    volatile char buffer[1 << 20];
+    churn(buffer);
+    return buffer[0] & 0;
+}
+
+NOINLINE void write_bytes(FILE *stream, long times) {
+    const char *volatile text = "yes";
+    for (long i = 0; i < times; i++) putc('x', stream), fwrite("abcdef", 2, 3, stream), fputs(text, stream);
+}
+
+// The second and third stream get the first one's address and descriptor.
+NOINLINE void use_buffers(void) {
+    const char *names[] = {"first", "second", "third"};
+    for (int i = 0; i < 3; i++) {
+        FILE *stream = fopen(names[i], "w");
+        write_bytes(stream, 10001 * (i + 1));
+        fclose(stream);
+    }
+    FILE *stream = fopen("first", "r");
+    while (getc(stream) != EOF) continue;
+    if (!fork()) write_bytes(fopen("forked", "w"), 777), raise(SIGKILL);
+    wait(NULL);
+}
+
 int main(int argc, char **argv) {
     const char *what = argv[1];
     long number = argc > 2 ? atol(argv[2]) : 0;
@@ -118,6 +148,10 @@ int main(int argc, char **argv) {
         wait(NULL);
     } else if (!strcmp(what, "rwlock")) {
         write_table();
+    } else if (!strcmp(what, "large")) {
+        if (with_large_frame()) abort();
+    } else if (!strcmp(what, "buffers")) {
+        use_buffers();
     } else if (!strcmp(what, "files")) {
         follow_files();
     } else {

@@ -93,8 +93,18 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
         }
         Event::Counted(counted) => {
             let name = [Text(source.domain(counted.function)), Text(names.function_name(counted.function))];
-            let rest = [Null, Null, Null, number(0), number(0), Null, Null, Null, number(0)];
-            calls.add(&[&who(counted.thread), &name, &[counted.time, counted.calls].map(number), &rest])
+            let transfer = names.functions.get(&counted.function).map(|function| function.transfer());
+            let [read, written] = [Transfer::Reads, Transfer::Writes]
+                .map(|direction| number_if(transfer == Some(direction), counted.bytes));
+            let untimed =
+                [number(counted.time), number(counted.calls), Null, Null, Null, number(0), number(0)];
+            stacks.insert(counted.caller);
+            calls.add(&[
+                &who(counted.thread),
+                &name,
+                &untimed,
+                &[text(source.text(counted.file)), read, written, number(counted.caller)],
+            ])
         }
         Event::Sample(sample) => {
             stacks.insert(sample.stack);
