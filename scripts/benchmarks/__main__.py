@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import agreement, calls, gpu, instructions, programs
+from . import agreement, calls, exports, gpu, instructions, programs
 
 PARTS = {
     part.__name__: part

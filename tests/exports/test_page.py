@@ -106,7 +106,7 @@ def test_the_flame_graph_zooms_inverts_and_changes_its_metric(open_page, pipelin
 
 def test_a_finding_leads_to_its_callers_and_the_tree_opens_by_keyboard(open_page, pipeline):
     page = open_page(pipeline)
-    page.locator(".finding", has_text="bus_settle").press("Enter")
+    page.locator(".finding", has_text=re.compile("bus_settle.*slept")).press("Enter")
     expect(page.locator(".callers button")).to_have_text(["cam::i2c_xfer"])
     for _ in range(2):
         page.locator(".callers button").press("Enter")
