@@ -6,14 +6,20 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .measure import JTRACE, ROOT, ROUNDS, best, build, jtrace, row, run
+from .measure import JTRACE, ROOT, ROUNDS, Run, best, build, jtrace, row, run, wall
 
 FORMATS = ("html", "perfetto", "sqlite", "pprof", "folded", "parquet")
+SLOW_FORMATS = ("sqlite", "parquet")
 MILLION = 1_000_000
 
 
 def record(file: str, calls: int, *prefix: str) -> None:
     run([*prefix, *jtrace("-q", "-o", file), build("many_calls.c"), str(calls)])
+
+
+def export(file: str, form: str, out: Path) -> Run:
+    run(["rm", "-rf", str(out)])
+    return run([JTRACE, "export", file, "--format", form, "-o", str(out)])
 
 
 def size_mb(path: Path) -> float:
@@ -35,11 +41,10 @@ def exports() -> None:
     for millions in (25, 100):
         record(f"{millions}.jtrace", millions * MILLION)
     for form in FORMATS:
-        out, results = Path(f"exported.{form}"), []
-        for millions in (25, 100):
-            run(["rm", "-rf", str(out)])
-            results.append(run([JTRACE, "export", f"{millions}.jtrace", "--format", form, "-o", str(out)]))
-        quarter, whole = results
+        out = Path(f"exported.{form}")
+        rounds = range(1 if form in SLOW_FORMATS else min(ROUNDS, 3))
+        pairs = [[export(f"{millions}.jtrace", form, out) for millions in (25, 100)] for _ in rounds]
+        quarter, whole = (min(results, key=wall) for results in zip(*pairs))
         row(f"{form}: memory", whole.peak_mb, "MB", 300, f"{quarter.peak_mb:.0f} at 25 million")
         row(f"{form}: time", whole.seconds, "s", beside=f"{quarter.seconds:.2f} at 25 million")
         row(f"{form}: time a call, against 25 million", whole.seconds / quarter.seconds / 4, "times", 1.25)
