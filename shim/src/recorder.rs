@@ -6,7 +6,7 @@ use crate::thread::Thread;
 use crate::{arch, sys};
 use core::cell::Cell;
 use core::num::NonZero;
-use core::sync::atomic::{AtomicU32, Ordering::*};
+use core::sync::atomic::Ordering::*;
 use jtrace_protocol::arch::counter;
 use jtrace_protocol::layout::{MAX_FUNCTIONS, switch};
 use jtrace_protocol::record::{MAX_TEXT, MESSAGE_WORDS, Message, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, header};
@@ -224,7 +224,7 @@ impl Thread {
     /// Waits until there is room and less than `unread` bytes are unread, and records the wait.
     fn stall(&self, session: &Session, unread: u64) -> Option<()> {
         let since = session.now();
-        session.wait_for(&AtomicU32::new(0), || self.producer.renew().filter(|now| *now < unread))?;
+        session.wait_for(None, || self.producer.renew().filter(|now| *now < unread))?;
         self.producer.push_message(&message_words(Message::Stalled, session.now(), &[since], 0), b"");
         Some(())
     }

@@ -111,10 +111,13 @@ impl Session {
 
     /// Naps until `done` gives a value, for as long as the collector shows signs of life. A change of
     /// `futex` ends a nap early.
-    pub fn wait_for<T>(&self, futex: &AtomicU32, mut done: impl FnMut() -> Option<T>) -> Option<T> {
-        let control = self.control;
+    pub fn wait_for<T>(&self, futex: Option<&AtomicU32>, mut done: impl FnMut() -> Option<T>) -> Option<T> {
+        // Thousands of threads may wait at once, and must leave the processors to the collector.
+        let (first_nap, longest_nap) = if futex.is_some() { (20_000, 200_000) } else { (20, 4000) };
+        let (control, unused) = (self.control, AtomicU32::new(0));
+        let futex = futex.unwrap_or(&unused);
         // Naps are added up instead of reading a clock, so that a stopped job does not lose patience.
-        let (mut heartbeat, mut silent_micros, mut nap) = (control.heartbeat.load(Relaxed), 0, 20);
+        let (mut heartbeat, mut silent_micros, mut nap) = (control.heartbeat.load(Relaxed), 0, first_nap);
         loop {
             let seen = futex.load(Acquire);
             if let Some(value) = done() {
@@ -131,9 +134,8 @@ impl Session {
                 return None;
             }
             self.ring_doorbell();
-            sys::futex_wait(futex, seen, nap);
-            silent_micros += nap;
-            nap = (nap * 2).min(4000);
+            silent_micros += if sys::futex_wait(futex, seen, nap) { 20 } else { nap };
+            nap = (nap * 2).min(longest_nap);
         }
     }
 }

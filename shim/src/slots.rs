@@ -27,19 +27,20 @@ pub fn claim(session: &Session, owner: Owner) -> Option<&'static Slot> {
         Attempt::CannotAttach => Some(None),
         Attempt::AllTaken => {
             let exhausted = session.control.out_of_arenas.load(Relaxed) != 0;
-            session.control.slots_wanted.store(1, Relaxed);
+            session.control.slots_wanted.fetch_add(1, Relaxed);
             exhausted.then_some(None)
         }
     };
-    session.wait_for(&session.control.slots_offered, settled)?
+    session.wait_for(Some(&session.control.slots_offered), settled)?
 }
 
 fn attempt(session: &Session, owner: Owner) -> Attempt {
     let control = session.control;
-    let count = control.arena_count.load(Acquire) as usize;
+    let (count, first) =
+        (control.arena_count.load(Acquire) as usize, control.first_free_arena.load(Relaxed) as usize);
     for attach_more in [false, true] {
         let arenas = ATTACHED.iter().zip(&control.arenas).zip(control.owners.chunks(SLOTS_PER_ARENA));
-        for ((attached, segment), owners) in arenas.take(count) {
+        for ((attached, segment), owners) in arenas.take(count).skip(first) {
             if owners.iter().all(|owner| owner.load(Relaxed) != FREE) {
                 continue;
             }

@@ -83,11 +83,12 @@ pub fn nanoseconds(time: libc::timespec) -> u64 {
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
-/// Returns early if the futex no longer holds `expected`, or on a signal.
-pub fn futex_wait(futex: &AtomicU32, expected: u32, micros: u64) {
+/// Returns true if it ended early: the futex no longer holds `expected`, or a signal came.
+pub fn futex_wait(futex: &AtomicU32, expected: u32, micros: u64) -> bool {
     let (futex, timeout) = (futex.as_ptr() as usize, timespec(micros));
     // SAFETY: both pointers are live.
-    unsafe { raw(libc::SYS_futex, [futex, 0, expected as usize, &raw const timeout as usize]) };
+    let result = unsafe { raw(libc::SYS_futex, [futex, 0, expected as usize, &raw const timeout as usize]) };
+    matches!(-result as i32, 0 | libc::EAGAIN | libc::EINTR)
 }
 
 pub fn futex_wake(futex: &AtomicU32) {

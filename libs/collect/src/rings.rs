@@ -3,7 +3,7 @@
 use crate::memory::{Shared, wake_all};
 use crate::model::{Model, ThreadRef};
 use crate::procfs;
-use jtrace_protocol::layout::{COUNTED_FUNCTIONS, FREE, Owner, SLOTS_PER_ARENA, Slot};
+use jtrace_protocol::layout::{COUNTED_FUNCTIONS, FREE, MAX_SLOTS, Owner, SLOTS_PER_ARENA, Slot};
 use jtrace_protocol::record::{TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_RETURN};
 use jtrace_protocol::ring::{Consumer, Damaged};
 use jtrace_trace::Counted;
@@ -114,12 +114,14 @@ impl Rings {
             spare += 1;
         }
         let (control, before) = (shared.control, self.readers.len());
-        let was_wanted = control.slots_wanted.swap(0, Relaxed) != 0;
-        if spare < SLOTS_PER_ARENA / 2 {
-            (0..=before / SLOTS_PER_ARENA / 8).for_each(|_| self.add_arena(shared));
+        let wanted = (control.slots_wanted.swap(0, Relaxed) as usize).min(MAX_SLOTS);
+        if spare < wanted + (SLOTS_PER_ARENA / 2).max(before / 16) {
+            (0..=(wanted + before / 4) / SLOTS_PER_ARENA).for_each(|_| self.add_arena(shared));
         }
+        let first_free = self.readers.iter().position(|reader| reader.owner.load(Relaxed) == FREE);
+        control.first_free_arena.store((first_free.unwrap_or(0) / SLOTS_PER_ARENA) as u32, Relaxed);
         control.out_of_arenas.store((spare == 0 && self.readers.len() == before).into(), Relaxed);
-        if was_wanted || (freed && spare <= SLOTS_PER_ARENA) {
+        if wanted != 0 || (freed && spare <= SLOTS_PER_ARENA) {
             control.slots_offered.fetch_add(1, Release);
             wake_all(&control.slots_offered);
         }

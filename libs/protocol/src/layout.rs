@@ -76,6 +76,8 @@ pub struct Control {
     pub root_pid: AtomicU32,
     /// Stored after the new entry of `arenas`.
     pub arena_count: AtomicU32,
+    /// No earlier arena had a free slot in the latest round.
+    pub first_free_arena: AtomicU32,
     pub heartbeat: AtomicU32,
     /// A futex, raised whenever slots become free.
     pub slots_offered: AtomicU32,
@@ -89,7 +91,7 @@ pub struct Control {
     pub doorbell: AtomicU32,
     /// Set by the collector before a long sleep and taken by the first to ring.
     pub collector_asleep: AtomicU32,
-    /// Set by a thread that is waiting for a slot.
+    /// Raised by each thread that finds no slot.
     pub slots_wanted: AtomicU32,
     /// One more than the heartbeat at which a program ran out of patience, so that others need not wait.
     pub abandoned_at: AtomicU32,
