@@ -36,7 +36,8 @@ pub struct Gpu {
     clock_offset: u64,
     /// Why CUPTI is not used.
     reason: String,
-    biases: Vec<u64>,
+    /// The least that was measured, since other work may have come between two events.
+    bias_ns: Option<u64>,
     missing: u64,
     is_unflushed: bool,
     /// With events, contexts and streams are known by address, and numbered here.
@@ -114,8 +115,7 @@ impl Model<'_> {
                 let start = self.clock.to_ns(record.word(2)).saturating_sub_signed(record.word(3) as i64);
                 self.gpu_work(process, value, &text, Some((start, record.word(4))));
             }
-            Kind::Bias if process.cuda.biases.len() < 64 => process.cuda.biases.push(value),
-            Kind::Bias => {}
+            Kind::Bias => process.cuda.bias_ns = Some(value.min(process.cuda.bias_ns.unwrap_or(value))),
             Kind::Untimed => process.cuda.missing = process.cuda.missing.saturating_add(value),
         }
     }
@@ -223,11 +223,9 @@ impl Model<'_> {
     }
 
     pub(super) fn end_gpu(&mut self, process: &mut Process) {
-        let Gpu { mut biases, reason, missing, is_unflushed, .. } = std::mem::take(&mut process.cuda);
-        biases.sort_unstable();
-        if let Some(bias) = biases.get(biases.len() / 2) {
-            let bias = *bias as f64 / 1e3;
-            self.output.note(format!("GPU times are from CUDA events ({reason}). Each is too long by {bias:.1} us, as measured, and on an idle stream by its launch too."));
+        let Gpu { bias_ns, reason, missing, is_unflushed, .. } = std::mem::take(&mut process.cuda);
+        if let Some(bias) = bias_ns.map(|ns| ns as f64 / 1e3) {
+            self.output.note(format!("GPU times are from CUDA events ({reason}). Each is too long by at least {bias:.1} us, as measured, and on an idle stream by its launch too."));
         }
         if missing != 0 {
             self.output.note_gap(format!(
