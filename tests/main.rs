@@ -5,6 +5,7 @@ mod bad_input;
 mod buffered_calls;
 mod chosen_functions;
 mod cuda_events;
+mod exporting;
 mod faults;
 mod hazards;
 mod host_only;

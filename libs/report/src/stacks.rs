@@ -53,6 +53,19 @@ impl<'run> Path<'run> {
     pub fn leaf(&self) -> Place<'run> {
         self.places.last().copied().unwrap_or_default()
     }
+
+    pub fn mpi_call(&self) -> Option<&'run str> {
+        self.calling.and_then(mpi_name)
+    }
+}
+
+/// Each MPI function has a second name, with a `P` in front.
+fn mpi_name(function: &str) -> Option<&str> {
+    // Open MPI reaches this by a tail call.
+    if function == "ompi_mpi_finalize" {
+        return Some("MPI_Finalize");
+    }
+    Some(function.strip_prefix('P').unwrap_or(function)).filter(|name| name.starts_with("MPI_"))
 }
 
 impl Definitions {
@@ -82,7 +95,9 @@ impl Definitions {
                 callee = name.function;
                 if view.runtime_frames || !(frame.runtime || is_kernel_glue) {
                     places.push(place);
-                } else if places.is_empty() {
+                } else if places.is_empty() || mpi_name(name.function).is_some() {
+                    // The drivers that MPI loads are its own affair.
+                    places.clear();
                     (calling, outermost_runtime) = (Some(name.function), Some(place));
                 }
             }
@@ -98,7 +113,7 @@ impl Definitions {
             });
         }
         places.extend(called.filter(|_| view.runtime_frames).map(Place::named));
-        Path { places, calling: called.or(calling), is_cut }
+        Path { places, calling: calling.and_then(mpi_name).or(called).or(calling), is_cut }
     }
 }
 

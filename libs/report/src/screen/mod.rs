@@ -4,7 +4,7 @@ mod sections;
 mod verdict;
 
 use crate::render::aligned;
-use crate::reports::{OSRT_SUM, allocator, calls, cuda, findings, functions, nvtx};
+use crate::reports::{OSRT_SUM, allocator, calls, cuda, findings, functions, nvtx, ranks};
 use crate::{Report, Summary, View, profile};
 pub use verdict::last_lines;
 
@@ -37,6 +37,7 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
         top_rows(&cuda::API_SUM, runs, view, 6),
         top_rows(&cuda::KERNEL_SUM, runs, view, 8),
         top_rows(&cuda::MEMORY_TIME_SUM, runs, view, 4),
+        top_rows(&ranks::RANK_SUM, runs, view, 8).filter(|_| runs.len() > 1),
         sampled(&|| sections::threads(runs)),
         sampled(&|| sections::functions(&slices)),
         sections::last_stands(runs, view),

@@ -1,0 +1,118 @@
+//! Saved runs as one HTML page, and in the formats of other tools. docs/exports.md is the contract.
+//!
+//! A name may come after its first use, so each export starts from the summaries of a first reading. Those
+//! that list every call then stream a second reading, and hold only names in memory.
+
+mod folded;
+mod html;
+mod interner;
+mod output;
+#[cfg(feature = "tables")]
+mod parquet;
+mod perfetto;
+mod pprof;
+mod runs;
+#[cfg(feature = "tables")]
+mod sqlite;
+mod thinning;
+
+pub use folded::Weight;
+pub use output::Destination;
+pub use runs::Runs;
+pub use thinning::Durations;
+
+use std::path::Path;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Format {
+    Html,
+    Perfetto,
+    Sqlite,
+    Pprof,
+    Folded,
+    Parquet,
+}
+
+impl Format {
+    pub const ALL: [Self; 6] =
+        [Self::Html, Self::Perfetto, Self::Sqlite, Self::Pprof, Self::Folded, Self::Parquet];
+
+    pub fn name(self) -> &'static str {
+        ["html", "perfetto", "sqlite", "pprof", "folded", "parquet"][self as usize]
+    }
+
+    /// The usual one first.
+    fn endings(self) -> &'static [&'static str] {
+        match self {
+            Self::Html => &["html", "htm"],
+            Self::Perfetto => &["pftrace", "perfetto", "perfetto-trace"],
+            Self::Sqlite => &["sqlite", "sqlite3", "db"],
+            Self::Pprof => &["pprof", "pb.gz", "pprof.gz"],
+            Self::Folded => &["folded", "collapsed"],
+            Self::Parquet => &["parquet"],
+        }
+    }
+
+    pub fn ending(self) -> &'static str {
+        self.endings()[0]
+    }
+
+    pub fn guess(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        Self::ALL
+            .into_iter()
+            .find(|format| format.endings().iter().any(|ending| name.ends_with(&format!(".{ending}"))))
+    }
+
+    /// Whether it needs a second reading of the files.
+    pub fn replays(self) -> bool {
+        !matches!(self, Self::Pprof | Self::Folded)
+    }
+
+    /// Fails at once where a long export would fail at its end.
+    pub fn check(self, destination: &Destination) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            cfg!(feature = "tables") || !matches!(self, Self::Sqlite | Self::Parquet),
+            "this jtrace was built without SQLite and Parquet; build it without --no-default-features, or \
+             copy the run to a machine that has them"
+        );
+        match self {
+            Self::Parquet => destination.check_folder(),
+            Self::Sqlite => destination.stage().map(drop),
+            _ => destination.check_stream(),
+        }
+    }
+}
+
+pub struct Options {
+    /// How many spans a timeline may hold. `None` is the format's own limit.
+    pub max_spans: Option<u64>,
+    pub weight: Weight,
+}
+
+/// Returns a sentence for the user on each thing that is missing from the export.
+pub fn export(
+    runs: &Runs,
+    format: Format,
+    options: &Options,
+    destination: &Destination,
+) -> anyhow::Result<Vec<String>> {
+    format.check(destination)?;
+    let thinning = |usual| runs.durations.thinning(options.max_spans.unwrap_or(usual));
+    let thinned = match format {
+        Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out)),
+        Format::Perfetto => {
+            destination.stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS), out))
+        }
+        Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| None),
+        Format::Folded => destination.stream(|out| folded::write(runs, options.weight, out)).map(|()| None),
+        #[cfg(feature = "tables")]
+        Format::Sqlite => sqlite::write(runs, destination).map(|()| None),
+        #[cfg(feature = "tables")]
+        Format::Parquet => parquet::write(runs, destination).map(|()| None),
+        #[cfg(not(feature = "tables"))]
+        Format::Sqlite | Format::Parquet => unreachable!("the check refuses these"),
+    }?;
+    let lack = if format.replays() { runs.lack_of_events() } else { runs.lack_of_samples() };
+    Ok(thinned.into_iter().chain(lack).collect())
+}
