@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define NOINLINE __attribute__((noinline, noipa))
-enum { WORKERS = 2, BATCHES = 12, WORDS = 1 << 17, PROBES = 12000 };
+enum { WORKERS = 2, BATCHES = 12, WORDS = 1 << 17, PROBES = 1000 };
 
 static struct { _Atomic long rank_ns, wait_ns, sleep_ns, probes; } *truth;
 
@@ -36,9 +36,11 @@ NOINLINE void rank_words(int *words) {
 
 NOINLINE void probe_cache(void) {
     struct stat status;
-    for (int i = 0; i < PROBES; i++)
-        if (!stat("cache/none", &status)) abort();
-    truth->probes += PROBES;
+    for (long began = now(CLOCK_THREAD_CPUTIME_ID); now(CLOCK_THREAD_CPUTIME_ID) - began < 20000000;) {
+        for (int i = 0; i < PROBES; i++)
+            if (!stat("cache/none", &status)) abort();
+        truth->probes += PROBES;
+    }
 }
 
 NOINLINE void let_disk_settle(void) {
