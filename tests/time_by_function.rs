@@ -123,11 +123,10 @@ fn a_clean_program_with_idle_workers_gets_no_finding() {
     for sampler in samplers(&sandbox) {
         let reports = sandbox.trace(&["--sample", sampler], &[&program]);
         assert_eq!((findings(&reports), reports.rows("thread_sum").len()), (vec![], 5));
-        assert!(
-            ["worker", "listener", "watchdog"]
-                .iter()
-                .all(|idler| reports.row("wall_sum", idler)["wait_ns"] == 0)
-        );
+        assert!(["listener", "watchdog"].iter().all(|idler| reports.row("wall_sum", idler)["wait_ns"] == 0));
+        // The two workers may truly meet at their mutex as they start.
+        let worker = reports.row("wall_sum", "worker");
+        assert!(number(&worker["wait_ns"]) < number(&worker["idle_ns"]) / 20.0, "{worker}");
     }
 }
 

@@ -115,7 +115,10 @@ impl AddressSpace {
 }
 
 fn insert(process: &mut Process, bias: u64, module: Rc<Module>) {
-    let (space, extent) = (&mut process.space, &module.binary.extent);
+    // The kernel leaves the gap between the dynamic linker's code and its data free, and libraries land in it.
+    let code = module.binary.code_addresses().filter(|_| module.binary.name().starts_with("ld-"));
+    let (space, whole) = (&mut process.space, &module.binary.extent);
+    let extent = whole.start..code.map_or(whole.end, |code| code.end);
     let addresses = extent.start.wrapping_add(bias)..extent.end.wrapping_add(bias);
     if space
         .find(addresses.start)
