@@ -44,7 +44,7 @@ pub struct RunOptions {
     ]))]
     pub sample: Sampler,
     /// CPU samples a second in each thread. The timer gives no more than the kernel's tick
-    #[arg(long, value_name = "HZ", default_value = "500", value_parser = values::frequency)]
+    #[arg(long, value_name = "HZ", default_value = "250", value_parser = values::frequency)]
     pub frequency: u32,
     /// Start recording after this long, such as 5 or 500ms
     #[arg(long, value_name = "TIME", value_parser = values::duration)]

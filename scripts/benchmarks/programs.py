@@ -48,7 +48,7 @@ def debug_info() -> None:
         'int UNIT(const char *text) { std::map<std::string, std::regex> all{{text, std::regex("[a-z]+[0-9]")}};'
         " int n = 0; for (int i = 0; i < 9000; i++) n += std::regex_search(text, all[text]); return n; }"
     )
-    run(["c++", "-O2", "-g", "-DUNIT=unit", "-c", "unit.cpp"])
+    run(["c++", "-O2", "-g", "-fno-gnu-unique", "-DUNIT=unit", "-c", "unit.cpp"])
     units = range(math.ceil(105e6 / debug_bytes("unit.o")))
     for n in units:
         run(

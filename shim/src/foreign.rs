@@ -13,6 +13,9 @@ use jtrace_protocol::record::{Message, TAG_ENTER, header};
 /// So many launches give their stacks at once; after that, one each stack interval, and those from new sites.
 const LAUNCH_BURST: u64 = 2000;
 
+/// A framework has hundreds of sites, and each one that is forgotten costs a stack.
+const RECENT_SITES: usize = 512;
+
 #[repr(C)]
 pub struct Foreign {
     /// How many such calls the thread is inside. Only the outermost is recorded.
@@ -22,7 +25,7 @@ pub struct Foreign {
     credit: Cell<i64>,
     /// A leaky bucket: the time until which stacks have been paid for.
     paid_until: Cell<u64>,
-    recent_sites: [Cell<u16>; 64],
+    recent_sites: [Cell<u16>; RECENT_SITES],
     /// NVTX ranges that have been pushed, and how many had been when the one that started the capture was.
     pub pushed: Cell<u32>,
     pub capture_depth: Cell<u32>,
@@ -45,7 +48,7 @@ impl Thread {
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> 16;
         let (interval, now) = (session.control.stack_interval.load(Relaxed), session.now());
-        let (recent, mark) = (&foreign.recent_sites[site as usize % 64], (site >> 32) as u16);
+        let (recent, mark) = (&foreign.recent_sites[site as usize % RECENT_SITES], (site >> 32) as u16);
         let (is_new, debt) = (recent.get() != mark, foreign.paid_until.get().saturating_sub(now));
         if interval != 0 && debt < LAUNCH_BURST * interval * if is_new { 2 } else { 1 } {
             foreign.paid_until.set(now + debt + interval * 2);
