@@ -42,10 +42,13 @@ def installed(name: str) -> str:
 def by_unwind_entry(program: str, offsets: Counter[str]) -> Counter[str]:
     """perf gives addresses in stripped code. readelf tells which function each is in."""
     entries = re.findall(r" pc=(\w+)\.\.", run(["readelf", "--debug-dump=frames", program]).stdout)
+    code = re.findall(r"LOAD +(\w+) (\w+) .* R E ", run(["readelf", "-lW", program]).stdout)[0]
+    # perf counts from the start of the file.
+    shift = int(code[1], 16) - int(code[0], 16)
     starts, named = sorted(int(start, 16) for start in entries), Counter[str]()
     for name, count in offsets.items():
         if name.startswith("0x"):
-            name = f"{Path(program).name}+{starts[bisect.bisect(starts, int(name, 16)) - 1]:#x}"
+            name = f"{Path(program).name}+{starts[bisect.bisect(starts, int(name, 16) + shift) - 1]:#x}"
         named[name] += count
     return named
 
