@@ -87,8 +87,8 @@ pub(crate) fn caller_registers(frame: &Frame) -> [u64; 4] {
 }
 
 impl Thread {
-    /// `values` start with pc, sp, fp and lr of this thread. Returns the bytes copied.
-    pub(crate) fn push_stack(&self, session: &Session, message: Message, values: &[u64]) -> usize {
+    /// `values` start with pc, sp, fp and lr of this thread. Returns the bytes copied, if there was room.
+    pub(crate) fn push_stack(&self, session: &Session, message: Message, values: &[u64]) -> Option<usize> {
         let sp = values.get(1).map_or(0, |sp| *sp as usize);
         let bytes = self.stacks.readable_from(sp);
         // SAFETY: see `readable_from`.
@@ -97,9 +97,12 @@ impl Thread {
         } {
             Some(unread) if unread < CAPACITY / 8 => {}
             Some(_) => session.wake_collector(),
-            None => _ = session.control.lost_stacks.fetch_add(1, Relaxed),
+            None => {
+                session.control.lost_stacks.fetch_add(1, Relaxed);
+                return None;
+            }
         }
-        bytes
+        Some(bytes)
     }
 
     pub(crate) fn take_call_stack(&self, [pc, sp, fp, lr]: [u64; 4], ticks: u64) {
@@ -110,7 +113,11 @@ impl Thread {
         let is_long = ticks >= interval;
         let cpu = sys::thread_cpu_ns();
         let values = [pc, sp, fp, lr, cpu, sys::voluntary_switches(), if is_long { 0 } else { interval }];
-        let bytes = self.push_stack(session, Message::CallStack, &values);
+        let bytes = self.push_stack(session, Message::CallStack, &values).unwrap_or_else(|| {
+            // The time must not be lost with the stack. It goes to the latest stack of this call site.
+            self.message(Message::CallStack, values, b"");
+            0
+        });
         if !is_long {
             stacks
                 .interval

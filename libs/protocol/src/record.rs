@@ -83,7 +83,8 @@ numbered! {
         /// What a program inherited. `[descriptor, or AT_FDCWD]`, the kernel's name for it.
         Descriptor,
         /// The open call is about to return, and stands for some of the thread's time in calls.
-        /// `[pc, sp, fp, lr, CPU nanoseconds, voluntary switches, ticks stood for or 0 for its own]`, the stack.
+        /// `[pc, sp, fp, lr, CPU nanoseconds, voluntary switches, ticks stood for or 0 for its own]`, the stack,
+        /// or nothing if there was no room for it.
         CallStack,
         /// The next call takes or gives up a lock that others may wait for, or is to CUDA.
         /// `[pc, sp, fp, lr]`, the stack.

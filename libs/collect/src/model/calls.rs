@@ -236,7 +236,10 @@ impl Model<'_> {
 
     fn exit_with_effects(&mut self, thread: &mut Thread, open: &Open, call: &mut Call) {
         let info = *self.catalog.info(open.number());
-        if let Some(taken) = thread.taken.take() {
+        if let Some(mut taken) = thread.taken.take() {
+            if taken.stack == 0 {
+                taken.stack = open.stack;
+            }
             call.caller = taken.stack;
             thread.remember_stack(open.site, taken.stack);
             self.sample_call(thread, &info, open, call, &taken);

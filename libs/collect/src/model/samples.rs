@@ -47,7 +47,7 @@ impl Model<'_> {
     pub(super) fn call_stack(&mut self, thread: &mut Thread, record: &Record, time: u64) {
         let weight_ns =
             Some((record.word(6) as f64 * self.clock.tick_ns()) as u64).filter(|weight| *weight != 0);
-        let stack = self.stack_in(thread, record, false).id;
+        let stack = if record.value == 0 { 0 } else { self.stack_in(thread, record, false).id };
         thread.taken =
             Some(Taken { stack, time, cpu_ns: record.word(4), switches: record.word(5), weight_ns });
     }
