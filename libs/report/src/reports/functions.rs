@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// A slow call takes this many times the median, and is at most one in ten.
 const SLOW_FACTOR: u64 = 4;
 const RARITY: u64 = 10;
+const SEVERAL_SAMPLES_NS: u64 = 8_000_000;
 
 pub const FUNC_SUM: Report = Report::new("func_sum", "Function Summary", |runs, _| {
     let extra = [("self_ns", "Self (ns)"), ("module", "Module")];
@@ -184,12 +185,16 @@ fn explain<'run>(summary: &'run Summary, id: u32, raw: &Timing, view: &View) -> 
         spent(run, name, call.samples.iter().copied(), view).get(&place.name).map_or(0, |found| found.0)
     };
     let is_guilty = |call: &&SlowCall| {
-        suspect.is_some_and(|place| time_in(call, place) >= (call.duration / 4).max(threshold))
+        // A slow call may have been preempted as well, so this much is proof however long it took.
+        let enough = (call.duration / 4).min(SEVERAL_SAMPLES_NS).max(threshold);
+        suspect.is_some_and(|place| time_in(call, place) >= enough)
     };
     let guilty: Vec<&SlowCall> = slow.iter().copied().filter(is_guilty).collect();
     let (culprit, shown) = if guilty.is_empty() { (None, &slow) } else { (suspect, &guilty) };
+    // Samples may fall short by one period, in which case the measured duration is the truth.
+    let period = 1_000_000_000_u64.checked_div(run.run.frequency_hz.into()).unwrap_or(0);
     let worked = |call: &&SlowCall| {
-        call.samples.iter().fold(0, |sum, (_, ns)| ns.saturating_add(sum)).min(call.duration)
+        call.samples.iter().fold(period, |sum, (_, ns)| ns.saturating_add(sum)).min(call.duration)
     };
     let mut durations: Vec<u64> =
         shown.iter().map(|call| if culprit.is_some() { worked(call) } else { call.duration }).collect();
