@@ -46,6 +46,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         "-nostartfiles",
         // Start before any constructor reads the environment, and keep the stubs mapped for good.
         "-Wl,-z,initfirst,-z,nodelete",
+        // Each page that a process touches costs it a fault. This puts `.bss.large` and `.text.thunks` last, and so
+        // keeps what every process uses together.
+        "-Wl,--sort-section=name",
         // Calls inside the library go straight to its own definitions, even with two copies loaded.
         "-Wl,-Bsymbolic",
         // Before glibc 2.34 our pthread stubs need something behind them, even in a program without threads.

@@ -138,5 +138,5 @@ pub fn wait_for_summaries(session: &Session, status: i32) {
     let control = session.control;
     control.root_status.store(status, Relaxed);
     control.root_ending.store(1, Release);
-    session.wait_for(Some(&control.reported), || (control.reported.load(Acquire) != 0).then_some(()));
+    session.wait_for(&control.reported, || (control.reported.load(Acquire) != 0).then_some(()));
 }

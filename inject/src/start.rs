@@ -8,14 +8,14 @@ use jtrace_protocol::layout::{Control, sealed_cookie};
 use jtrace_protocol::record::MAX_TEXT;
 use jtrace_shim::loader::{self, Object};
 use jtrace_shim::session::Session;
-use jtrace_shim::text::{Builder, List, join, parse_number};
+use jtrace_shim::text::{Builder, List, parse_number};
 use jtrace_shim::{sys, thread};
 
 /// Static, because start-up may run on a small stack.
 struct Buffers {
     variable: [u8; 64],
-    library: [u8; MAX_TEXT],
-    command: [u8; MAX_TEXT],
+    /// The library's path, and right behind it the command, so that both are usually in one page.
+    texts: [u8; 2 * MAX_TEXT],
     spare: [u8; MAX_TEXT],
 }
 
@@ -24,14 +24,15 @@ struct StartOnly(UnsafeCell<Buffers>);
 // SAFETY: only `start` touches it, and the shim calls that once.
 unsafe impl Sync for StartOnly {}
 
+#[unsafe(link_section = ".bss.large")]
 static BUFFERS: StartOnly =
-    StartOnly(UnsafeCell::new(Buffers { variable: [0; _], library: [0; _], command: [0; _], spare: [0; _] }));
+    StartOnly(UnsafeCell::new(Buffers { variable: [0; _], texts: [0; _], spare: [0; _] }));
 
 pub fn start() -> Option<Session> {
     // SAFETY: see `StartOnly`.
     let buffers = unsafe { &mut *BUFFERS.0.get() };
     let ours = first_copy().filter(|object| object.is_ours())?;
-    let library = absolute(ours.path(), &mut buffers.library, &mut buffers.spare)?;
+    let (library, rest) = absolute(ours.path(), &mut buffers.texts, &mut buffers.spare)?;
     let (arguments, environment) = environment::initial()?;
 
     let inherited = environment::take_session(environment, ours.path(), &mut buffers.variable);
@@ -47,12 +48,12 @@ pub fn start() -> Option<Session> {
         watch_exit();
         by_hand::catch_deaths_of_root(control);
     }
-    let mut command = Builder::new(&mut buffers.command);
+    let mut command = Builder::new(rest.get_mut(..MAX_TEXT)?);
     for argument in arguments.strings() {
         command.push(argument).push(b"\0");
     }
     let length = command.bytes().len();
-    Some(Session { control, variable, library, command: buffers.command.get(..length)? })
+    Some(Session { control, variable, library, command: rest.get(..length)? })
 }
 
 fn first_copy() -> Option<&'static Object> {
@@ -60,14 +61,20 @@ fn first_copy() -> Option<&'static Object> {
 }
 
 /// A relative path would stop working for children after a `chdir`.
-fn absolute(path: &[u8], buffer: &'static mut [u8], spare: &mut [u8]) -> Option<&'static CStr> {
-    let directory = (!path.starts_with(b"/")).then(|| sys::getcwd(spare)).flatten();
-    match directory.and_then(|length| spare.get(..length)) {
-        Some(directory) if !directory.iter().any(|byte| b" :".contains(byte)) => {
-            join(buffer, &[directory, b"/", path])
-        }
-        _ => join(buffer, &[path]),
+fn absolute(
+    path: &[u8],
+    buffer: &'static mut [u8],
+    spare: &mut [u8],
+) -> Option<(&'static CStr, &'static mut [u8])> {
+    let length = (!path.starts_with(b"/")).then(|| sys::getcwd(spare)).flatten();
+    let directory = length.and_then(|length| spare.get(..length));
+    let mut whole = Builder::new(buffer);
+    if let Some(directory) = directory.filter(|directory| !directory.iter().any(|byte| b" :".contains(byte)))
+    {
+        whole.push(directory).push(b"/");
     }
+    whole.push(path);
+    whole.split()
 }
 
 /// Fails quietly when the run is over and its segment gone or reused.

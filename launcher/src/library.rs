@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -49,15 +49,25 @@ fn unpack_in(place: &Path) -> anyhow::Result<PathBuf> {
     let directory = place.join(env!("JTRACE_LIBRARY_HASH"));
     DirBuilder::new().mode(0o755).recursive(true).create(&directory)?;
     let library = directory.join("libjtrace.so");
-    if check_nobody_else_can_write(&library).is_err()
-        || !fs::read(&library).is_ok_and(|bytes| bytes == LIBRARY)
-    {
+    if check_nobody_else_can_write(&library).is_err() || !is_intact(&library).unwrap_or(false) {
         replace(&library, |new| {
             File::options().write(true).create_new(true).mode(0o755).open(new)?.write_all(LIBRARY)
         })?;
         check_nobody_else_can_write(&library)?;
     }
     Ok(library)
+}
+
+/// In pieces, since fresh memory for all of it would cost every run a millisecond.
+fn is_intact(library: &Path) -> std::io::Result<bool> {
+    let (mut file, mut buffer) = (File::open(library)?, [0; 32 << 10]);
+    for expected in LIBRARY.chunks(buffer.len()) {
+        file.read_exact(&mut buffer[..expected.len()])?;
+        if !buffer.starts_with(expected) {
+            return Ok(false);
+        }
+    }
+    Ok(file.read(&mut buffer)? == 0)
 }
 
 /// In one step, because other runs may be using the old file or making the same new one.

@@ -110,8 +110,8 @@ impl Thread {
         let reply = &self.slot.get()?.reply;
         reply.store(WAITING, Relaxed);
         self.message(message, values, b"");
-        let answer = session
-            .wait_for(Some(reply), || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
+        let answer =
+            session.wait_for(reply, || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
         // SAFETY: the kernel picks an unused address, and nothing refers to it after `read`.
         unsafe {
             let bytes = sys::raw(

@@ -16,6 +16,7 @@ use jtrace_protocol::plan::{FUNCTION_SWITCH, THUNK_BYTES, THUNKS};
 use jtrace_protocol::record::{COUNTED, Leaving, Message, SITE_SHIFT, TAG_RETURN, TAIL_CALL, header};
 
 /// An open hash table of return addresses, which the enter stub searches from `address / 4`.
+#[unsafe(link_section = ".bss.large")]
 pub(crate) static SITES: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) }; _];
 static SITES_USED: AtomicUsize = AtomicUsize::new(0);
 /// Searches end at a free entry, so there must always be some.

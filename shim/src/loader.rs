@@ -163,7 +163,8 @@ impl Object {
             if symbol.st_shndx == 0 || self.string(symbol.st_name) != name {
                 return;
             }
-            let exact = self.version_name(version & !VERSION_HIDDEN).strip_prefix(b"GLIBC_") == Some(wanted);
+            let exact = !wanted.is_empty()
+                && self.version_name(version & !VERSION_HIDDEN).strip_prefix(b"GLIBC_") == Some(wanted);
             let rank = if exact { 2 } else { u8::from(version & VERSION_HIDDEN == 0) };
             if best.is_none_or(|(best, _)| rank > best) {
                 best = Some((rank, symbol));

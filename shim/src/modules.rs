@@ -1,11 +1,11 @@
 //! Tells the collector what a process has mapped and inherited. It may be gone before `/proc` could be read.
 
 use crate::loader::{self, Object};
-use crate::patcher;
 use crate::session::{self, Session};
 use crate::sys;
 use crate::text::join;
 use crate::thread::Thread;
+use crate::{functions, patcher};
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
@@ -14,13 +14,16 @@ use jtrace_protocol::record::{MAX_TEXT, Message};
 /// How many objects have been announced, and a hash of them.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 static HASH: AtomicU64 = AtomicU64::new(0);
+/// A hash of their files alone.
+static INODES: AtomicU64 = AtomicU64::new(0);
 /// Set by `dlopen`. A list of the same length may differ after `dlclose`.
 static MAY_DIFFER: AtomicBool = AtomicBool::new(false);
 
 /// Set by `dlclose`. Even a list that looks the same may then hold a fresh, unpatched copy.
 static MAY_HAVE_REMOVED: AtomicBool = AtomicBool::new(false);
 
-/// Each object's code. The dynamic linker's own list may be read only under its lock.
+/// Each object's code, once functions are chosen. The dynamic linker's own list may be read only under its lock.
+#[unsafe(link_section = ".bss.large")]
 static BOUNDS: [[AtomicUsize; 2]; 2048] = [const { [const { AtomicUsize::new(0) }; 2] }; _];
 
 /// Static, because the stack may be small.
@@ -29,6 +32,7 @@ struct Buffers(UnsafeCell<[[u8; MAX_TEXT]; 2]>);
 // SAFETY: used only at start-up and under the dynamic linker's lock.
 unsafe impl Sync for Buffers {}
 
+#[unsafe(link_section = ".bss.large")]
 static BUFFERS: Buffers = Buffers(UnsafeCell::new([[0; MAX_TEXT]; 2]));
 
 pub(crate) fn expect_change() {
@@ -57,8 +61,15 @@ pub(crate) fn announce_start(thread: &Thread, session: &Session) {
         describe(fd, &|buffer| sys::read_link(link, buffer));
     }
     announce_changes(thread);
-    // The sooner the collector opens the program, the less likely it is to have been rebuilt or deleted.
-    session.wake_collector();
+    // The sooner the collector opens a file, the less likely it is to have been rebuilt or deleted.
+    let (files, recent) = (INODES.load(Relaxed), &session.control.recent_programs);
+    if recent[(files >> 32) as usize % recent.len()].swap(files, Relaxed) != files {
+        session.wake_collector();
+    }
+}
+
+fn mix(hash: u64, word: u64) -> u64 {
+    (hash ^ word).wrapping_mul(0x100_0000_01b3)
 }
 
 /// Only at start-up or under the dynamic linker's lock.
@@ -71,21 +82,19 @@ pub fn announce_changes(thread: &Thread) {
         let words = loader::objects()
             .take(count)
             .flat_map(|o| o.path().iter().map(|byte| *byte as usize).chain([o.bias]));
-        words.fold(0_u64, |hash, word| (hash ^ word as u64).wrapping_mul(0x100_0000_01b3))
+        words.fold(0, |hash, word| mix(hash, word as u64))
     };
     let is_same = !MAY_HAVE_REMOVED.swap(false, Relaxed) && hash_of_first(known) == HASH.load(Relaxed);
     let (unchanged, mut wants_plan) = (if is_same { known } else { known.min(1) }, false);
     let patching = session::current().map_or(PATCH_NONE, |session| session.control.patching.load(Relaxed));
-    for (index, object) in loader::objects().enumerate().skip(unchanged) {
+    for object in loader::objects().skip(unchanged) {
         announce(thread, object);
-        BOUNDS
-            .get(index)
-            .into_iter()
-            .flatten()
-            .zip(object.code_bounds())
-            .for_each(|(place, bound)| place.store(bound, Relaxed));
         wants_plan |= patching == PATCH_ANY
             || (patching == PATCH_MPI && object.file_name().starts_with(MPI_PREFIX.as_bytes()));
+    }
+    if wants_plan || functions::IN_USE.load(Relaxed) {
+        let bounds = loader::objects().flat_map(Object::code_bounds);
+        BOUNDS.as_flattened().iter().zip(bounds).for_each(|(place, bound)| place.store(bound, Relaxed));
     }
     COUNT.store(count, Relaxed);
     HASH.store(hash_of_first(count), Relaxed);
@@ -109,6 +118,7 @@ fn announce(thread: &Thread, object: &Object) -> Option<()> {
         }
     }?;
     let inode = sys::inode(if object.path().is_empty() { c"/proc/self/exe" } else { path });
+    INODES.store(mix(INODES.load(Relaxed), inode), Relaxed);
     thread.message(
         Message::Module,
         [object.bias as u64, inode, (COUNT.load(Relaxed) != 0).into(), object.path().is_empty().into()],

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::*;
 use jtrace_protocol::arch::counter;
 use jtrace_protocol::layout::{MAX_FUNCTIONS, switch};
 use jtrace_protocol::record::{MAX_TEXT, MESSAGE_WORDS, Message, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, header};
-use jtrace_protocol::ring::CAPACITY;
+use jtrace_protocol::ring::{CAPACITY, WAKE_AT};
 
 /// Tokens are multiples of 8. This spare bit sends a call's exit to the system clock too.
 const ON_SYSTEM_CLOCK: u64 = 1;
@@ -212,7 +212,7 @@ impl Thread {
                 return Some(token);
             }
             match self.producer.renew() {
-                Some(unread) if unread < CAPACITY / 16 => {}
+                Some(unread) if unread < WAKE_AT => {}
                 Some(_) => session.wake_collector(),
                 None => {
                     self.stall(session, CAPACITY)?;
@@ -223,8 +223,14 @@ impl Thread {
 
     /// Waits until there is room and less than `unread` bytes are unread, and records the wait.
     fn stall(&self, session: &Session, unread: u64) -> Option<()> {
-        let since = session.now();
-        session.wait_for(None, || self.producer.renew().filter(|now| *now < unread))?;
+        let (since, wants_room) = (session.now(), &self.slot.get()?.wants_room);
+        wants_room.store(1, SeqCst);
+        let room = session.wait_for(wants_room, || {
+            wants_room.store(1, SeqCst);
+            self.producer.renew().filter(|now| *now < unread)
+        });
+        wants_room.store(0, Relaxed);
+        room?;
         self.producer.push_message(&message_words(Message::Stalled, session.now(), &[since], 0), b"");
         Some(())
     }

@@ -111,11 +111,9 @@ impl Session {
 
     /// Naps until `done` gives a value, for as long as the collector shows signs of life. A change of
     /// `futex` ends a nap early.
-    pub fn wait_for<T>(&self, futex: Option<&AtomicU32>, mut done: impl FnMut() -> Option<T>) -> Option<T> {
+    pub fn wait_for<T>(&self, futex: &AtomicU32, mut done: impl FnMut() -> Option<T>) -> Option<T> {
         // Thousands of threads may wait at once, and must leave the processors to the collector.
-        let (first_nap, longest_nap) = if futex.is_some() { (20_000, 200_000) } else { (20, 4000) };
-        let (control, unused) = (self.control, AtomicU32::new(0));
-        let futex = futex.unwrap_or(&unused);
+        let (control, first_nap, longest_nap) = (self.control, 20_000, 200_000);
         // Naps are added up instead of reading a clock, so that a stopped job does not lose patience.
         let (mut heartbeat, mut silent_micros, mut nap) = (control.heartbeat.load(Relaxed), 0, first_nap);
         loop {

@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicPtr, Ordering::*};
 use jtrace_protocol::layout::{Arena, FREE, MAX_ARENAS, Owner, SLOTS_PER_ARENA, Slot};
 
 /// A forked child inherits both this table and the attachments.
+#[unsafe(link_section = ".bss.large")]
 static ATTACHED: [AtomicPtr<Arena>; MAX_ARENAS] = [const { AtomicPtr::new(core::ptr::null_mut()) }; _];
 
 enum Attempt {
@@ -31,7 +32,7 @@ pub fn claim(session: &Session, owner: Owner) -> Option<&'static Slot> {
             exhausted.then_some(None)
         }
     };
-    session.wait_for(Some(&session.control.slots_offered), settled)?
+    session.wait_for(&session.control.slots_offered, settled)?
 }
 
 fn attempt(session: &Session, owner: Owner) -> Attempt {

@@ -13,7 +13,7 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use jtrace_protocol::record::{MAX_STACK, Message};
-use jtrace_protocol::ring::CAPACITY;
+use jtrace_protocol::ring::WAKE_AT;
 
 /// The interval is stretched by one `stack_interval` for each of these that the latest stack held.
 const BYTES_PER_INTERVAL: usize = 8 << 10;
@@ -95,7 +95,7 @@ impl Thread {
         match unsafe {
             self.producer.push_stack(&message_words(message, session.now(), values, bytes), sp as _, bytes)
         } {
-            Some(unread) if unread < CAPACITY / 8 => {}
+            Some(unread) if unread < WAKE_AT => {}
             Some(_) => session.wake_collector(),
             None => {
                 session.control.lost_stacks.fetch_add(1, Relaxed);

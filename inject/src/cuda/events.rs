@@ -52,6 +52,7 @@ struct Guarded<T>(UnsafeCell<T>);
 // flusher's lock. So do the anchors.
 unsafe impl<T> Sync for Guarded<T> {}
 
+#[unsafe(link_section = ".bss.large")]
 static STATES: [AtomicU8; TIMERS] = [const { AtomicU8::new(FREE) }; _];
 /// Mapped at first use, so that it does not count against the address space of programs without CUDA.
 static POOL: AtomicUsize = AtomicUsize::new(0);

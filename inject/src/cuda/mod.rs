@@ -47,6 +47,7 @@ impl<const N: usize> Named<N> {
     }
 }
 
+#[unsafe(link_section = ".bss.large")]
 static KERNELS: Named<8192> = Named::new();
 
 fn begin_call(
@@ -56,6 +57,7 @@ fn begin_call(
     site: usize,
     correlation: u32,
 ) -> bool {
+    #[unsafe(link_section = ".bss.large")]
     static FUNCTIONS: Named<8192> = Named::new();
     FUNCTIONS.once(function.into(), || send(Kind::FunctionName, [function.into()], name()));
     thread.begin_foreign(function, site, correlation.into())

@@ -13,6 +13,8 @@ const NUMBERS: usize = cuda::FUNCTIONS_END as usize;
 pub struct Info {
     /// In events; 0 until the function is first called.
     pub id: u32,
+    /// Its name up to the first underscore.
+    pub family: &'static str,
     pub class: Class,
     pub subject: Subject,
     pub returns: Returns,
@@ -78,6 +80,7 @@ impl Catalog {
             let is_exec = matches!(row.hook, Hook::Launch(launch, _) if !matches!(launch, Launch::Spawn | Launch::Spawnp));
             Info {
                 id: 0,
+                family: row.name().split('_').next().unwrap_or_default(),
                 class: row.class,
                 subject: row.subject,
                 returns: row.returns,

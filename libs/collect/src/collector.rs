@@ -4,12 +4,12 @@ use crate::clock::{Clock, ClockChoice};
 use crate::cost::Costs;
 use crate::memory::{self, Shared};
 use crate::model::Model;
+use crate::pace::{LEAST_WAKEABLE_NS, Pace};
 use crate::perf::{CpuSample, Perf};
 use crate::procfs;
 use crate::rings::Rings;
 use anyhow::{Context, ensure};
 use globset::GlobSet;
-use jtrace_protocol::ring::CAPACITY;
 use jtrace_trace::{Run, RunEnd, Sink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -20,6 +20,8 @@ use std::time::Duration;
 /// A stack costs the program about a microsecond, so this keeps stacks to 1% of its time in calls.
 const STACK_INTERVAL_NS: f64 = 100_000.0;
 const PROBE_INTERVAL_NS: u64 = 20_000_000;
+/// Frames beyond a stack's copy must be read before they change.
+const DEEP_STACK_NAP_NS: u64 = 1_000_000;
 /// Every new thread inherits one perf event for each processor.
 const MAX_PERF_PROCESSORS: usize = 64;
 
@@ -82,6 +84,7 @@ pub struct Collector<'run> {
     perf: Option<Perf>,
     samples: Vec<CpuSample>,
     next_probe: u64,
+    pace: Pace,
 }
 
 impl<'run> Collector<'run> {
@@ -148,7 +151,16 @@ impl<'run> Collector<'run> {
             Root::ByHand { pid } => control.root_pid.store(pid, Relaxed),
         }
         model.update_switches(0);
-        Ok(Self { shared, rings, model, costs, perf, samples: Vec::new(), next_probe: 0 })
+        Ok(Self {
+            shared,
+            rings,
+            model,
+            costs,
+            perf,
+            samples: Vec::new(),
+            next_probe: 0,
+            pace: Pace::default(),
+        })
     }
 
     /// For `--capture-range signal`.
@@ -159,20 +171,22 @@ impl<'run> Collector<'run> {
     /// Takes what has been recorded, then sleeps until there is more or `is_urgent` may have changed.
     pub fn step(&mut self, is_urgent: impl Fn() -> bool) {
         let control = self.shared.control;
-        let rung = control.doorbell.load(Acquire);
+        let (rung, began) = (control.doorbell.load(Acquire), self.model.clock.now());
         let fullest = self.round(false);
         let (now, window) = (self.model.clock.now(), self.model.window.clone());
         self.model.update_switches(now);
-        let nap_ns = match fullest {
-            _ if is_urgent() || self.root_is_waiting() || fullest >= CAPACITY / 2 => return,
-            // At full speed a ring lasts about 400 microseconds.
-            _ if fullest >= CAPACITY / 32 => 40_000,
-            _ => {
-                control.collector_asleep.store(1, Relaxed);
-                let edges = [window.start, window.end].into_iter().filter_map(|edge| edge.checked_sub(now));
-                edges.fold(if self.perf.is_some() { 5_000_000 } else { PROBE_INTERVAL_NS }, u64::min)
-            }
+        let longest_ns = match &self.perf {
+            _ if self.model.has_deep_stacks(now) => DEEP_STACK_NAP_NS,
+            Some(perf) => PROBE_INTERVAL_NS.min(perf.lasts_ns / 4),
+            None => PROBE_INTERVAL_NS,
         };
+        let edges = [window.start, window.end].into_iter().filter(|edge| *edge > now);
+        let nap_ns =
+            edges.fold(self.pace.next_round(began, fullest, longest_ns), u64::min).saturating_sub(now);
+        if nap_ns == 0 || is_urgent() || self.root_is_waiting() {
+            return;
+        }
+        control.collector_asleep.store((nap_ns >= LEAST_WAKEABLE_NS).into(), Relaxed);
         memory::wait(&control.doorbell, rung, Duration::from_nanos(nap_ns));
         control.collector_asleep.store(0, Relaxed);
     }

@@ -11,6 +11,7 @@ pub mod cupti;
 mod memory;
 mod model;
 mod output;
+mod pace;
 mod perf;
 mod procfs;
 mod rings;

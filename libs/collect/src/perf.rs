@@ -29,6 +29,8 @@ pub(crate) struct CpuSample {
 
 pub struct Perf {
     buffers: Vec<Buffer>,
+    /// How long one processor takes to fill its buffer.
+    pub(crate) lasts_ns: u64,
     pub(crate) lost: u64,
 }
 
@@ -90,11 +92,8 @@ impl Perf {
         let wanted = 1 << ((512 << 10) + limit as usize / events.len().max(1)).min(2 << 20).ilog2();
         let buffers =
             events.into_iter().map(|event| Buffer::map(event, wanted)).collect::<io::Result<Vec<_>>>()?;
-        if buffers.is_empty() {
-            Err(io::ErrorKind::Unsupported.into())
-        } else {
-            Ok(Self { buffers, lost: 0 })
-        }
+        let least = buffers.iter().map(|buffer| buffer.bytes).min().ok_or(io::ErrorKind::Unsupported)?;
+        Ok(Self { buffers, lasts_ns: least as u64 / u64::from(STACK_BYTES) * period_ns, lost: 0 })
     }
 
     pub(crate) fn drain(&mut self, samples: &mut Vec<CpuSample>) {

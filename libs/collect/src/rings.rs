@@ -71,9 +71,9 @@ impl Rings {
             let reader = &mut self.readers[index];
             match reader.run(turn_ends, self.cutoff, model) {
                 Ok(Some(time)) => self.next.push(Reverse((time, index))),
-                Ok(None) => reader.consumer.release(),
+                Ok(None) => reader.give_room(),
                 Err(Damaged) => {
-                    reader.consumer.release();
+                    reader.give_room();
                     model.damaged();
                 }
             }
@@ -197,6 +197,13 @@ impl Reader {
             }
             self.consumer.advance(&record);
             self.consumer.release();
+        }
+    }
+
+    fn give_room(&self) {
+        self.consumer.release();
+        if self.slot.wants_room.swap(0, SeqCst) != 0 {
+            wake_all(&self.slot.wants_room);
         }
     }
 

@@ -1,8 +1,9 @@
 //! Why a program cannot load the library, going by its file.
 
 use jtrace_symbols::Binary;
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
-use object::{Endianness, ReadCache};
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -58,9 +59,8 @@ fn of_executable(program: &Path, file: Option<std::fs::File>) -> Option<Obstacle
         return Some(Obstacle::OtherProcessor);
     }
     let cache = ReadCache::new(file);
-    let elf = ElfFile64::<Endianness, _>::parse(&cache).ok()?;
-    let endian = elf.elf_header().endian().ok()?;
-    match elf.elf_program_headers().iter().find_map(|header| header.interpreter(endian, &cache).ok()?) {
+    let segments = FileHeader64::parse(&cache).ok()?.program_headers(LittleEndian, &cache).ok()?;
+    match segments.iter().find_map(|segment| segment.interpreter(LittleEndian, &cache).ok()?) {
         Some(interpreter) => String::from_utf8_lossy(interpreter).contains("musl").then_some(Obstacle::Musl),
         // The dynamic linker can be run as a program.
         None => (!program.canonicalize().ok()?.file_name()?.as_bytes().starts_with(b"ld-"))

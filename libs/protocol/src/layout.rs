@@ -107,6 +107,8 @@ pub struct Control {
     pub timers_refused: AtomicU32,
     /// 1 once a seccomp filter has barred system calls that tracing needs.
     pub sandboxed: AtomicU32,
+    /// Hashes of the files that recent programs started with, which the collector therefore holds open already.
+    pub recent_programs: [AtomicU64; 64],
 
     pub arenas: [AtomicI32; MAX_ARENAS],
     pub owners: [AtomicU64; MAX_SLOTS],
@@ -137,6 +139,8 @@ pub struct Slot {
     pub tallies: [[AtomicU64; 2]; TALLIES],
     /// A futex; see `plan`.
     pub reply: AtomicU32,
+    /// A futex: 1 while the thread waits for room in its ring.
+    pub wants_room: AtomicU32,
     /// Where the latest call keeps its caller's frame pointer and then its return address, just below the
     /// caller's stack. With it the collector can read the stack of a call that hangs.
     pub open_frame: Position,

@@ -27,7 +27,7 @@ pub mod record;
 pub mod ring;
 
 /// Raised whenever `layout` or `record` changes.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
 pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";

@@ -20,6 +20,9 @@ pub use arch::restart_point;
 
 /// About 11,000 calls: a third of a millisecond at full speed, which covers the collector's wake-up.
 pub const CAPACITY: u64 = 512 << 10;
+/// A thread wakes the collector when this much is unread. The collector times its naps to come before that, since
+/// waking it costs a thread as much as a thousand calls.
+pub const WAKE_AT: u64 = CAPACITY / 4;
 const SPARE_WORDS: usize = MESSAGE_WORDS + MAX_STACK / 8;
 
 /// Keeps the two sides' positions off each other's cache lines, and off the prefetched neighbour.
@@ -82,7 +85,7 @@ impl Producer {
     ) -> Option<u64> {
         let ring = self.ring.get()?;
         let (tail, head) = (ring.tail.0.load(Acquire), ring.head.0.load(Relaxed));
-        let used = Some(head.wrapping_sub(tail)).filter(|used| *used < CAPACITY / 2)?;
+        let used = Some(head.wrapping_sub(tail)).filter(|used| *used < CAPACITY / 4 * 3 - bytes as u64)?;
         self.limit.set(head.wrapping_add(bytes as u64 + CAPACITY / 16));
         // SAFETY: the caller's promise.
         (unsafe { arch::commit_parts(self, words, start, bytes) } != 0).then_some(used + bytes as u64)

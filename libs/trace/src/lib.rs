@@ -31,5 +31,10 @@ impl Sink for Vec<Event> {
 
 /// Bytes from a program as text, with those that are not UTF-8 written as `\xNN` so that none is lost.
 pub fn readable(bytes: &[u8]) -> String {
-    bytes.utf8_chunks().map(|part| format!("{}{}", part.valid(), part.invalid().escape_ascii())).collect()
+    let mut text = String::with_capacity(bytes.len());
+    for part in bytes.utf8_chunks() {
+        text += part.valid();
+        text.extend(part.invalid().escape_ascii().map(char::from));
+    }
+    text
 }

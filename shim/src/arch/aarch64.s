@@ -116,12 +116,16 @@ jtrace_private jtrace_stub_variadic
     .cfi_restore x30
 .endm
 
+.macro jtrace_thread_block block, scratch
+    mrs \block, tpidr_el0
+    adrp \scratch, :gottprel:jtrace_thread
+    ldr \scratch, [\scratch, :gottprel_lo12:jtrace_thread]
+    add \block, \block, \scratch
+.endm
+
 // Leaves the function's counter in x9, or goes the ordinary way. See hooks/mutex.rs.
 .macro jtrace_may_count function
-    mrs x9, tpidr_el0
-    adrp x10, :gottprel:jtrace_thread
-    ldr x10, [x10, :gottprel_lo12:jtrace_thread]
-    add x9, x9, x10
+    jtrace_thread_block x9, x10
     ldr x10, [x9, {switches}]
     ldr x9, [x9, {slot}]
     cbz x10, jtrace_stub_call
@@ -268,7 +272,17 @@ jtrace_private getauxval
     ret
 jtrace_private strlen
     mov x1, x0
-2:  ldrb w2, [x1], 1
+    mov x4, 0x0101010101010101
+2:  tst x1, 7 // An aligned word lies in one page, and is passed over if it has no zero byte.
+    b.ne 4f
+3:  ldr x2, [x1]
+    sub x3, x2, x4
+    bic x3, x3, x2
+    tst x3, 0x8080808080808080
+    b.ne 4f
+    add x1, x1, 8
+    b 3b
+4:  ldrb w2, [x1], 1
     cbnz w2, 2b
     sub x0, x1, x0
     sub x0, x0, 1

@@ -33,10 +33,7 @@
 
 // Leaves the thread's block in x12, or goes to `slowly`.
 .macro jtrace_ready slowly
-    mrs x12, tpidr_el0
-    adrp x8, :gottprel:jtrace_thread
-    ldr x8, [x8, :gottprel_lo12:jtrace_thread]
-    add x12, x12, x8
+    jtrace_thread_block x12, x8
     ldr x8, [x12, {switches}]
     cbz x8, \slowly
     ldrb w8, [x8, {function_switch}]
@@ -52,7 +49,7 @@ jtrace_private jtrace_function_enter
     jtrace_ready 7f
     ldur x13, [x17, -8]
     add x15, sp, 80
-    adr x16, jtrace_thunks
+    jtrace_address x16, jtrace_thunks
     sub x10, x30, x16
     cmp x10, {thunks} * 16
     b.lo 5f
@@ -188,6 +185,7 @@ jtrace_private jtrace_thunk_done
 
 // One unwind entry covers the pool. A thunk has no frame, but libgcc tells frames apart by their CFA, so that
 // is stated 8 too high and sp has a rule of its own.
+.section .text.thunks, "ax", @progbits
 .p2align 4
     .cfi_startproc
     .cfi_personality 0x1b, {personality}

@@ -168,6 +168,7 @@ jtrace_label jtrace_sync_code
 
 // One unwind entry covers the pool. A thunk has no frame, but libgcc tells frames apart by their CFA, so that
 // is stated 8 too high and rsp has a rule of its own.
+.section .text.thunks, "ax", @progbits
 .p2align 4
     .cfi_startproc simple
     .cfi_personality 0x1b, {personality}

@@ -235,9 +235,24 @@ jtrace_private bcmp
     jz 2b
 3:  ret
 jtrace_private strlen
-    mov rax, -1
-2:  inc rax
-    cmp byte ptr [rdi + rax], 0
+    mov rax, rdi
+    movabs rsi, 0x0101010101010101
+    movabs r8, 0x8080808080808080
+2:  test al, 7 // An aligned word lies in one page, and is passed over if it has no zero byte.
+    jnz 4f
+3:  mov rcx, [rax]
+    mov rdx, rcx
+    not rcx
+    sub rdx, rsi
+    and rdx, rcx
+    test rdx, r8
+    jnz 4f
+    add rax, 8
+    jmp 3b
+4:  inc rax
+    cmp byte ptr [rax - 1], 0
     jne 2b
+    sub rax, rdi
+    dec rax
     ret
 .cfi_endproc

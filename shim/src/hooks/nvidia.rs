@@ -14,12 +14,12 @@ pub extern "C" fn pre_getenv(_: &mut Frame, entry: &Entry) -> usize {
 /// Both look for a tool in a variable. Answering here keeps it out of the program's environment.
 pub extern "C" fn post_getenv(result: usize, frame: &mut Frame) -> usize {
     // SAFETY: the real function has just read the name.
-    let name = || unsafe { bytes_at(frame.args[0] as _) };
-    if result != 0 || frame.args[0] == 0 || ![nvtx::VARIABLE, cuda::VARIABLE].contains(&name()) {
+    let name = if result == 0 { unsafe { bytes_at(frame.args[0] as _) } } else { b"" };
+    if name != nvtx::VARIABLE && name != cuda::VARIABLE {
         return result;
     }
     let session = thread::current().session().filter(|session| {
-        if name() == nvtx::VARIABLE { &session.control.traces_nvtx } else { &session.control.traces_cuda }
+        if name == nvtx::VARIABLE { &session.control.traces_nvtx } else { &session.control.traces_cuda }
             .load(Relaxed)
             != 0
     });

@@ -14,6 +14,7 @@ pub struct Start {
 }
 
 /// With more threads than this waiting to start, the rest join at their first call.
+#[unsafe(link_section = ".bss.large")]
 static STARTS: [Start; 1024] =
     [const { Start { function: AtomicUsize::new(0), argument: AtomicUsize::new(0) } }; _];
 

@@ -10,6 +10,7 @@ use jtrace_protocol::ring::Record;
 use jtrace_symbols::{Binary, Unwinder};
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
@@ -26,6 +27,7 @@ const RESCAN_NS: u64 = 200_000_000;
 pub struct Module {
     pub binary: Arc<Binary>,
     pub is_jtrace: bool,
+    is_loader: bool,
     unwinder: OnceCell<RefCell<Unwinder>>,
     /// The id of each address that has been met.
     pub locations: RefCell<FxHashMap<u64, u32>>,
@@ -116,7 +118,7 @@ impl AddressSpace {
 
 fn insert(process: &mut Process, bias: u64, module: Rc<Module>) {
     // The kernel leaves the gap between the dynamic linker's code and its data free, and libraries land in it.
-    let code = module.binary.code_addresses().filter(|_| module.binary.name().starts_with("ld-"));
+    let code = module.is_loader.then(|| module.binary.code_addresses()).flatten();
     let (space, whole) = (&mut process.space, &module.binary.extent);
     let extent = whole.start..code.map_or(whole.end, |code| code.end);
     let addresses = extent.start.wrapping_add(bias)..extent.end.wrapping_add(bias);
@@ -137,36 +139,48 @@ fn insert(process: &mut Process, bias: u64, module: Rc<Module>) {
     space.mapped.insert(place, Mapped { addresses, bias, module });
 }
 
-/// By path and inode. An inode is not reused while we hold its file open.
 #[derive(Default)]
-pub struct Binaries(FxHashMap<(PathBuf, u64), Rc<Module>>, Vec<Rc<Module>>);
+pub struct Binaries {
+    /// By path and inode, with the last round in which the file was seen unchanged. An inode is not reused while
+    /// we hold its file open.
+    open: FxHashMap<(OsString, u64), (Rc<Module>, u64)>,
+    /// Kept because others go by a module's address.
+    overwritten: Vec<Rc<Module>>,
+    round: u64,
+}
 
 impl Binaries {
-    fn open(&mut self, pid: u32, path: PathBuf, inode: u64) -> Option<Rc<Module>> {
-        let key = (path, inode);
-        if let Some(known) = self.0.get(&key).filter(|known| known.binary.is_unchanged()) {
+    pub fn end_round(&mut self) {
+        self.round += 1;
+    }
+
+    fn open(&mut self, pid: u32, path: &Path, inode: u64) -> Option<Rc<Module>> {
+        let key = (path.into(), inode);
+        if let Some((known, checked)) = self.open.get_mut(&key)
+            && (*checked == self.round || known.binary.is_unchanged())
+        {
+            *checked = self.round;
             return Some(known.clone());
         }
-        let (path, own) = (&key.0, PathBuf::from(format!("/proc/{pid}")));
+        let own = PathBuf::from(format!("/proc/{pid}"));
         let file = if path == Path::new(VDSO) {
             own_vdso()?
         } else {
-            let places = [path.clone(), own.join("root").join(path.strip_prefix("/").ok()?), own.join("exe")];
+            let places = [path.into(), own.join("root").join(path.strip_prefix("/").ok()?), own.join("exe")];
             let is_right =
                 |file: &File| file.metadata().is_ok_and(|status| status.is_file() && status.ino() == inode);
             places.iter().filter_map(|place| Binary::open_file(place).ok()).find(is_right)?
         };
-        let binary = Arc::new(Binary::new(path.clone(), file)?);
-        let is_jtrace = binary.has_section(".jtrace");
+        let binary = Arc::new(Binary::new(path.into(), file)?);
         let module = Rc::new(Module {
+            is_jtrace: binary.has_section(".jtrace"),
+            is_loader: binary.name().starts_with("ld-"),
             binary,
-            is_jtrace,
             unwinder: OnceCell::new(),
             locations: RefCell::default(),
             tail_callers: RefCell::default(),
         });
-        // An overwritten file is kept too, because others go by its address.
-        self.1.extend(self.0.insert(key, module.clone()));
+        self.overwritten.extend(self.open.insert(key, (module.clone(), self.round)).map(|(old, _)| old));
         Some(module)
     }
 }
@@ -187,7 +201,7 @@ fn own_vdso() -> Option<File> {
 impl Model<'_> {
     pub(super) fn map_module(&mut self, process: &mut Process, record: &Record, path: PathBuf) {
         let [bias, inode, is_late, is_program] = [0, 1, 2, 3].map(|index| record.word(index));
-        match self.binaries.open(process.task.1, path.clone(), inode) {
+        match self.binaries.open(process.task.1, &path, inode) {
             Some(module) => {
                 let start = module.binary.extent.start.wrapping_add(bias);
                 insert(process, bias, module);
@@ -217,7 +231,7 @@ impl Model<'_> {
         for mapping in procfs::mappings(process.task.1).into_iter().filter(|mapping| mapping.is_code) {
             let path = if mapping.path == Path::new("[vdso]") { VDSO.into() } else { mapping.path };
             if process.space.find(mapping.addresses.start).is_none()
-                && let Some(module) = self.binaries.open(process.task.1, path, mapping.inode)
+                && let Some(module) = self.binaries.open(process.task.1, &path, mapping.inode)
                 && let Some(bias) = module.binary.bias(mapping.addresses.start, mapping.offset)
             {
                 insert(process, bias, module);

@@ -3,13 +3,12 @@
 use super::Model;
 use super::calls::Open;
 use super::thread::{Process, Thread};
-use crate::catalog::{self, Info};
+use crate::catalog::Info;
 use crate::procfs;
 use jtrace_table::{Effect, Returns, Subject};
 use jtrace_trace::{Call, readable};
 use rustc_hash::FxHashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 /// Past this the table starts again, and names get second ids.
@@ -69,6 +68,17 @@ fn socket_address(bytes: &[u8]) -> Option<String> {
         },
         _ => return None,
     })
+}
+
+/// Without `.` and doubled slashes. `..` stays, since it may follow a link.
+fn resolved(base: &str, path: &str) -> String {
+    let base = if path.starts_with('/') { "/" } else { base };
+    let mut name = String::with_capacity(base.len() + path.len() + 1) + base;
+    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        name += if name.is_empty() || name.ends_with('/') { "" } else { "/" };
+        name += part;
+    }
+    name
 }
 
 impl Model<'_> {
@@ -171,8 +181,7 @@ impl Model<'_> {
         path: &[u8],
         failed: bool,
     ) -> Option<File> {
-        let (fd, function) =
-            (open.subject as i32, || catalog::name(open.number().into()).unwrap_or_default());
+        let (fd, family) = (open.subject as i32, info.family);
         let name = match info.subject {
             Subject::Socket(_) => format!(
                 "socket {} {}",
@@ -180,10 +189,8 @@ impl Model<'_> {
                 socket_address(path)?
             ),
             Subject::Path(_) | Subject::PathAt(_) if path.is_empty() => return None,
-            Subject::Path(_)
-                if ["shm_", "mq_", "sem_", "memfd_"].iter().any(|family| function().starts_with(family)) =>
-            {
-                format!("{}:{}", function().split('_').next()?, readable(path))
+            Subject::Path(_) if matches!(family, "shm" | "mq" | "sem" | "memfd") => {
+                format!("{family}:{}", readable(path))
             }
             Subject::Path(_) | Subject::PathAt(_) => {
                 let base = match info.subject {
@@ -192,17 +199,12 @@ impl Model<'_> {
                     }
                     _ => process.descriptors.directory.clone(),
                 };
-                Path::new(&*base)
-                    .join(readable(path))
-                    .components()
-                    .collect::<PathBuf>()
-                    .to_string_lossy()
-                    .into()
+                resolved(&base, &readable(path))
             }
             _ if failed => return None,
             // A copy, an accepted connection, or the directory of `fchdir`.
             Subject::Fd(_) | Subject::FdCommand(_) => return Some(self.descriptor(process, fd).clone()),
-            _ => match function().as_str() {
+            _ => match family {
                 "pipe" | "pipe2" | "popen" => {
                     self.files.pipes = self.files.pipes.saturating_add(1);
                     if self.files.pipes > NUMBERED_PIPES {
@@ -212,7 +214,7 @@ impl Model<'_> {
                     }
                 }
                 "tmpfile" => "/tmp/(tmpfile)".into(),
-                other => other.split('_').next()?.into(),
+                other => other.into(),
             },
         };
         Some(self.file(&name))

@@ -42,6 +42,7 @@ pub struct Model<'sink> {
     pub window: Range<u64>,
     /// 0 if nothing is sampled.
     sample_period_ns: u64,
+    deep_stacks_until: u64,
     catalog: Catalog,
     tasks: lifecycle::Tasks,
     launches: launches::Launches,
@@ -83,6 +84,7 @@ impl<'sink> Model<'sink> {
                     .duration
                     .map_or(u64::MAX, |duration| start.saturating_add(duration.as_nanos() as u64)),
             sample_period_ns,
+            deep_stacks_until: 0,
             catalog: Catalog::new(),
             tasks: lifecycle::Tasks::new(),
             launches: Default::default(),
@@ -179,6 +181,7 @@ impl<'sink> Model<'sink> {
     pub fn end_round(&mut self, gone: Vec<u32>, now: u64) {
         gone.into_iter().for_each(|pid| self.end_pid(pid, now));
         self.flush_locks(now, false);
+        self.binaries.end_round();
         self.namer.pass_on(&mut self.output);
     }
 

@@ -3,14 +3,13 @@
 use super::Model;
 use super::account::Taken;
 use super::calls::Open;
-use super::outer_frames::with_outer_frames;
+use super::outer_frames::{LiveStack, word_in};
 use super::stacks::Unwound;
 use super::thread::{Thread, ThreadRef};
 use crate::catalog::Info;
 use crate::perf::CpuSample;
 use crate::procfs;
 use crate::untraceable::{Obstacle, obstacle};
-use jtrace_protocol::record::MAX_STACK;
 use jtrace_protocol::ring::Record;
 use jtrace_symbols::Registers;
 use jtrace_table::{Class, Effect};
@@ -18,6 +17,7 @@ use jtrace_trace::{Call, Sample, Wait};
 
 /// A call that has been open this long has its stack read from outside, in case it never returns.
 const HANGING_NS: u64 = 20_000_000;
+const DEEP_STACKS_LAST_NS: u64 = 100_000_000;
 
 fn kind_of_wait(info: &Info, open: &Open) -> Wait {
     match info.class {
@@ -31,17 +31,33 @@ fn kind_of_wait(info: &Info, open: &Open) -> Wait {
     }
 }
 
-fn reader(sp: u64, stack: &[u8]) -> impl Fn(u64) -> Option<u64> {
-    move |address| Some(u64::from_ne_bytes(*stack.get(address.checked_sub(sp)? as usize..)?.first_chunk()?))
-}
-
 impl Model<'_> {
+    fn unwind_copy(
+        &mut self,
+        thread: &Thread,
+        start: Registers,
+        copied: impl Fn(u64) -> Option<u64>,
+    ) -> Unwound {
+        // Tid 0 reads nothing.
+        let live = LiveStack::of(if thread.is_visible() { thread.tid } else { 0 });
+        let read = |address| live.word_beyond(start.sp, address, copied(address));
+        let unwound = self.unwind(&mut thread.process.borrow_mut(), start, &read);
+        if live.was_read() {
+            self.deep_stacks_until = self.clock.now() + DEEP_STACKS_LAST_NS;
+        }
+        unwound
+    }
+
+    /// Whether stacks have lately been deeper than their copies.
+    pub fn has_deep_stacks(&self, now: u64) -> bool {
+        now < self.deep_stacks_until
+    }
+
     pub(super) fn stack_in(&mut self, thread: &Thread, record: &Record, interrupted: bool) -> Unwound {
         let [pc, sp, fp, lr] = [0, 1, 2, 3].map(|index| record.word(index));
         let copied = |address: u64| record.text_word((address.checked_sub(sp)? / 8) as usize);
-        let read = with_outer_frames(thread.is_visible().then_some(thread.tid), sp, copied);
         self.work.stacks += 1;
-        self.unwind(&mut thread.process.borrow_mut(), Registers { pc, sp, fp, lr, interrupted }, &read)
+        self.unwind_copy(thread, Registers { pc, sp, fp, lr, interrupted }, copied)
     }
 
     pub(super) fn call_stack(&mut self, thread: &mut Thread, record: &Record, time: u64) {
@@ -118,8 +134,8 @@ impl Model<'_> {
             return;
         };
         let (thread, sp) = (&mut *thread.borrow_mut(), sample.registers.sp);
-        let read = with_outer_frames(Some(sample.tid), sp, reader(sp, &sample.stack));
-        let unwound = self.unwind(&mut thread.process.borrow_mut(), sample.registers, &read);
+        let unwound =
+            self.unwind_copy(thread, sample.registers, |address| word_in(sp, &sample.stack, address));
         self.sample_cpu(thread, &unwound, time, self.sample_period_ns);
     }
 
@@ -149,7 +165,7 @@ impl Model<'_> {
         if !thread.is_visible() || thread.is_ending() || self.sample_period_ns == 0 {
             return;
         }
-        if now >= thread.next_look.max(thread.start + HANGING_NS / 2) {
+        if now >= thread.next_look.max(thread.start + HANGING_NS) {
             thread.name =
                 procfs::thread_name(pid, thread.tid).unwrap_or_else(|| std::mem::take(&mut thread.name));
             thread.account.saw_cpu(procfs::thread_cpu_ns(pid, thread.tid).unwrap_or(0));
@@ -161,8 +177,8 @@ impl Model<'_> {
         if was_inspected {
             return;
         }
-        let stack = procfs::memory(thread.tid, open_frame, MAX_STACK);
-        let read = reader(open_frame, &stack);
+        let live = LiveStack::of(thread.tid);
+        let read = |address| live.word(address);
         if let (Some(fp), Some(pc)) =
             (read(open_frame), read(open_frame.wrapping_add(8)).filter(|pc| *pc == open.caller()))
         {

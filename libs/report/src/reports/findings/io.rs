@@ -3,7 +3,7 @@
 use super::{Evidence, Finding};
 use crate::profile::Tally;
 use crate::reports::calls::by_name;
-use crate::reports::files::usages;
+use crate::reports::files::{Usage, usages};
 use crate::stacks::Place;
 use crate::summary::FileSum;
 use crate::text::{counted, duration, file_name, grouped, shortened};
@@ -34,9 +34,16 @@ pub(super) fn files<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
         *sampled.entry((slice.path.leaf().name, slice.path.calling.unwrap_or_default())).or_default() +=
             slice.times;
     }
+    sampled.retain(|_, times| times.cpu + times.of(Wait::Io) >= evidence.least_ns);
+    if sampled.is_empty() {
+        return Vec::new();
+    }
     let mut groups = BTreeMap::<_, Group>::new();
     // The GPU driver's own calls are no I/O of the program's.
-    for usage in usages(evidence.runs, evidence.view).into_iter().filter(|usage| !is_gpu_device(usage.file)) {
+    let is_wanted = |usage: &Usage| {
+        sampled.contains_key(&(usage.caller.name, usage.function)) && !is_gpu_device(usage.file)
+    };
+    for usage in usages(evidence.runs, evidence.view).into_iter().filter(is_wanted) {
         let group = groups.entry((usage.caller.name, usage.function)).or_default();
         group.sum.merge(&usage.sum);
         group.lines.add(usage.caller, usage.sum.ns);
