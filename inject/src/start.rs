@@ -1,7 +1,6 @@
 //! Start-up in stages: find ourselves, find or make a session, and arrange to hear of the end.
 
 use crate::{by_hand, environment};
-use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use jtrace_protocol::layout::{Control, sealed_cookie};
@@ -9,7 +8,7 @@ use jtrace_protocol::record::MAX_TEXT;
 use jtrace_shim::loader::{self, Object};
 use jtrace_shim::session::Session;
 use jtrace_shim::text::{Builder, List, parse_number};
-use jtrace_shim::{sys, thread};
+use jtrace_shim::{Unshared, sys, thread};
 
 /// Static, because start-up may run on a small stack.
 struct Buffers {
@@ -19,18 +18,12 @@ struct Buffers {
     spare: [u8; MAX_TEXT],
 }
 
-struct StartOnly(UnsafeCell<Buffers>);
-
-// SAFETY: only `start` touches it, and the shim calls that once.
-unsafe impl Sync for StartOnly {}
-
 #[unsafe(link_section = ".bss.large")]
-static BUFFERS: StartOnly =
-    StartOnly(UnsafeCell::new(Buffers { variable: [0; _], texts: [0; _], spare: [0; _] }));
+static BUFFERS: Unshared<Buffers> = Unshared::new(Buffers { variable: [0; _], texts: [0; _], spare: [0; _] });
 
 pub fn start() -> Option<Session> {
-    // SAFETY: see `StartOnly`.
-    let buffers = unsafe { &mut *BUFFERS.0.get() };
+    // SAFETY: nothing else touches it, and the shim calls this once.
+    let buffers = unsafe { &mut *BUFFERS.get() };
     let ours = first_copy().filter(|object| object.is_ours())?;
     let (library, rest) = absolute(ours.path(), &mut buffers.texts, &mut buffers.spare)?;
     let (arguments, environment) = environment::initial()?;

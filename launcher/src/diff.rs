@@ -1,7 +1,7 @@
 //! `jtrace diff`: what changed between saved runs, and the gate for CI.
 
 use crate::stats::{self, FilterOptions};
-use crate::values::Keyword;
+use crate::values;
 use anyhow::{Context, ensure};
 use clap::Args;
 use jtrace_report::diff::Diff;
@@ -23,9 +23,7 @@ pub struct DiffArguments {
     #[arg(long)]
     all: bool,
     /// How to print the changes
-    #[arg(long, default_value = "table", value_parser = Keyword(vec![
-        ("table", Format::Table), ("csv", Format::Csv), ("json", Format::Json),
-    ]))]
+    #[arg(long, default_value = "table", value_parser = values::formats())]
     format: Format,
     #[command(flatten)]
     filters: FilterOptions,

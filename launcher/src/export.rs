@@ -6,7 +6,6 @@ use crate::values::{self, Keyword, Patterns};
 use anyhow::{Context, ensure};
 use clap::{Args, ValueHint};
 use jtrace_export::{Destination, Durations, Format, Options, Runs, Weight};
-use jtrace_report::View;
 use jtrace_trace::Sink;
 use std::io::IsTerminal;
 use std::os::unix::fs::MetadataExt;
@@ -89,8 +88,7 @@ impl ExportArguments {
 pub fn export(arguments: &ExportArguments) -> anyhow::Result<()> {
     let ((format, destination), files) = (arguments.target()?, &arguments.files);
     let selection = arguments.filters.selection()?;
-    let focus = Some(values::glob_set(&arguments.focus)?).filter(|focus| !focus.is_empty());
-    let view = &View { runtime_frames: arguments.all_frames, focus };
+    let view = &values::view(&arguments.focus, arguments.all_frames)?;
     let readings = if selection.is_everything() { 1 } else { 2 };
 
     let bar = progress::show("reading", files, readings);

@@ -133,9 +133,7 @@ pub struct ReportOptions {
     #[arg(long, value_name = "A,B", value_parser = Keywords(Keyword(REPORTS.iter().map(|report| (report.name, *report)).collect())))]
     report: Vec<List<&'static Report>>,
     /// How to print them
-    #[arg(long, default_value = "table", value_parser = Keyword(vec![
-        ("table", Format::Table), ("csv", Format::Csv), ("json", Format::Json),
-    ]))]
+    #[arg(long, default_value = "table", value_parser = values::formats())]
     pub format: Format,
     /// Show only stacks that pass through these functions; `callers` and `line_sum` are about them
     #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
@@ -151,7 +149,6 @@ impl ReportOptions {
     }
 
     pub fn view(&self) -> anyhow::Result<View> {
-        let focus = Some(values::glob_set(&self.focus)?).filter(|focus| !focus.is_empty());
-        Ok(View { runtime_frames: self.all_frames, focus })
+        values::view(&self.focus, self.all_frames)
     }
 }

@@ -41,9 +41,7 @@ pub fn create(path: &Path, may_replace: bool) -> anyhow::Result<File> {
     File::options().write(true).create(true).truncate(true).create_new(is_new).open(path).map_err(|error| {
         let mend = match error.kind() {
             ErrorKind::AlreadyExists => "choose another name, or add --force (JTRACE_FORCE=1) to replace it",
-            ErrorKind::NotFound => "make its folder first",
-            ErrorKind::IsADirectory => "name a file in it",
-            _ => "choose a place that you can write to",
+            other => jtrace_export::mend_for_writing(other),
         };
         anyhow::anyhow!("cannot write {}: {error}; {mend}", path.display())
     })

@@ -4,6 +4,7 @@ use clap::builder::{PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use globset::{Glob, GlobBuilder, GlobSet};
 use jtrace_collect::CaptureRange;
+use jtrace_report::{Format, View};
 use jtrace_symbols::choice::Pattern;
 use std::ffi::OsStr;
 use std::time::Duration;
@@ -70,9 +71,17 @@ pub fn glob_set(patterns: &[Patterns]) -> anyhow::Result<GlobSet> {
     Ok(GlobSet::new(patterns.iter().flat_map(|patterns| &patterns.0))?)
 }
 
+pub fn view(focus: &[Patterns], runtime_frames: bool) -> anyhow::Result<View> {
+    Ok(View { runtime_frames, focus: Some(glob_set(focus)?).filter(|focus| !focus.is_empty()) })
+}
+
 /// One of some words, in any letter case.
 #[derive(Clone)]
 pub struct Keyword<Value>(pub Vec<(&'static str, Value)>);
+
+pub fn formats() -> Keyword<Format> {
+    Keyword(vec![("table", Format::Table), ("csv", Format::Csv), ("json", Format::Json)])
+}
 
 /// Several of them, between commas or spaces.
 #[derive(Clone)]

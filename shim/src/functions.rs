@@ -1,4 +1,4 @@
-//! Chosen functions, at run time: what the stubs in `arch/functions_*.s` leave to Rust.
+//! Chosen functions, at run time: what the stubs in `arch/*/functions.s` leave to Rust.
 //!
 //! A patched function jumps to a trampoline and on to the enter stub. That records the call, and has the
 //! function return through the thunk of its call site, whose entry in [`SITES`] is the real return address.

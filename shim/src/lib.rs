@@ -28,10 +28,12 @@ pub mod sys;
 pub mod text;
 pub mod thread;
 mod timer;
+mod unshared;
 
 pub use hooks::lifecycle::watch_quick_exit;
 pub use hooks::signals;
 pub use patcher::patch_new_modules;
+pub use unshared::Unshared;
 
 /// What the shim needs from the library that it is linked into.
 pub struct Host {

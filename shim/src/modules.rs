@@ -5,8 +5,7 @@ use crate::session::{self, Session};
 use crate::sys;
 use crate::text::join;
 use crate::thread::Thread;
-use crate::{functions, patcher};
-use core::cell::UnsafeCell;
+use crate::{Unshared, functions, patcher};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
 use jtrace_protocol::record::{MAX_TEXT, Message};
@@ -26,14 +25,9 @@ static MAY_HAVE_REMOVED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".bss.large")]
 static BOUNDS: [[AtomicUsize; 2]; 2048] = [const { [const { AtomicUsize::new(0) }; 2] }; _];
 
-/// Static, because the stack may be small.
-struct Buffers(UnsafeCell<[[u8; MAX_TEXT]; 2]>);
-
-// SAFETY: used only at start-up and under the dynamic linker's lock.
-unsafe impl Sync for Buffers {}
-
+/// Static, because the stack may be small. Used only at start-up and under the dynamic linker's lock.
 #[unsafe(link_section = ".bss.large")]
-static BUFFERS: Buffers = Buffers(UnsafeCell::new([[0; MAX_TEXT]; 2]));
+static BUFFERS: Unshared<[[u8; MAX_TEXT]; 2]> = Unshared::new([[0; MAX_TEXT]; 2]);
 
 pub(crate) fn expect_change() {
     MAY_DIFFER.store(true, Relaxed);
@@ -49,8 +43,8 @@ pub(crate) fn contain(address: usize) -> bool {
 }
 
 pub(crate) fn announce_start(thread: &Thread, session: &Session) {
-    // SAFETY: see `Buffers`.
-    let [buffer, _] = unsafe { &mut *BUFFERS.0.get() };
+    // SAFETY: see `BUFFERS`.
+    let [buffer, _] = unsafe { &mut *BUFFERS.get() };
     let mut describe = |fd: i32, read: &dyn Fn(&mut [u8]) -> Option<usize>| {
         if let Some(name) = read(buffer).and_then(|length| buffer.get(..length)) {
             thread.message(Message::Descriptor, [fd as u64], name);
@@ -104,8 +98,8 @@ pub fn announce_changes(thread: &Thread) {
 }
 
 fn announce(thread: &Thread, object: &Object) -> Option<()> {
-    // SAFETY: see `Buffers`.
-    let [buffer, spare] = unsafe { &mut *BUFFERS.0.get() };
+    // SAFETY: see `BUFFERS`.
+    let [buffer, spare] = unsafe { &mut *BUFFERS.get() };
     let path = match object.path() {
         b"" => {
             let length = sys::read_link(c"/proc/self/exe", spare)?;

@@ -1,7 +1,6 @@
 //! This process's tie to the collector.
 
-use crate::{HOST, loader, sys};
-use core::cell::UnsafeCell;
+use crate::{HOST, Unshared, loader, sys};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 use jtrace_protocol::layout::{Control, PATIENCE_MS, switch};
 
@@ -19,15 +18,9 @@ const NEW: u8 = 0;
 const STARTING: u8 = 1;
 const STARTED: u8 = 2;
 
-struct Once {
-    state: AtomicU8,
-    session: UnsafeCell<Option<Session>>,
-}
-
-// SAFETY: one thread writes the cell while `STARTING`, and all read it only once `STARTED`.
-unsafe impl Sync for Once {}
-
-static ONCE: Once = Once { state: AtomicU8::new(NEW), session: UnsafeCell::new(None) };
+static STATE: AtomicU8 = AtomicU8::new(NEW);
+/// One thread writes it while `STARTING`, and all read it only once `STARTED`.
+static SESSION: Unshared<Option<Session>> = Unshared::new(None);
 
 /// The collector's number for this process image, and what the kernel calls it. A fork changes all three.
 pub(crate) static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -38,21 +31,21 @@ pub(crate) static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
 static ENDING: AtomicU64 = AtomicU64::new(0);
 
 pub fn current() -> Option<&'static Session> {
-    // SAFETY: see `Once`.
-    (ONCE.state.load(Acquire) == STARTED).then(|| unsafe { (*ONCE.session.get()).as_ref() })?
+    // SAFETY: see `SESSION`.
+    (STATE.load(Acquire) == STARTED).then(|| unsafe { (*SESSION.get()).as_ref() })?
 }
 
 pub(crate) fn has_started() -> bool {
-    ONCE.state.load(Acquire) == STARTED
+    STATE.load(Acquire) == STARTED
 }
 
 /// Returns the session to the one caller that started it. Nobody needs to wait for that caller: a second
 /// thread comes only from a hooked call.
 pub(crate) fn start() -> Option<&'static Session> {
-    ONCE.state.compare_exchange(NEW, STARTING, Acquire, Relaxed).ok()?;
-    // SAFETY: see `Once`.
-    unsafe { *ONCE.session.get() = (HOST.start)() };
-    ONCE.state.store(STARTED, Release);
+    STATE.compare_exchange(NEW, STARTING, Acquire, Relaxed).ok()?;
+    // SAFETY: see `SESSION`.
+    unsafe { *SESSION.get() = (HOST.start)() };
+    STATE.store(STARTED, Release);
     current()
 }
 

@@ -5,11 +5,10 @@
 
 use super::driver::{call, get};
 use super::{flusher, send};
-use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
 use jtrace_protocol::cuda::Kind;
 use jtrace_protocol::cuda::activity::BYTES_READ;
-use jtrace_shim::session;
+use jtrace_shim::{Unshared, session};
 
 const TIMERS: usize = 16384;
 /// The flushing thread is woken early each time this many have been claimed.
@@ -46,18 +45,14 @@ struct Anchor {
     time: u64,
 }
 
-struct Guarded<T>(UnsafeCell<T>);
-
-// SAFETY: a timer belongs to whoever moved its state to `CLAIMED`, or while `PENDING` to the holder of the
-// flusher's lock. So do the anchors.
-unsafe impl<T> Sync for Guarded<T> {}
-
+/// A timer belongs to whoever moved its state to `CLAIMED`, or while `PENDING` to the holder of the flusher's lock.
+/// So do the anchors.
 #[unsafe(link_section = ".bss.large")]
 static STATES: [AtomicU8; TIMERS] = [const { AtomicU8::new(FREE) }; _];
 /// Mapped at first use, so that it does not count against the address space of programs without CUDA.
 static POOL: AtomicUsize = AtomicUsize::new(0);
-static ANCHORS: Guarded<[Anchor; CONTEXTS]> =
-    Guarded(UnsafeCell::new([Anchor { context: 0, stream: 0, events: [0; 2], time: 0 }; _]));
+static ANCHORS: Unshared<[Anchor; CONTEXTS]> =
+    Unshared::new([Anchor { context: 0, stream: 0, events: [0; 2], time: 0 }; _]);
 /// Where to look for a free timer. Each flush resets it, so that few events are ever made.
 static NEXT: AtomicUsize = AtomicUsize::new(0);
 static UNTIMED: AtomicU64 = AtomicU64::new(0);
@@ -70,7 +65,7 @@ pub fn prepare() -> bool {
 }
 
 /// # Safety
-/// The caller must own the timer; see `Guarded`.
+/// The caller must own the timer; see `STATES`.
 unsafe fn timer(index: usize) -> &'static mut Timer {
     // SAFETY: the caller's promise. Zeros are a timer without events.
     unsafe { &mut *(POOL.load(Relaxed) as *mut Timer).add(index % TIMERS) }
@@ -158,7 +153,7 @@ unsafe fn anchor_of(context: usize) -> Result<Anchor, i32> {
     // SAFETY: the caller's promise.
     unsafe {
         let anchor =
-            (*ANCHORS.0.get()).iter_mut().find(|anchor| [context, 0].contains(&anchor.context)).ok_or(1)?;
+            (*ANCHORS.get()).iter_mut().find(|anchor| [context, 0].contains(&anchor.context)).ok_or(1)?;
         if anchor.time == 0 {
             anchor.context = context;
             call!(cuCtxPushCurrent_v2, context)?;
@@ -176,7 +171,7 @@ fn collect(waits: bool, gives_up: bool) {
     unsafe {
         // Otherwise our calls would break a capture that another thread has under way.
         _ = call!(cuThreadExchangeStreamCaptureMode, &raw mut mode);
-        (*ANCHORS.0.get()).iter_mut().for_each(|anchor| anchor.time = 0);
+        (*ANCHORS.get()).iter_mut().for_each(|anchor| anchor.time = 0);
         for index in (0..TIMERS).filter(|index| STATES[*index].load(Acquire) == PENDING) {
             let Timer { context, events: [start, end], work } = timer(index);
             if waits {
@@ -225,7 +220,7 @@ pub fn release_all(waits: bool) {
             }
             set_state(index, FREE);
         }
-        for anchor in (*ANCHORS.0.get()).iter_mut().filter(|anchor| anchor.context != 0) {
+        for anchor in (*ANCHORS.get()).iter_mut().filter(|anchor| anchor.context != 0) {
             destroy(&mut anchor.events);
             _ = call!(cuStreamDestroy_v2, anchor.stream);
             (anchor.context, anchor.stream) = (0, 0);

@@ -5,6 +5,7 @@
 
 use jtrace_protocol::arch::{COUNTER_CLOCKSOURCE, counter};
 use jtrace_protocol::layout::switch;
+use jtrace_trace::MAX_TIME;
 use nix::time::{ClockId, clock_gettime};
 use std::time::Duration;
 
@@ -127,8 +128,7 @@ impl Clock {
     pub(crate) fn to_ns(&self, ticks: u64) -> u64 {
         let since =
             ((ticks.wrapping_sub(self.base.ticks) as i64 as i128 * self.slope as i64 as i128) >> 32) as i64;
-        // The upper bound lets sums of wild times stay clear of overflow.
-        (self.base.ns as i64).wrapping_add(since).clamp(0, 1 << 56) as u64
+        (self.base.ns as i64).wrapping_add(since).clamp(0, MAX_TIME as i64) as u64
     }
 
     pub(crate) fn since_start(&self, monotonic_ns: u64) -> u64 {

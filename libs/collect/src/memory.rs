@@ -4,8 +4,13 @@ use anyhow::Context;
 use jtrace_protocol::layout::{Arena, Control, HEARTBEAT_MS, MAX_ARENAS, sealed_cookie};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
+
+pub(crate) static PAGE: LazyLock<u64> = LazyLock::new(|| {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64
+});
 
 pub struct Shared {
     pub(crate) control: &'static Control,

@@ -47,13 +47,13 @@ impl<'sink> Output<'sink> {
     }
 
     /// For a text that is defined later.
-    pub fn text_id(&mut self) -> u32 {
+    pub fn reserve_text(&mut self) -> u32 {
         self.texts += 1;
         self.texts
     }
 
     pub fn text(&mut self, text: String) -> u32 {
-        let id = self.text_id();
+        let id = self.reserve_text();
         self.emit(Text { id, text });
         id
     }

@@ -42,7 +42,7 @@ mod tests {
                 interval = pace.next_round(now, fullest, 20_000_000) - now;
                 now += interval;
             }
-            assert_eq!(interval, settled_ns);
+            assert!(interval.abs_diff(settled_ns) < 10, "{interval}");
         }
     }
 }

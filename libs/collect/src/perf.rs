@@ -2,6 +2,7 @@
 //!
 //! There is one event for each processor, inherited by every thread and child.
 
+use jtrace_protocol::arch::PERF_REGISTERS;
 use jtrace_symbols::Registers;
 use perf_event_open_sys::bindings as abi;
 use std::io;
@@ -10,14 +11,6 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 
 /// The most that the kernel allows in one sample.
 const STACK_BYTES: u32 = 63 << 10;
-
-/// The kernel's numbers for the registers that it is to record, in rising order, and where pc, sp, fp and
-/// lr then stand among them.
-const REGISTERS: (&[u32], [usize; 4]) = if cfg!(target_arch = "aarch64") {
-    (&[29, 30, 31, 32], [3, 2, 0, 1])
-} else {
-    (&[6, 7, 8], [2, 1, 0, 2])
-};
 
 pub(crate) struct CpuSample {
     pub pid: u32,
@@ -53,7 +46,7 @@ fn open_event(pid: u32, processor: usize, period_ns: u64, at_exec: bool) -> io::
                 | abi::PERF_SAMPLE_REGS_USER
                 | abi::PERF_SAMPLE_STACK_USER,
         ),
-        sample_regs_user: REGISTERS.0.iter().map(|number| 1 << number).sum(),
+        sample_regs_user: PERF_REGISTERS.0.iter().map(|number| 1 << number).sum(),
         sample_stack_user: STACK_BYTES,
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
@@ -116,7 +109,7 @@ impl Perf {
 
 impl Buffer {
     fn map(event: OwnedFd, wanted: usize) -> io::Result<Self> {
-        let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
+        let page = *crate::memory::PAGE as usize;
         for bytes in [wanted, 512 << 10, 256 << 10] {
             let access = libc::PROT_READ | libc::PROT_WRITE;
             // SAFETY: the kernel picks an unused address.
@@ -155,8 +148,8 @@ impl Buffer {
 
     fn sample(&self, at: u64) -> Option<CpuSample> {
         (self.word(at + 24) == u64::from(abi::PERF_SAMPLE_REGS_ABI_64)).then_some(())?;
-        let [pc, sp, fp, lr] = REGISTERS.1.map(|index| self.word(at + 32 + 8 * index as u64));
-        let stack = at + 40 + 8 * REGISTERS.0.len() as u64;
+        let [pc, sp, fp, lr] = PERF_REGISTERS.1.map(|index| self.word(at + 32 + 8 * index as u64));
+        let stack = at + 40 + 8 * PERF_REGISTERS.0.len() as u64;
         let room = self.word(stack - 8);
         let used = if room == 0 { 0 } else { self.word(stack + room).min(room) as usize };
         let first = self.piece(stack, used);

@@ -29,23 +29,21 @@ pub fn thread_exists(pid: u32, tid: u32) -> bool {
     result == 0 || nix::errno::Errno::last() == nix::errno::Errno::EPERM
 }
 
+/// The fields of `stat` after the name, from the state on.
+fn status_fields(pid: u32) -> Option<Vec<String>> {
+    let status = readable(&std::fs::read(format!("/proc/{pid}/stat")).ok()?);
+    Some(status.rsplit(')').next()?.split_whitespace().map(Into::into).collect())
+}
+
 /// False for a zombie, which an orphan in a container may stay for ever.
 pub fn is_running(pid: u32) -> bool {
-    let Ok(status) = std::fs::read(format!("/proc/{pid}/stat")) else { return thread_exists(pid, pid) };
-    let after_name = status.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-    let fields: Vec<&[u8]> = after_name.trim_ascii().split(|byte| *byte == b' ').collect();
-    let (state, threads) = (fields.first(), fields.get(17));
-    !matches!(state, Some([b'Z' | b'X'])) || threads.is_some_and(|threads| !matches!(threads, [b'0' | b'1']))
+    let Some(fields) = status_fields(pid) else { return thread_exists(pid, pid) };
+    let [state, threads] = [0, 17].map(|index| fields.get(index).map(String::as_str));
+    !matches!(state, Some("Z" | "X")) || !matches!(threads, None | Some("0" | "1"))
 }
 
 pub fn heap_start(pid: u32) -> Option<u64> {
-    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    std::str::from_utf8(status.rsplit(|byte| *byte == b')').next()?)
-        .ok()?
-        .split_whitespace()
-        .nth(44)?
-        .parse()
-        .ok()
+    status_fields(pid)?.get(44)?.parse().ok()
 }
 
 pub fn thread_name(pid: u32, tid: u32) -> Option<String> {

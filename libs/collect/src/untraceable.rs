@@ -53,9 +53,8 @@ fn of_executable(program: &Path, file: Option<std::fs::File>) -> Option<Obstacle
         return Some(Obstacle::Privileged);
     }
     let (file, mut start) = (file?, [0; 20]);
-    file.read_exact_at(&mut start, 0).ok().filter(|_| start.starts_with(b"\x7fELF"))?;
-    let own_machine = if cfg!(target_arch = "aarch64") { libc::EM_AARCH64 } else { libc::EM_X86_64 };
-    if start[libc::EI_CLASS] != libc::ELFCLASS64 || start[18..] != own_machine.to_le_bytes() {
+    file.read_exact_at(&mut start, 0).ok()?;
+    if jtrace_protocol::arch::is_for_another_processor(&start) {
         return Some(Obstacle::OtherProcessor);
     }
     let cache = ReadCache::new(file);

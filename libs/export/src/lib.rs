@@ -17,7 +17,7 @@ mod sqlite;
 mod thinning;
 
 pub use folded::Weight;
-pub use output::Destination;
+pub use output::{Destination, mend_for_writing, remove_unfinished};
 pub use runs::Runs;
 pub use thinning::Durations;
 

@@ -5,7 +5,10 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use tempfile::NamedTempFile;
+
+static STAGED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
 pub struct Destination {
@@ -20,6 +23,20 @@ pub(crate) struct Staged {
     destination: Destination,
 }
 
+pub fn mend_for_writing(failure: ErrorKind) -> &'static str {
+    match failure {
+        ErrorKind::AlreadyExists => "choose another name, or add --force to replace it",
+        ErrorKind::NotFound => "make its folder first",
+        ErrorKind::IsADirectory => "name a file in it",
+        _ => "choose a place that you can write to",
+    }
+}
+
+/// For a process that is about to end without dropping anything.
+pub fn remove_unfinished() {
+    STAGED.lock().iter().flat_map(|paths| paths.iter()).for_each(|path| _ = std::fs::remove_file(path));
+}
+
 impl Destination {
     pub fn is_stdout(&self) -> bool {
         ["-", "/dev/stdout"].map(Path::new).contains(&self.path.as_path())
@@ -31,13 +48,7 @@ impl Destination {
     }
 
     pub(crate) fn failure(&self, error: io::Error) -> anyhow::Error {
-        let mend = match error.kind() {
-            ErrorKind::AlreadyExists => "choose another name, or add --force to replace it",
-            ErrorKind::NotFound => "make its folder first",
-            ErrorKind::IsADirectory => "name a file in it",
-            _ => "choose a place that you can write to",
-        };
-        anyhow!("cannot write {}: {}; {mend}", self.path.display(), error.kind())
+        anyhow!("cannot write {}: {}; {}", self.path.display(), error.kind(), mend_for_writing(error.kind()))
     }
 
     pub(crate) fn check_stream(&self) -> anyhow::Result<()> {
@@ -70,6 +81,7 @@ impl Destination {
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(path.parent().unwrap_or(Path::new(".")))
             .map_err(|error| self.failure(error))?;
+        _ = STAGED.lock().map(|mut paths| paths.push(file.path().into()));
         Ok(Staged { file, destination: Self { path, may_replace: self.may_replace } })
     }
 

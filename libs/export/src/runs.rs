@@ -5,7 +5,7 @@ use jtrace_report::reports::threads;
 use jtrace_report::text::file_name;
 use jtrace_report::times::Times;
 use jtrace_report::{Definitions, Summary, View, profile};
-use jtrace_trace::{Event, GpuWork, Range, Sample, Sink, Totals};
+use jtrace_trace::{Event, GpuWork, MAX_TIME, Range, Sample, Sink, Totals};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 
@@ -29,9 +29,6 @@ pub(crate) struct Source<'run> {
     dozers: FxHashSet<u32>,
     read: &'run dyn Fn(usize, &mut dyn Sink) -> anyhow::Result<()>,
 }
-
-/// About two years, which keeps the sums of a file with wild numbers from overflowing.
-pub(crate) const MAX_TIME: u64 = 1 << 56;
 
 impl<'run> Runs<'run> {
     /// Runs that overlapped, as ranks do, are aligned by their hosts' clocks. Others all start at 0.
@@ -142,11 +139,6 @@ impl<'run> Source<'run> {
     pub fn range_name(&self, range: &Range) -> Cow<'run, str> {
         let name = self.text(range.name).unwrap_or_default();
         self.text(range.domain).map_or(name.into(), |domain| format!("{domain}:{name}").into())
-    }
-
-    /// A kernel's name with its parameters, by which reports tell overloads apart.
-    pub fn full_name(&self, work: &GpuWork) -> &'run str {
-        self.text(work.full_name).unwrap_or(self.names.text(work.name))
     }
 
     /// The user's function at the end of a stack, with its line.

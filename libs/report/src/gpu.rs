@@ -90,10 +90,7 @@ impl Gpu {
     }
 
     pub fn add_work(&mut self, work: &GpuWork) {
-        let sum = self
-            .work
-            .entry((work.kind(), if work.full_name == 0 { work.name } else { work.full_name }))
-            .or_default();
+        let sum = self.work.entry((work.kind(), work.fullest_name())).or_default();
         sum.timing.add_duration(work.duration);
         sum.sizes.add_duration(work.bytes);
         sum.short_name = work.name;

@@ -1,4 +1,4 @@
-//! Summaries, findings and exports. All come from events alone, so a saved run reads as it did live.
+//! Summaries and findings. All come from events alone, so a saved run reads as it did live.
 //!
 //! A [`Summary`] adds up one run's events. Each file in `reports` turns summaries into a [`Table`].
 

@@ -1,7 +1,7 @@
 //! A run's GPU side in the layouts that nvprof's users and their scripts know.
 
 use crate::reports::calls::Row;
-use crate::reports::{cuda, nvtx};
+use crate::reports::{cuda, cuda_traces, nvtx};
 use crate::text::{command_line, percent, printable};
 use crate::{Format, Report, Summary, View};
 use std::io::{self, Write};
@@ -64,7 +64,7 @@ fn summary_rows(kind: &str, rows: &[Row], is_csv: bool) -> Vec<Vec<Value>> {
 impl Layout {
     /// For [`Summary::for_reports`].
     pub fn traces(&self) -> Vec<&'static Report> {
-        [(self.gpu_trace, &cuda::GPU_TRACE), (self.api_trace, &cuda::API_TRACE)]
+        [(self.gpu_trace, &cuda_traces::GPU_TRACE), (self.api_trace, &cuda_traces::API_TRACE)]
             .into_iter()
             .filter_map(|(is_on, report)| is_on.then_some(report))
             .collect()
@@ -127,7 +127,7 @@ impl Layout {
                 start
                     .into_iter()
                     .chain(numbers.map(|number: u64| Number(number.to_string())))
-                    .chain([Text(short_copy(names.text(cuda::full_name(work))))])
+                    .chain([Text(short_copy(names.text(work.fullest_name())))])
                     .collect()
             };
             let headings = [
@@ -144,7 +144,7 @@ impl Layout {
                 "Stream",
                 "Name",
             ];
-            self.table(&headings, cuda::trace(run).into_iter().map(cells).collect(), out)?;
+            self.table(&headings, cuda_traces::trace(run).into_iter().map(cells).collect(), out)?;
         }
         if self.api_trace {
             let mut calls: Vec<_> = run.gpu.api_trace.iter().flatten().map(|(_, call)| call).collect();

@@ -3,7 +3,7 @@
 use crate::stacks::Path;
 use crate::times::Times;
 use crate::{Summary, View};
-use jtrace_trace::Wait;
+use jtrace_trace::{MAX_TIME, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
@@ -82,8 +82,8 @@ pub fn threads(run: &Summary) -> Vec<ThreadTimes> {
             (run.definitions.thread_ends.get(&thread), sampled.get(&thread).copied().unwrap_or_default());
         ThreadTimes {
             thread,
-            lifetime: end.map_or(run.duration_ns(), |end| end.time).saturating_sub(begin.start).min(1 << 56),
-            cpu: end.map(|end| end.cpu_ns).filter(|cpu| *cpu != 0).unwrap_or(sampled.cpu).min(1 << 56),
+            lifetime: end.map_or(run.duration_ns(), |end| end.time).saturating_sub(begin.start).min(MAX_TIME),
+            cpu: end.map(|end| end.cpu_ns).filter(|cpu| *cpu != 0).unwrap_or(sampled.cpu).min(MAX_TIME),
             sampled: if dozers.contains(&thread) { sampled.with_sleep_as_idle() } else { sampled },
         }
     };

@@ -186,43 +186,28 @@ impl Timing {
 
 impl From<&Timing> for Statistics {
     fn from(timing: &Timing) -> Self {
-        let mut merged = Timing::default();
-        merged.merge(timing);
-        let (values, counts) = match &merged.histogram {
-            None => (merged.kept, Vec::new()),
+        let mut all = Timing::default();
+        all.merge(timing);
+        let (values, counts) = match &all.histogram {
+            None => (all.kept, Vec::new()),
             Some(histogram) => histogram
                 .iter_recorded()
                 .map(|step| (step.value_iterated_to(), step.count_at_value()))
                 .unzip(),
         };
-        let Timing {
-            timed,
-            counted,
-            unfinished,
-            unfinished_ns,
-            errors,
-            sum,
-            squares,
-            recursive_ns,
-            nested_ns,
-            min,
-            max,
-            ..
-        } = merged;
-        let (sum, squares_low, squares_high) = (sum as u64, squares as u64, (squares >> 64) as u64);
         Self {
-            timed,
-            counted,
-            unfinished,
-            unfinished_ns,
-            errors,
-            sum,
-            squares_low,
-            squares_high,
-            recursive_ns,
-            nested_ns,
-            min,
-            max,
+            timed: all.timed,
+            counted: all.counted,
+            unfinished: all.unfinished,
+            unfinished_ns: all.unfinished_ns,
+            errors: all.errors,
+            sum: all.sum as u64,
+            squares_low: all.squares as u64,
+            squares_high: (all.squares >> 64) as u64,
+            recursive_ns: all.recursive_ns,
+            nested_ns: all.nested_ns,
+            min: all.min,
+            max: all.max,
             values,
             counts,
         }

@@ -8,6 +8,9 @@ use prost::{DecodeError, Enumeration, Message};
 /// Readers index tables by function id.
 pub const MAX_FUNCTION_ID: u32 = 1 << 20;
 
+/// About two years. Times are cut to it before they are added up, which keeps wild ones from overflowing.
+pub const MAX_TIME: u64 = 1 << 56;
+
 macro_rules! events {
     ($($kind:literal => $name:ident,)*) => {
         #[derive(Clone, PartialEq, Debug)]

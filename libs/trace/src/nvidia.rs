@@ -113,6 +113,13 @@ pub struct GpuWork {
     pub dynamic_shared_bytes: u32,
 }
 
+impl GpuWork {
+    /// The `Text` by which reports tell overloads apart.
+    pub fn fullest_name(&self) -> u32 {
+        if self.full_name == 0 { self.name } else { self.full_name }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct RangeName {
     #[prost(uint32, tag = "1")]

@@ -1,5 +1,4 @@
-//! All that the shim needs to know about a processor. A port is one `.rs` and one `.s` file here, and one
-//! file in `jtrace_protocol::arch`.
+//! All that the shim needs to know about a processor. A port is one folder here.
 //!
 //! Each export loads the address of its `Entry` into a scratch register and jumps to one of these stubs:
 //!
@@ -11,16 +10,10 @@
 //! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
 //! | `either` | as `call` if the pre hook gave the frame a token, else as `jump` |
 //! | `vfork` | keeps nothing on the stack, which the child overwrites |
-//!
-//! The `.s` file also has private `memcpy` and its kin: the compiler calls them, and the program's own
-//! versions, or a sanitizer's, must not see our memory.
 
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod processor;
-
-mod long_jump;
-mod registers;
 
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
@@ -29,15 +22,13 @@ use crate::hooks::{fork, mutex, signals, spawn};
 use crate::thread::Thread;
 use core::mem::offset_of;
 use jtrace_protocol::{plan, record};
-pub(crate) use long_jump::long_jump_sp;
 pub use processor::GOT_RELOCATIONS;
 pub(crate) use processor::{
-    ELF_MACHINE, REGISTER_ARGUMENTS, SYS_FORK, add, start_va_list, syscall, thread_block,
+    REGISTER_ARGUMENTS, SYS_FORK, add, long_jump_sp, registers, start_va_list, syscall, thread_block,
 };
-pub(crate) use registers::registers;
 
 macro_rules! assemble {
-    ($stubs:literal, $function_stubs:literal) => {
+    ($processor:literal) => {
         core::arch::global_asm!(
             ".pushsection .tbss.jtrace_thread, \"awT\", @nobits",
             ".globl jtrace_thread; .hidden jtrace_thread",
@@ -53,11 +44,12 @@ macro_rules! assemble {
             "\\name:",
             ".endm",
             ".pushsection .text.jtrace_stubs, \"ax\", @progbits",
-            include_str!($stubs),
+            include_str!(concat!($processor, "/stubs.s")),
+            include_str!(concat!($processor, "/builtins.s")),
             ".cfi_startproc",
             include_str!(concat!(env!("OUT_DIR"), "/exports.s")),
             ".cfi_endproc",
-            include_str!($function_stubs),
+            include_str!(concat!($processor, "/functions.s")),
             ".popsection",
             thread_size = const size_of::<Thread>(),
             entries = sym ENTRIES,
@@ -95,9 +87,9 @@ macro_rules! assemble {
 }
 
 #[cfg(target_arch = "x86_64")]
-assemble!("x86_64.s", "functions_x86_64.s");
+assemble!("x86_64");
 #[cfg(target_arch = "aarch64")]
-assemble!("aarch64.s", "functions_aarch64.s");
+assemble!("aarch64");
 
 /// Two words that a stub gets back in registers.
 #[repr(C)]

@@ -181,8 +181,7 @@ pub fn can_preload(session: &Session, environment: List) -> bool {
 fn is_for_another_processor(program: &CStr) -> bool {
     let mut header = [0; 20];
     sys::read_start(program, &mut header) == Some(header.len())
-        && header.starts_with(b"\x7fELF")
-        && (header[libc::EI_CLASS] != libc::ELFCLASS64 || header[18..] != arch::ELF_MACHINE.to_le_bytes())
+        && jtrace_protocol::arch::is_for_another_processor(&header)
 }
 
 fn add_session(session: &Session, given: List, environment: &mut [usize], text: &mut [u8]) -> Option<()> {

@@ -45,7 +45,7 @@ pub fn bars_tracing() -> bool {
 
 /// `None` if the verdict depends on more than the call's number.
 fn verdict(filter: &[sock_filter], number: u32) -> Option<u32> {
-    let architecture = 0xc000_0000 | u32::from(crate::arch::ELF_MACHINE);
+    let architecture = 0xc000_0000 | u32::from(jtrace_protocol::arch::ELF_MACHINE);
     let (mut at, mut value) = (0, 0);
     loop {
         let sock_filter { code, jt, jf, k } = *filter.get(at)?;

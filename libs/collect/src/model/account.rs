@@ -6,6 +6,7 @@
 //! preempted, and the time is nobody's.
 
 use jtrace_table::Class;
+use jtrace_trace::MAX_TIME;
 
 /// What came with a call's stack.
 pub struct Taken {
@@ -50,7 +51,7 @@ impl Account {
     }
 
     pub fn saw_cpu(&mut self, cpu_ns: u64) {
-        self.cpu_seen = self.cpu_seen.max(cpu_ns.min(1 << 56));
+        self.cpu_seen = self.cpu_seen.max(cpu_ns.min(MAX_TIME));
     }
 
     pub fn saw_last_cpu(&mut self, cpu_ns: u64) {

@@ -10,7 +10,7 @@ use jtrace_protocol::cuda::{DRIVER_CALLS, FLUSH_MS, Kind, LINK_BASE};
 use jtrace_protocol::ring::Record;
 use jtrace_symbols::patch::{Route, Target};
 use jtrace_symbols::{SymbolTable, demangle};
-use jtrace_trace::{GpuKind, GpuWork, RangeName, readable};
+use jtrace_trace::{GpuKind, GpuWork, MAX_TIME, RangeName, readable};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -160,8 +160,8 @@ impl Model<'_> {
             return;
         };
         let mut work = GpuWork {
-            start: start.min(1 << 56),
-            duration: duration.min(1 << 56),
+            start: start.min(MAX_TIME),
+            duration: duration.min(MAX_TIME),
             process: process.id,
             ..GpuWork::default()
         };

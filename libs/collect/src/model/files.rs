@@ -11,8 +11,6 @@ use rustc_hash::FxHashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 
-/// Past this the table starts again, and names get second ids.
-const MAX_REMEMBERED: usize = 1 << 16;
 /// Later pipes share one name.
 const NUMBERED_PIPES: u32 = 100;
 
@@ -46,12 +44,6 @@ impl Descriptors {
     }
 }
 
-#[derive(Default)]
-pub struct Files {
-    ids: FxHashMap<Rc<str>, u32>,
-    pipes: u32,
-}
-
 fn socket_address(bytes: &[u8]) -> Option<String> {
     let (family, rest) = bytes.split_first_chunk()?;
     let port = rest.first_chunk().map_or(0, |port| u16::from_be_bytes(*port));
@@ -83,22 +75,13 @@ fn resolved(base: &str, path: &str) -> String {
 
 impl Model<'_> {
     fn file(&mut self, name: &str) -> File {
-        if self.files.ids.len() >= MAX_REMEMBERED {
-            self.files.ids.clear();
-        }
-        let known = self.files.ids.get_key_value(name).map(|(name, text)| (name.clone(), *text));
-        let (name, text) = known.unwrap_or_else(|| {
-            let (name, text) = (Rc::<str>::from(name), self.output.text(name.into()));
-            self.files.ids.insert(name.clone(), text);
-            (name, text)
-        });
         let brings_work = match name.strip_prefix('/') {
             Some(path) => ["dev/pts/", "dev/tty", "dev/console", "dev/input/"]
                 .iter()
                 .any(|device| path.starts_with(device)),
             None => !name.starts_with("socket to "),
         };
-        File { name, usage: FileUse { text, brings_work } }
+        File { name: name.into(), usage: FileUse { text: self.text_id(name.bytes()), brings_work } }
     }
 
     pub(super) fn inherit_descriptor(&mut self, process: &mut Process, fd: i32, name: String) {
@@ -206,11 +189,11 @@ impl Model<'_> {
             Subject::Fd(_) | Subject::FdCommand(_) => return Some(self.descriptor(process, fd).clone()),
             _ => match family {
                 "pipe" | "pipe2" | "popen" => {
-                    self.files.pipes = self.files.pipes.saturating_add(1);
-                    if self.files.pipes > NUMBERED_PIPES {
+                    self.pipes = self.pipes.saturating_add(1);
+                    if self.pipes > NUMBERED_PIPES {
                         "later pipes".into()
                     } else {
-                        format!("pipe {}", self.files.pipes)
+                        format!("pipe {}", self.pipes)
                     }
                 }
                 "tmpfile" => "/tmp/(tmpfile)".into(),

@@ -1,19 +1,15 @@
 //! Where in a process trampolines can go without getting in its way.
 
 use super::thread::Process;
+use crate::memory::PAGE;
 use crate::procfs;
 use jtrace_symbols::patch::REACH;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 /// Kept clear above the heap's start and below the stack, for them to grow into.
 const GROWTH_BYTES: u64 = 256 << 20;
 /// Above the least address that systems allow.
 const LOWEST: u64 = 1 << 17;
-
-static PAGE: LazyLock<u64> = LazyLock::new(|| {
-    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64
-});
 
 /// The whole pages around some addresses.
 pub fn pages(addresses: &Range<u64>) -> Range<u64> {

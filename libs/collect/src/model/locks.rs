@@ -182,7 +182,7 @@ impl Model<'_> {
         *self.locks.names.entry(lock).or_insert_with(|| {
             let (plain, process) = (format!("lock at {address:#x}"), thread.process.borrow());
             let Some(mapped) = process.space.find(address) else { return self.output.text(plain) };
-            let id = self.output.text_id();
+            let id = self.output.reserve_text();
             self.namer.name_variable(id, &mapped.module.binary, address.wrapping_sub(mapped.bias), plain);
             id
         })

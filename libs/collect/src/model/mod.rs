@@ -2,24 +2,29 @@
 
 mod account;
 mod address_space;
+mod binaries;
+mod call_cost;
 mod calls;
 mod cuda;
 mod files;
 mod free_space;
 mod functions;
+mod inspection;
 mod launches;
 mod lifecycle;
+mod live_stack;
 mod locks;
 mod namer;
 mod nvtx;
-mod outer_frames;
 mod patch_notes;
 mod patching;
 mod plan_steps;
 mod recording;
 mod samples;
+mod selection;
 mod stacks;
 mod tallies;
+mod texts;
 mod thread;
 
 use crate::Settings;
@@ -46,15 +51,15 @@ pub struct Model<'sink> {
     catalog: Catalog,
     tasks: lifecycle::Tasks,
     launches: launches::Launches,
-    binaries: address_space::Binaries,
+    binaries: binaries::Binaries,
     stacks: stacks::Stacks,
     namer: namer::Namer,
-    files: files::Files,
+    pipes: u32,
     locks: locks::Locks,
     patching: patching::Patching,
-    function_cost: functions::CallCost,
+    function_cost: call_cost::CallCost,
     recording: recording::Recording,
-    texts: nvtx::Texts,
+    texts: texts::Texts,
     gpu_choice: crate::cupti::Choice,
     work: Work,
 }
@@ -91,10 +96,10 @@ impl<'sink> Model<'sink> {
             binaries: Default::default(),
             stacks: Default::default(),
             namer: namer::Namer::start(),
-            files: Default::default(),
+            pipes: 0,
             locks: Default::default(),
             patching: patching::Patching::new(settings),
-            function_cost: functions::CallCost::estimated(costs.call_ns(), costs.bias_ns()),
+            function_cost: call_cost::CallCost::estimated(costs.call_ns(), costs.bias_ns()),
             work: Work::default(),
         }
     }

@@ -13,11 +13,6 @@ use std::rc::Rc;
 const MAX_OPEN: usize = 1 << 16;
 /// GPU work is tied to this many of the innermost ranges.
 const MAX_ENCLOSING: usize = 32;
-const MAX_REMEMBERED: usize = 1 << 16;
-
-/// Ids of the names of ranges and kernels.
-#[derive(Default)]
-pub struct Texts(FxHashMap<Vec<u8>, u32>, Vec<u8>);
 
 struct Begun {
     /// With the thread's sampled times so far in place of its own.
@@ -57,18 +52,6 @@ fn wide_text(record: &Record) -> String {
 }
 
 impl Model<'_> {
-    pub(super) fn text_id(&mut self, bytes: impl Iterator<Item = u8>) -> u32 {
-        let Texts(ids, scratch) = &mut self.texts;
-        scratch.clear();
-        scratch.extend(bytes);
-        ids.get(scratch).copied().unwrap_or_else(|| {
-            if ids.len() >= MAX_REMEMBERED {
-                ids.clear();
-            }
-            *ids.entry(scratch.clone()).or_insert(self.output.text(readable(scratch)))
-        })
-    }
-
     pub(super) fn nvtx(&mut self, thread: &mut Thread, record: &Record, time: u64) {
         let Some(kind) = Kind::from_number(record.word(0)) else { return self.damaged() };
         let (process, handle, category) = (thread.process.clone(), record.word(2), record.word(4) as u32);

@@ -1,22 +1,22 @@
 //! Answers a process's requests for patch plans, one module at a time.
 
 use super::Model;
-use super::address_space::{Mapped, Module};
+use super::address_space::Mapped;
+use super::binaries::Module;
 use super::free_space::FreeSpace;
 use super::plan_steps::{self, Steps};
+use super::selection::Selection;
 use super::thread::{Process, Thread};
 use crate::Settings;
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE, Step};
 use jtrace_protocol::record::{TAG_FUNCTION, header};
 use jtrace_protocol::ring::Record;
-use jtrace_symbols::choice::{self, Chosen, Pattern};
+use jtrace_symbols::choice::Pattern;
 use jtrace_symbols::patch::{self, AREA_BYTES_EACH, Code, Route, Target};
 use jtrace_symbols::{Binary, SymbolTable};
-use jtrace_table::{FUNCTIONS, Hook};
-use jtrace_trace::{Domain, Function, MAX_FUNCTION_ID, readable};
+use jtrace_trace::Domain;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -26,26 +26,19 @@ const ATTEMPTS: usize = 4;
 #[derive(Default)]
 pub struct Patching {
     pub(super) patterns: Vec<(Pattern, bool)>,
-    skip: globset::GlobSet,
-    traces_allocator: bool,
+    pub(super) skip: globset::GlobSet,
+    pub(super) traces_allocator: bool,
     traces_mpi: bool,
     /// By function id.
-    domains: Vec<Option<Domain>>,
+    pub(super) domains: Vec<Option<Domain>>,
     /// What is chosen in each file, as a program and as a library.
-    selections: FxHashMap<(*const Module, bool), Rc<Selection>>,
+    pub(super) selections: FxHashMap<(*const Module, bool), Rc<Selection>>,
     /// The user's files that have been searched, to explain a pattern that matches nothing.
     pub(super) searched: Vec<(Arc<Binary>, Rc<SymbolTable>)>,
     /// The names of the functions that were left alone, by reason.
     pub(super) refused: BTreeMap<&'static str, BTreeSet<String>>,
     pub(super) has_untimed: bool,
     is_calibrated: bool,
-}
-
-struct Selection {
-    symbols: Option<Rc<SymbolTable>>,
-    code: std::cell::OnceCell<Option<Code>>,
-    /// With each one's id.
-    functions: Vec<(Chosen, u32)>,
 }
 
 pub struct Candidate {
@@ -64,7 +57,7 @@ pub struct Requests {
     /// The module whose plan is being carried out, and the addresses that have proved to be taken.
     sent: Option<(Candidate, Vec<u64>)>,
     /// The allocator's functions that an earlier module defines, and that all callers therefore get from it.
-    allocator_rows: FxHashSet<usize>,
+    pub(super) allocator_rows: FxHashSet<usize>,
     has_seen_unwinder: bool,
 }
 
@@ -92,7 +85,7 @@ impl Patching {
         !module.is_jtrace && (self.mode() == PATCH_ANY || self.is_mpi(&module.binary))
     }
 
-    fn is_mpi(&self, binary: &Binary) -> bool {
+    pub(super) fn is_mpi(&self, binary: &Binary) -> bool {
         self.traces_mpi && binary.name().starts_with(MPI_PREFIX)
     }
 
@@ -101,7 +94,7 @@ impl Patching {
         *self.domains.get(function as usize)?
     }
 
-    fn refuse(&mut self, name: &str, reason: &'static str) {
+    pub(super) fn refuse(&mut self, name: &str, reason: &'static str) {
         self.refused.entry(reason).or_default().insert(name.into());
     }
 }
@@ -217,107 +210,5 @@ impl Model<'_> {
             steps.add(Step::Calibrate, 0, 0);
         }
         Some(steps)
-    }
-
-    fn selection(&mut self, Candidate { mapped, is_program, .. }: &Candidate) -> Rc<Selection> {
-        let (key, binary, patching) =
-            ((Rc::as_ptr(&mapped.module), *is_program), &mapped.module.binary, &mut self.patching);
-        if let Some(known) = patching.selections.get(&key) {
-            return known.clone();
-        }
-        let covering: Vec<Pattern> = patching
-            .patterns
-            .iter()
-            .filter(|(pattern, _)| pattern.covers(binary, *is_program))
-            .map(|(pattern, _)| pattern.clone())
-            .collect();
-        let is_allocator = patching.traces_allocator && binary.has_dynamic_name("malloc");
-        let symbols = (!covering.is_empty() || is_allocator || patching.is_mpi(binary))
-            .then(|| Rc::new(SymbolTable::best(binary)));
-        let mut found = Vec::new();
-        if let Some(symbols) = &symbols {
-            let is_skipped = |name: &str| patching.skip.is_match(name);
-            let mut marks: Vec<_> = covering.iter().map(|pattern| (pattern, false)).collect();
-            found.extend(
-                choice::choose(binary, symbols, &mut marks, &is_skipped)
-                    .into_iter()
-                    .map(|chosen| (chosen, Domain::User)),
-            );
-            for (pattern, has_matched) in &mut patching.patterns {
-                *has_matched |=
-                    marks.iter().any(|(marked, has_matched)| *has_matched && marked.text == pattern.text);
-            }
-            if patching.is_mpi(binary) {
-                // These two are called in timing loops, and take less time than timing them would.
-                let (all, is_skipped) =
-                    (Pattern::new("MPI_[A-Z][a-z]*").expect("a valid glob"), |name: &str| {
-                        is_skipped(name) || name.starts_with("MPI_Wti")
-                    });
-                let mut calls = choice::choose(binary, symbols, &mut [(&all, false)], &is_skipped);
-                calls.retain(|call| found.iter().all(|(chosen, _)| chosen.addresses != call.addresses));
-                found.extend(calls.into_iter().map(|chosen| (chosen, Domain::Mpi)));
-            }
-            if !covering.is_empty() && patching.searched.len() < 64 {
-                patching.searched.push((binary.clone(), symbols.clone()));
-            }
-        }
-        let patched: FxHashSet<String> = found
-            .iter()
-            .filter(|(chosen, _)| chosen.refusal.is_none())
-            .map(|(chosen, _)| chosen.name.clone())
-            .collect();
-        let (module, mut functions) = (readable(binary.path.as_os_str().as_bytes()), Vec::new());
-        for (chosen, domain) in found {
-            match chosen.refusal.or((patching.domains.len() + 4096 > MAX_FUNCTION_ID as usize)
-                .then_some("a million functions are chosen already"))
-            {
-                // An ifunc whose clones are patched under its name.
-                Some(reason) if reason.contains("ifunc") && patched.contains(&chosen.name) => {}
-                Some(reason) => patching.refuse(&chosen.name, reason),
-                None => {
-                    let id = self.output.function(Function {
-                        name: chosen.name.clone(),
-                        domain: domain.into(),
-                        module: module.clone(),
-                        ..Function::default()
-                    });
-                    patching.domains.resize(id as usize, None);
-                    patching.domains.push(Some(domain));
-                    functions.push((chosen, id));
-                }
-            }
-        }
-        patching
-            .selections
-            .entry(key)
-            .or_insert(Rc::new(Selection { symbols, code: Default::default(), functions }))
-            .clone()
-    }
-
-    fn allocator_targets(
-        &self,
-        process: &mut Process,
-        candidate: &Candidate,
-        symbols: &SymbolTable,
-    ) -> Vec<(Target, &'static str)> {
-        let (binary, mut targets) = (&candidate.mapped.module.binary, Vec::<(Target, &str)>::new());
-        // C++'s own `new` calls `malloc`, so it is wanted only from a file that has both.
-        if !self.patching.traces_allocator || candidate.is_late || symbols.function_named("malloc").is_none()
-        {
-            return targets;
-        }
-        for export in jtrace_table::symbols(std::env::consts::ARCH)
-            .filter(|export| FUNCTIONS[export.function].hook == Hook::Allocator)
-        {
-            if let Some(addresses) =
-                symbols.function_named(export.symbol).filter(|_| binary.has_dynamic_name(export.symbol))
-                && process.requests.allocator_rows.insert(export.function)
-                && targets.iter().all(|(target, _)| target.addresses != addresses)
-            {
-                targets
-                    .push((Target { addresses, route: Route::Row(export.function as u64) }, export.symbol));
-            }
-        }
-        targets
     }
 }

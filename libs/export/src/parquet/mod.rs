@@ -139,7 +139,7 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
             gpu.add(&[
                 &[run, number(source.pid(work.process)), who(work.thread)[2]],
                 &[number(work.start), number(work.duration), Text(gpu_kind(work))],
-                &[source.full_name(work), names.text(work.name)].map(Text),
+                &[work.fullest_name(), work.name].map(|id| Text(names.text(id))),
                 &[work.device, work.stream, work.correlation].map(number),
                 &[number(work.bytes), number(work.caller)],
             ])

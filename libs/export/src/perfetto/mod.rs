@@ -167,7 +167,7 @@ impl RunWriter<'_, '_> {
         let process = self.tracks.process(work.process, self.sequence);
         let track = self.tracks.lane(process, &stream_name(work), span, self.sequence);
         let mut event = self.sequence.event(track, gpu_kind(work), name);
-        event.arguments.push(self.sequence.words("full_name", self.source.full_name(work)));
+        event.arguments.push(self.sequence.words("full_name", self.source.names.text(work.fullest_name())));
         event.arguments.push(self.sequence.number("correlation", work.correlation.into()));
         event.arguments.extend((work.bytes != 0).then(|| self.sequence.number("bytes", work.bytes as i64)));
         for (name, sizes) in [("grid", &work.grid), ("block", &work.block)] {

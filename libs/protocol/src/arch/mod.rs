@@ -1,4 +1,4 @@
-//! The counter and the restartable commits, once for each processor.
+//! The counter, the registers and the restartable commits, once for each processor.
 //!
 //! A commit keeps its inputs in registers that it never changes, so it can start over from its first
 //! instruction at any point before the store of the head has run.
@@ -9,7 +9,9 @@ mod processor;
 
 use crate::record::MESSAGE_WORDS;
 use crate::ring::Producer;
-pub use processor::{CONTEXT_REGISTERS, COUNTER_CLOCKSOURCE, counter, counter_hz};
+pub use processor::{
+    CONTEXT_REGISTERS, COUNTER_CLOCKSOURCE, ELF_MACHINE, PERF_REGISTERS, counter, counter_hz,
+};
 pub(crate) use processor::{commit_call, prefetch};
 
 /// Each line of a ring was last in the other side's cache. Asking for it this early hides the transfer.
@@ -38,6 +40,12 @@ pub(crate) unsafe fn commit_parts(
 ) -> u64 {
     // SAFETY: it writes at a masked offset of the producer's ring, if there is one; and the caller's promise.
     unsafe { jtrace_commit_parts(producer, words.as_ptr(), size_of_val(words), text, bytes) }
+}
+
+/// Whether a file that starts so is an ELF file that could not load our library.
+pub fn is_for_another_processor(start: &[u8; 20]) -> bool {
+    const CLASS_64: u8 = 2;
+    start.starts_with(b"\x7fELF") && (start[4] != CLASS_64 || start[18..] != ELF_MACHINE.to_le_bytes())
 }
 
 /// The place of the program counter in the `ucontext_t` at `context`.

@@ -20,6 +20,11 @@ pub fn counter_hz() -> Option<u64> {
 /// The words of a `ucontext_t` that hold pc, sp, fp and, in place of lr, pc again.
 pub const CONTEXT_REGISTERS: [usize; 4] = [21, 20, 15, 21];
 
+/// The kernel's numbers for those registers in perf events, in rising order, and where each then stands.
+pub const PERF_REGISTERS: (&[u32], [usize; 4]) = (&[6, 7, 8], [2, 1, 0, 2]);
+
+pub const ELF_MACHINE: u16 = 62;
+
 /// Called from assembly, which spares the hooks from saving registers around it.
 #[inline(always)]
 pub fn commit_call(producer: &Producer, [first, second, third]: [u64; 3]) -> u64 {

@@ -1,4 +1,4 @@
-//! The reports on CUDA calls, kernels and copies.
+//! The summaries of CUDA calls, kernels and copies.
 
 use super::calls::{self, Row, timing_table};
 use crate::profile::Tally;
@@ -6,7 +6,7 @@ use crate::stacks::Place;
 use crate::table::{Cell, Table};
 use crate::timing::Timing;
 use crate::{Report, Summary, View};
-use jtrace_trace::{Domain, GpuKind, GpuWork};
+use jtrace_trace::{Domain, GpuKind};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -57,105 +57,6 @@ pub const MEMORY_SIZE_SUM: Report =
         };
         Table::new(&columns, rows.into_iter().map(cells))
     });
-
-pub const GPU_TRACE: Report = Report {
-    usual: false,
-    ..Report::new("cuda_gpu_trace", "CUDA GPU Trace", |runs, view| {
-        let columns = [
-            ("start_ns", "Start (ns)"),
-            ("duration_ns", "Duration (ns)"),
-            ("correlation", "CorrId"),
-            ("device", "Device"),
-            ("context", "Ctx"),
-            ("stream", "Strm"),
-            ("registers", "Reg/Trd"),
-            ("static_shared_bytes", "StcSMem"),
-            ("dynamic_shared_bytes", "DymSMem"),
-            ("bytes", "Bytes"),
-            ("grid", "Grid"),
-            ("block", "Block"),
-            ("caller", "Caller"),
-            ("range", "Range"),
-            ("name", "Name"),
-        ];
-        let rows = runs.iter().flat_map(|summary| {
-            trace(summary).into_iter().map(|work| {
-                let run = &summary.definitions;
-                let sizes = |sizes: &[u32]| {
-                    Cell::from(sizes.iter().map(u32::to_string).collect::<Vec<_>>().join(" "))
-                };
-                let ids = [
-                    work.correlation,
-                    work.device,
-                    work.context,
-                    work.stream,
-                    work.registers,
-                    work.static_shared_bytes,
-                    work.dynamic_shared_bytes,
-                ];
-                let caller = (work.caller != 0).then(|| run.path(work.caller, 0, view).leaf().name.function);
-                let texts = [
-                    caller,
-                    work.ranges.last().map(|range| run.text(range.name)),
-                    Some(run.text(full_name(work))),
-                ];
-                let numbers = [work.start, work.duration]
-                    .map(Cell::from)
-                    .into_iter()
-                    .chain(ids.map(|id| Cell::Id(id.into())));
-                numbers
-                    .chain([work.bytes.into(), sizes(&work.grid), sizes(&work.block)])
-                    .chain(texts.map(Cell::from))
-                    .collect()
-            })
-        });
-        Table::new(&columns, rows)
-    })
-};
-
-pub const API_TRACE: Report = Report {
-    usual: false,
-    ..Report::new("cuda_api_trace", "CUDA API Trace", |runs, _| {
-        let columns = [
-            ("start_ns", "Start (ns)"),
-            ("duration_ns", "Duration (ns)"),
-            ("correlation", "CorrId"),
-            ("result", "Result"),
-            ("tid", "TID"),
-            ("name", "Name"),
-        ];
-        let rows = runs.iter().flat_map(|Summary { definitions: run, gpu, .. }| {
-            let mut calls: Vec<_> = gpu.api_trace.iter().flatten().collect();
-            calls.sort_by_key(|(_, call)| call.start);
-            calls.into_iter().map(|(thread, call)| {
-                let ids = [
-                    call.subject,
-                    call.errno.into(),
-                    run.threads.get(thread).map_or(0, |thread| thread.tid.into()),
-                ]
-                .map(Cell::Id);
-                [call.start, call.duration]
-                    .map(Cell::from)
-                    .into_iter()
-                    .chain(ids)
-                    .chain([run.function_name(call.function).into()])
-                    .collect()
-            })
-        });
-        Table::new(&columns, rows)
-    })
-};
-
-pub fn full_name(work: &GpuWork) -> u32 {
-    if work.full_name == 0 { work.name } else { work.full_name }
-}
-
-/// In order of time.
-pub fn trace(run: &Summary) -> Vec<&GpuWork> {
-    let mut trace: Vec<_> = run.gpu.trace.iter().flatten().collect();
-    trace.sort_by_key(|work| work.start);
-    trace
-}
 
 pub fn api_calls(runs: &[Summary]) -> Vec<Row<'_>> {
     let mut rows: Vec<_> = [Domain::CudaRuntime, Domain::CudaDriver]

@@ -3,6 +3,7 @@
 pub mod allocator;
 pub mod calls;
 pub mod cuda;
+pub mod cuda_traces;
 pub mod files;
 pub mod findings;
 pub mod functions;
@@ -10,6 +11,7 @@ pub mod locks;
 pub mod nvtx;
 pub mod ranks;
 pub mod run_info;
+pub mod slow_calls;
 pub mod threads;
 pub mod tree;
 pub mod wall;
@@ -21,7 +23,7 @@ pub const REPORTS: &[&Report] = &[
     &OSRT_SUM,
     &functions::FUNC_SUM,
     &functions::FUNC_GRAPH,
-    &functions::FUNC_SLOW,
+    &slow_calls::FUNC_SLOW,
     &allocator::MALLOC_SUM,
     &allocator::MALLOC_CALLERS,
     &calls::MPI_SUM,
@@ -39,8 +41,8 @@ pub const REPORTS: &[&Report] = &[
     &cuda::KERNEL_SUM,
     &cuda::MEMORY_TIME_SUM,
     &cuda::MEMORY_SIZE_SUM,
-    &cuda::GPU_TRACE,
-    &cuda::API_TRACE,
+    &cuda_traces::GPU_TRACE,
+    &cuda_traces::API_TRACE,
     &findings::FINDINGS,
     &run_info::RUN_INFO,
 ];

@@ -2,7 +2,7 @@
 
 use super::{Evidence, Finding};
 use crate::profile::{self, Tally};
-use crate::reports::functions::{SlowCalls, slow_calls};
+use crate::reports::slow_calls::{SlowCalls, slow_calls};
 use crate::stacks::{Name, Place};
 use crate::text::{duration, percent};
 use jtrace_trace::Wait;

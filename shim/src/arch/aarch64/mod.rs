@@ -2,7 +2,6 @@ use crate::frame::Frame;
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 
-pub const ELF_MACHINE: u16 = libc::EM_AARCH64;
 pub const REGISTER_ARGUMENTS: usize = 8;
 pub const SYS_FORK: Option<libc::c_long> = None;
 /// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`.
@@ -51,4 +50,25 @@ pub fn start_va_list(frame: &mut Frame, named: usize) -> usize {
     let list = [frame.stack_arguments() as usize, integers_end, vectors_end, offsets];
     frame.scratch[24..28].copy_from_slice(&list);
     vectors_end
+}
+
+/// The pc, sp, fp and lr of the function that this is inlined into, which must itself make calls.
+#[inline(always)]
+pub fn registers() -> [u64; 4] {
+    let (pc, sp, fp);
+    // SAFETY: only reads registers. Without `nostack`, the frame is whole at this point.
+    unsafe { asm!("mov x10, sp", "mov x11, x29", "adr x9, .", out("x9") pc, out("x10") sp, out("x11") fp) };
+    [pc, sp, fp, 0]
+}
+
+/// The stack pointer in a `jmp_buf`, which glibc scrambles with a secret of the process.
+///
+/// # Safety
+/// `buffer` must be a `jmp_buf` that has been set.
+pub unsafe fn long_jump_sp(buffer: *const usize) -> usize {
+    // SAFETY: a word of the dynamic linker's, and the caller's promise.
+    unsafe {
+        crate::loader::glibc::<*const usize>("__pointer_chk_guard")
+            .map_or(0, |secret| buffer.add(13).read() ^ secret.read())
+    }
 }

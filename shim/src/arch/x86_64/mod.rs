@@ -2,7 +2,6 @@ use crate::frame::Frame;
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 
-pub const ELF_MACHINE: u16 = libc::EM_X86_64;
 pub const REGISTER_ARGUMENTS: usize = 6;
 pub const SYS_FORK: Option<libc::c_long> = Some(libc::SYS_fork);
 /// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
@@ -46,4 +45,28 @@ pub fn start_va_list(frame: &mut Frame, named: usize) -> usize {
     let list = [offsets, frame.stack_arguments() as usize, frame.scratch.as_ptr() as usize];
     frame.scratch[22..25].copy_from_slice(&list);
     &raw const frame.scratch[22] as usize
+}
+
+/// The pc, sp, fp and lr of the function that this is inlined into, which must itself make calls.
+#[inline(always)]
+pub fn registers() -> [u64; 4] {
+    let (pc, sp, fp);
+    // SAFETY: only reads registers. Without `nostack`, the frame is whole at this point.
+    unsafe {
+        asm!("mov rcx, rsp", "mov rdx, rbp", "lea rax, [rip]", out("rax") pc, out("rcx") sp, out("rdx") fp)
+    };
+    [pc, sp, fp, 0]
+}
+
+/// The stack pointer in a `jmp_buf`, which glibc scrambles with a secret of the process.
+///
+/// # Safety
+/// `buffer` must be a `jmp_buf` that has been set.
+pub unsafe fn long_jump_sp(buffer: *const usize) -> usize {
+    let secret: usize;
+    // SAFETY: a word of the thread's descriptor, and the caller's promise.
+    unsafe {
+        asm!("mov {}, fs:[0x30]", out(reg) secret, options(nostack, pure, readonly));
+        buffer.add(6).read().rotate_right(17) ^ secret
+    }
 }
