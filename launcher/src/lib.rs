@@ -1,5 +1,6 @@
 //! The `jtrace` command.
 
+mod budget;
 mod by_hand;
 mod child;
 mod cli;

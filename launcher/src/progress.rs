@@ -5,9 +5,10 @@ use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+static BYTES_READ: AtomicU64 = AtomicU64::new(0);
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
 
 pub struct Watched<Input>(pub Input);
@@ -17,8 +18,15 @@ impl<Input: Read> Read for Watched<Input> {
         if CAUGHT.load(Relaxed) != 0 {
             return Err(io::Error::other("stopped by a signal"));
         }
-        self.0.read(buffer).inspect(|bytes| BAR.inc(*bytes as u64))
+        let bytes = self.0.read(buffer)?;
+        BAR.inc(bytes as u64);
+        BYTES_READ.fetch_add(bytes as u64, Relaxed);
+        Ok(bytes)
     }
+}
+
+pub fn bytes_read() -> u64 {
+    BYTES_READ.load(Relaxed)
 }
 
 /// Dropping it wipes the bar.

@@ -100,6 +100,7 @@ pub fn summarise_with<Extra: Sink + Default + Send>(
     selection: &Selection,
     reports: &[&Report],
 ) -> anyhow::Result<(Vec<Summary>, Vec<Extra>)> {
+    crate::budget::enforce();
     let summarise_one = |path: &PathBuf| {
         let mut summary = Summary::for_reports(reports);
         let mut extra = Extra::default();

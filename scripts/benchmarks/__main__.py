@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import agreement, calls, exports, gpu, instructions, programs
+from . import agreement, calls, exports, gpu, instructions, programs, real_programs
 
 PARTS = {
     part.__name__: part
@@ -16,7 +16,7 @@ PARTS = {
         calls.threads,
         programs.sampling,
         programs.debug_info,
-        programs.slowdown,
+        real_programs.slowdown,
         programs.growth,
         exports.exports,
         exports.ranks,

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from .measure import JTRACE, Command, jtrace, report, row, run
-from .programs import REDIS, SQL, workloads
+from .real_programs import REDIS, SQL, workloads
 
 TOP = 5
 LUA = """local t = {} for i = 1, 20000 do t[i] = tostring(i * 7919 % 1009) end

@@ -1,29 +1,11 @@
-"""What tracing costs whole programs."""
+"""What tracing costs programs of an extreme shape."""
 
 import math
 import os
-import random
 import shutil
 from pathlib import Path
 
-from .measure import JTRACE, Command, best, build, jtrace, printed, report, row, run, uftrace
-
-SQL = """create table t(id integer primary key, name text, score real);
-with recursive n(i) as (select 1 union all select i + 1 from n where i < 400000)
-insert into t select i, hex(i * 2654435761 % 1000003), i % 977 from n;
-create index by_name on t(name); select count(distinct name), sum(score) from t;"""
-
-PYTHON = """import json, os, re
-for n in range(60):
-    text = json.dumps([{"id": i, "name": f"item{i}"} for i in range(8000)])
-    with open("items.json", "w") as out: out.write(text)
-    with open("items.json") as back: json.load(back)
-    re.findall(r"item[0-9]+7", text), os.listdir("/usr/bin")"""
-
-REDIS = """rm -f redis.sock; "$@" redis-server --port 0 --unixsocket redis.sock --save '' >/dev/null &
-until redis-cli -s redis.sock ping >/dev/null 2>&1; do sleep 0.01; done
-redis-benchmark -s redis.sock -t set -n 150000 --csv | awk -F'"' 'END { print 1 / $4 }'
-redis-cli -s redis.sock shutdown; wait"""
+from .measure import best, build, jtrace, printed, report, row, run
 
 
 def sampling() -> None:
@@ -81,58 +63,6 @@ def debug_bytes(file: str) -> int:
     )
 
 
-def workloads() -> dict[str, Command]:
-    words = random.Random(1)
-    Path("lines").write_text("".join(f"{words.getrandbits(48):x}\n" for _ in range(4_000_000)))
-    Path("tiny").mkdir(exist_ok=True)
-    for n in range(100):
-        Path(f"tiny/f{n}.c").write_text(
-            f'#include <stdio.h>\nint f{n}(int x) {{ return printf("%d", x * {n}); }}\n'
-        )
-    Path("tiny/Makefile").write_text("all: $(patsubst %.c,%.o,$(wildcard *.c))\n")
-    return {
-        "sqlite3": ["sh", "-c", 'rm -f bench.db; exec sqlite3 bench.db "$0"', SQL],
-        "pigz": ["pigz", "-kf", "lines"],
-        "python3": ["/usr/bin/python3", "-c", PYTHON],
-        "redis-server": [],
-        "sort": ["sort", "-o", "sorted", "lines"],
-        "make -j2": ["make", "-sBj2", "-C", "tiny"],
-    }
-
-
-def slowdown() -> None:
-    """how much slower real programs run, with default options"""
-    tracers = {
-        "control": ["env"],
-        "again": ["env"],
-        "jtrace": jtrace(),
-        "timer": jtrace("--sample", "timer"),
-        "perf": ["perf", "record", "-q", "-F", "500", "--call-graph", "dwarf", "-o", "perf.data"],
-        "gprofng": ["gprofng", "collect", "app", "-O", "test.er"],
-        "uftrace": uftrace(),
-    }
-    wanted = os.environ.get("TRACERS", " ".join(tracers)).split()
-    tracers = {name: prefix for name, prefix in tracers.items() if name in wanted and shutil.which(prefix[0])}
-    ratios = []
-    for name, command in workloads().items():
-        if command:
-            program = [shutil.which(command[0]) or command[0], *command[1:]]
-            times = best({tracer: [*prefix, *program] for tracer, prefix in tracers.items()})
-        else:
-            times = best(
-                {tracer: ["sh", "-c", REDIS, "sh", *prefix] for tracer, prefix in tracers.items()}, printed
-            )
-        percent = {tracer: 100 * (time / times["control"] - 1) for tracer, time in times.items()}
-        others = ", ".join(
-            f"{tracer} {value:.0f}"
-            for tracer, value in percent.items()
-            if tracer not in ("control", "jtrace")
-        )
-        row(name, percent["jtrace"], "%", 10, others)
-        ratios += [] if name == "make -j2" else [times["jtrace"] / times["control"]]
-    row("geometric mean, without make", 100 * (math.prod(ratios) ** (1 / len(ratios)) - 1), "%", 5)
-
-
 def growth() -> None:
     """time and memory at ten times the threads, processes and libraries"""
     program = build("crowd.c")
@@ -140,14 +70,18 @@ def growth() -> None:
     for n in range(1000):
         shutil.copy("empty.so", f"plugin{n}.so")
     for kind, few in (("threads", 1000), ("processes", 1000), ("libraries", 100)):
-        small, large = (run([JTRACE, "--", program, kind, str(count)]) for count in (few, 10 * few))
-        control = run([program, kind, str(10 * few)]).seconds / run([program, kind, str(few)]).seconds
-        beside = f"{large.seconds:.2f} s, {large.peak_mb:.0f} MB; untraced {control:.1f} times"
+        small, large = ([program, kind, str(count)] for count in (few, 10 * few))
+        times = best(
+            {"small": [*jtrace(), *small], "large": [*jtrace(), *large], "few": small, "many": large}
+        )
+        untraced = times["many"] / times["few"]
+        beside = f"{times['large']:.2f} s; untraced {times['many']:.2f} s, {untraced:.1f} times"
         row(
             f"time at {10 * few:,} {kind} over {few:,}",
-            large.seconds / small.seconds,
+            times["large"] / times["small"],
             "times",
-            max(10, control),
+            max(10, untraced),
             beside,
         )
-        row("memory, likewise", large.peak_mb / small.peak_mb, "times", 10)
+        less, more = (run([*jtrace(), *command]).peak_mb for command in (small, large))
+        row("memory, likewise", more / less, "times", 10, f"{more:.0f} MB")

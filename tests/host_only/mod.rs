@@ -1,3 +1,4 @@
+mod huge_reports;
 mod names;
 mod nvidia;
 mod patching;

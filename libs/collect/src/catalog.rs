@@ -71,8 +71,7 @@ impl Catalog {
     pub fn new() -> Self {
         let system_call =
             FUNCTIONS.iter().find(|row| row.hook == Hook::Syscall).expect("the table has `syscall`");
-        Self(Box::new(std::array::from_fn(|number| {
-            let row = FUNCTIONS.get(number).unwrap_or(system_call);
+        let describe = |row: &jtrace_table::Function| {
             let is_plain = matches!(
                 row.subject,
                 Subject::Nothing | Subject::Address(_) | Subject::Number(_) | Subject::Product(_)
@@ -96,12 +95,17 @@ impl Catalog {
                 } else {
                     u64::MAX
                 },
-                is_cuda: number >= cuda::RUNTIME_BASE.into(),
+                is_cuda: false,
                 launches: false,
                 is_allocator: row.hook == Hook::Allocator,
-                is_exec: is_exec || number == SYSCALL_BASE + libc::SYS_execve as usize,
+                is_exec,
             }
-        })))
+        };
+        let mut all = Vec::from_iter(FUNCTIONS.iter().map(describe));
+        all.resize(cuda::RUNTIME_BASE.into(), describe(system_call));
+        all.resize(NUMBERS, Info { is_cuda: true, ..describe(system_call) });
+        all[SYSCALL_BASE + libc::SYS_execve as usize].is_exec = true;
+        Self(all.try_into().ok().expect("it was given that length"))
     }
 
     #[inline(always)]

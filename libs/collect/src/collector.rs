@@ -8,7 +8,7 @@ use crate::pace::{LEAST_WAKEABLE_NS, Pace};
 use crate::perf::{CpuSample, Perf};
 use crate::procfs;
 use crate::rings::Rings;
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use globset::GlobSet;
 use jtrace_trace::{Run, RunEnd, Sink};
 use std::os::unix::process::ExitStatusExt;
@@ -97,8 +97,7 @@ impl<'run> Collector<'run> {
     ) -> anyhow::Result<Self> {
         let (mut clock, control, mut rings) = (Clock::new(settings.clock), shared.control, Rings::default());
         let costs = Costs::measure(&clock);
-        rings.add_arena(shared);
-        ensure!(rings.slots() != 0, "cannot make System V shared memory; `ipcs -l` shows its limits");
+        rings.add_arena(shared).context("cannot make System V shared memory; `ipcs -l` shows its limits")?;
         shared.start_heartbeat().context("cannot start a thread; see `ulimit -u`")?;
 
         let period_ns = 1_000_000_000 / u64::from(settings.frequency_hz.max(1));

@@ -14,6 +14,7 @@ mod output;
 mod pace;
 mod perf;
 mod procfs;
+pub mod rig;
 mod rings;
 pub mod untraceable;
 

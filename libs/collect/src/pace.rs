@@ -35,7 +35,7 @@ mod tests {
     fn a_steady_program_never_has_to_wake_the_collector_and_a_quiet_one_is_left_alone() {
         for (bytes_per_ms, settled_ns) in [(0, 20_000_000), (WAKE_AT / 2, 1_000_000), (4 * WAKE_AT, 125_000)]
         {
-            let (mut pace, mut now, mut interval) = (Pace::default(), 0, 0);
+            let (mut pace, mut now, mut interval) = (Pace::default(), 1, 0);
             for _ in 0..50 {
                 let fullest = bytes_per_ms * interval / 1_000_000;
                 assert!(fullest < WAKE_AT);

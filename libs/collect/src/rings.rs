@@ -3,7 +3,7 @@
 use crate::memory::{Shared, wake_all};
 use crate::model::{Model, ThreadRef};
 use crate::procfs;
-use jtrace_protocol::layout::{COUNTED_FUNCTIONS, FREE, MAX_SLOTS, Owner, SLOTS_PER_ARENA, Slot};
+use jtrace_protocol::layout::{Arena, COUNTED_FUNCTIONS, FREE, MAX_SLOTS, Owner, SLOTS_PER_ARENA, Slot};
 use jtrace_protocol::record::{TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_RETURN};
 use jtrace_protocol::ring::{Consumer, Damaged};
 use jtrace_trace::Counted;
@@ -116,7 +116,7 @@ impl Rings {
         let (control, before) = (shared.control, self.readers.len());
         let wanted = (control.slots_wanted.swap(0, Relaxed) as usize).min(MAX_SLOTS);
         if spare < wanted + (SLOTS_PER_ARENA / 2).max(before / 16) {
-            (0..=(wanted + before / 4) / SLOTS_PER_ARENA).for_each(|_| self.add_arena(shared));
+            (0..=(wanted + before / 4) / SLOTS_PER_ARENA).for_each(|_| _ = self.add_arena(shared));
         }
         let first_free = self.readers.iter().position(|reader| reader.owner.load(Relaxed) == FREE);
         control.first_free_arena.store((first_free.unwrap_or(0) / SLOTS_PER_ARENA) as u32, Relaxed);
@@ -127,8 +127,8 @@ impl Rings {
         }
     }
 
-    pub fn add_arena(&mut self, shared: &mut Shared) {
-        let Some(arena) = shared.add_arena() else { return };
+    pub fn add_arena(&mut self, shared: &mut Shared) -> Option<&'static Arena> {
+        let arena = shared.add_arena()?;
         for slot in &arena.slots {
             let (owner, consumer) = (&shared.control.owners[self.readers.len()], Consumer::new(&slot.calls));
             self.readers.push(Reader {
@@ -141,10 +141,12 @@ impl Rings {
                 is_gone: false,
             });
         }
+        Some(arena)
     }
 
-    pub fn slots(&self) -> usize {
-        self.readers.len()
+    pub fn free_all(&mut self, model: &mut Model) {
+        let now = model.clock.to_ns(self.cutoff);
+        self.readers.iter_mut().for_each(|reader| reader.free(model, now));
     }
 }
 

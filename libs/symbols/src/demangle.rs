@@ -4,6 +4,8 @@ use cpp_demangle::DemangleOptions;
 
 /// Longer names are cut.
 const MAX_NAME: usize = 1024;
+/// Templates can make a short symbol stand for a huge name. Past this, the symbol is shown instead.
+const MAX_FULL_NAME: usize = 1 << 18;
 
 /// What compilers append to a copy or a part of a function.
 const SUFFIXES: [&str; 13] = [
@@ -49,7 +51,9 @@ fn demangled(symbol: &str, options: DemangleOptions) -> Option<String> {
 /// With parameters and template arguments.
 pub fn full(symbol: &str) -> String {
     let symbol = without_suffix(symbol);
-    demangled(symbol, DemangleOptions::new().no_return_type()).unwrap_or_else(|| symbol.into())
+    demangled(symbol, DemangleOptions::new().no_return_type())
+        .filter(|name| name.len() <= MAX_FULL_NAME)
+        .unwrap_or_else(|| symbol.into())
 }
 
 pub fn short(symbol: &str) -> String {

@@ -3,6 +3,7 @@
 mod calls;
 mod chunk;
 mod event;
+mod limits;
 mod nvidia;
 mod reader;
 mod totals;

@@ -1,5 +1,6 @@
 //! Reads a `.jtrace` file, going on past whatever is damaged.
 
+use crate::limits::{self, Expansion, PastLimit};
 use crate::{Event, Sink, chunk};
 use anyhow::{Context, bail, ensure};
 use prost::encoding::{WireType, decode_key, decode_varint};
@@ -40,6 +41,7 @@ pub fn read(mut input: impl Read, sink: &mut dyn Sink) -> anyhow::Result<Damage>
     let (mut window, mut unpacked) = (Window::new(input), Vec::with_capacity(chunk::MAX_BYTES));
     // False markers could make each stretch of the file be checked many times over.
     let mut checks_left = 4 * chunk::MAX_BYTES;
+    let mut expansion = Expansion::default();
     while !window.fill(chunk::MARKER.len() + 8)?.is_empty() {
         if chunk::split(window.bytes()).is_none() {
             window.fill_chunk()?;
@@ -49,10 +51,17 @@ pub fn read(mut input: impl Read, sink: &mut dyn Sink) -> anyhow::Result<Damage>
         if let Some((checksum, packed, rest)) = chunk::split(bytes) {
             if crc32fast::hash(packed) != checksum {
                 checks_left = checks_left.checked_sub(packed.len()).context("it is too damaged to read")?;
-            } else if decompressor.decompress_to_buffer(packed, &mut unpacked).is_ok()
-                && deliver(&unpacked, sink, &mut damage).is_ok()
-            {
-                used = Some(bytes.len() - rest.len());
+            } else {
+                let length = bytes.len() - rest.len();
+                let outcome = decompressor.decompress_to_buffer(packed, &mut unpacked);
+                // A frame may fail only after it has filled the buffer.
+                expansion.add(length, *outcome.as_ref().unwrap_or(&chunk::MAX_BYTES))?;
+                match outcome.map_err(Into::into).and_then(|_| deliver(&unpacked, sink, &mut damage)) {
+                    Err(error) if error.is::<PastLimit>() => return Err(error),
+                    Err(_) => damage.skipped_bytes += length as u64,
+                    Ok(()) => {}
+                }
+                used = Some(length);
             }
         }
         let used = used.unwrap_or_else(|| {
@@ -90,6 +99,7 @@ fn deliver(mut events: &[u8], sink: &mut dyn Sink, damage: &mut Damage) -> anyho
         let length = decode_varint(&mut events)? as usize;
         match Event::decode(kind, events.split_off(..length).context("an event is cut")?)? {
             Some(event) => {
+                limits::check(&event)?;
                 damage.cut_short &= !matches!(event, Event::RunEnd(_));
                 sink.accept(&event);
             }

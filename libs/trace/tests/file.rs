@@ -141,3 +141,35 @@ fn a_file_of_false_markers_is_refused() {
     let bytes = [&b"\x89JTRACE\n\x01\0\0\0"[..], &marker.repeat(1 << 17)].concat();
     assert!(read(&bytes[..], &mut Vec::new()).unwrap_err().to_string().contains("too damaged"));
 }
+
+#[test]
+fn a_file_past_a_limit_is_refused_and_one_at_it_is_read() {
+    let outcome =
+        |event: Event| read(&write(&[vec![event]]).0[..], &mut Vec::new()).map_err(|error| error.to_string());
+    let name = |bytes| Text { id: 1, text: "n".repeat(bytes) }.into();
+    let inlined = |depth| Location { frames: vec![Frame::default(); depth], ..Default::default() }.into();
+    assert!(outcome(name(1 << 20)).is_ok() && outcome(inlined(1 << 14)).is_ok());
+    assert!(outcome(name((1 << 20) + 1)).unwrap_err().contains("over 1 MB"));
+    assert!(outcome(inlined((1 << 14) + 1)).unwrap_err().contains("inlined"));
+}
+
+#[test]
+fn a_file_that_unpacks_without_end_is_refused_and_the_tightest_real_one_is_not() {
+    struct Nowhere;
+    impl Sink for Nowhere {
+        fn accept(&mut self, _: &Event) {}
+    }
+    let file = file_holding(&vec![0; 16 << 20]);
+    let bomb = [&file[..12], &file[12..].repeat(10)].concat();
+    assert!(read(&bomb[..], &mut Nowhere).unwrap_err().to_string().contains("times its size"));
+
+    // As under a clock that never ticks within a batch.
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.accept(&function(1));
+    for batch in 0..2000 {
+        let call = Call { start: batch * 1_000_000, function: 1, ..Default::default() };
+        writer.accept(&Event::Calls(Calls { thread: 1, calls: vec![call; 1024] }));
+    }
+    let expansion = 2000 * 1024 * 4 / writer.finish().unwrap().len();
+    assert!((200..1000).contains(&expansion), "{expansion}");
+}

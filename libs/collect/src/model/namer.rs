@@ -37,7 +37,7 @@ impl Namer {
     pub fn start() -> Self {
         let ((requests, asked), (answer, answers)) = (channel(), channel());
         // With no thread, reports say that names were lost.
-        _ = std::thread::Builder::new().name("namer".into()).spawn(move || serve(&asked, &answer));
+        _ = std::thread::Builder::new().name("namer".into()).spawn(move || serve(&asked, answer));
         Self { unsent: Vec::new(), requests, answers }
     }
 
@@ -79,7 +79,7 @@ fn deliver(event: Event, output: &mut Output) {
     }
 }
 
-fn serve(asked: &Receiver<Vec<Request>>, answer: &Sender<Event>) {
+fn serve(asked: &Receiver<Vec<Request>>, answer: Sender<Event>) {
     // SAFETY: takes no pointer. On Linux it affects only this thread, which should yield to the program.
     unsafe { libc::nice(5) };
     let mut files = FxHashMap::<*const Binary, Names>::default();
@@ -120,6 +120,6 @@ fn serve(asked: &Receiver<Vec<Request>>, answer: &Sender<Event>) {
         let note = trouble.map(|trouble| Note { text: format!("{module} {trouble}") }.into());
         note.into_iter().chain([event]).for_each(|event| _ = answer.send(event));
     }
-    // Freeing a large program's debug information would only hold up the summaries.
-    std::mem::forget(files);
+    // The summaries need not wait while a large program's debug information is freed.
+    drop(answer);
 }

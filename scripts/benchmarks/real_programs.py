@@ -1,0 +1,127 @@
+"""How much slower real programs run.
+
+A shared machine's speed drifts by more than what is measured. So each traced run stands between two controls and is
+compared with their mean, and the figure is the median of many such ratios.
+"""
+
+import math
+import os
+import random
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from .measure import Command, jtrace, printed, row, run, uftrace
+
+ROUNDS = int(os.environ.get("ROUNDS", "41"))
+# Each of the others takes part until it has had so many rounds or seconds with a program.
+OTHERS_ROUNDS, OTHERS_SECONDS = 9, 30
+OTHERS = {
+    "timer": jtrace("--sample", "timer"),
+    "control": ["env"],
+    "perf": ["perf", "record", "-q", "-F", "250", "--call-graph", "dwarf", "-o", "perf.data"],
+    "gprofng": ["gprofng", "collect", "app", "-O", "test.er"],
+    "uftrace": uftrace(),
+}
+
+SQL = """create table t(id integer primary key, name text, score real);
+with recursive n(i) as (select 1 union all select i + 1 from n where i < 400000)
+insert into t select i, hex(i * 2654435761 % 1000003), i % 977 from n;
+create index by_name on t(name); select count(distinct name), sum(score) from t;"""
+
+PYTHON = """import json, os, re
+for n in range(60):
+    text = json.dumps([{"id": i, "name": f"item{i}"} for i in range(8000)])
+    with open("items.json", "w") as out: out.write(text)
+    with open("items.json") as back: json.load(back)
+    re.findall(r"item[0-9]+7", text), os.listdir("/usr/bin")"""
+
+REDIS = """rm -f redis.sock; "$@" "$(command -v redis-server)" --port 0 --unixsocket redis.sock --save '' >/dev/null &
+until redis-cli -s redis.sock ping >/dev/null 2>&1; do kill -0 $! || exit 1; sleep 0.01; done
+redis-benchmark -s redis.sock -t set -n 150000 --csv | awk -F'"' 'END { print 1 / $4 }'
+redis-cli -s redis.sock shutdown; wait"""
+
+
+def workloads() -> dict[str, Command]:
+    words = random.Random(1)
+    Path("lines").write_text("".join(f"{words.getrandbits(48):x}\n" for _ in range(4_000_000)))
+    Path("tiny").mkdir(exist_ok=True)
+    for n in range(100):
+        Path(f"tiny/f{n}.c").write_text(
+            f'#include <stdio.h>\nint f{n}(int x) {{ return printf("%d", x * {n}); }}\n'
+        )
+    Path("tiny/Makefile").write_text("all: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+    return {
+        "sqlite3": ["sh", "-c", 'rm -f bench.db; exec sqlite3 bench.db "$0"', SQL],
+        "pigz": ["pigz", "-kf", "lines"],
+        "python3": ["/usr/bin/python3", "-c", PYTHON],
+        "redis-server": [],
+        "sort": ["sort", "-o", "sorted", "lines"],
+        "make -j2": ["make", "-sBj2", "-C", "tiny"],
+    }
+
+
+def timed(command: Command) -> Callable[[Command], float]:
+    """The empty command stands for redis-server, whose figure is the time that a request takes."""
+    if not command:
+        return lambda prefix: printed(run(["sh", "-c", REDIS, "sh", *prefix]))
+    return lambda prefix: run([*prefix, shutil.which(command[0]) or command[0], *command[1:]]).seconds
+
+
+def ratios(time_under: Callable[[Command], float]) -> dict[str, list[float]]:
+    """A tracer that fails has no ratios."""
+    tracers = {
+        "jtrace": jtrace(),
+        **{name: prefix for name, prefix in OTHERS.items() if shutil.which(prefix[0])},
+    }
+    found: dict[str, list[float]] = {name: [] for name in tracers}
+    seconds_left = {name: float(OTHERS_SECONDS) for name in tracers}
+    before = time_under(["env"])
+    for turn in range(ROUNDS):
+        for name, prefix in tracers.items():
+            if name != "jtrace" and (turn >= OTHERS_ROUNDS or seconds_left[name] <= 0):
+                continue
+            began = time.monotonic()
+            try:
+                traced = time_under(prefix)
+            except SystemExit:
+                if name == "jtrace":
+                    raise
+                found[name], seconds_left[name] = [], 0
+                continue
+            seconds_left[name] -= time.monotonic() - began
+            # What a tracer wrote must not be flushed during the next run.
+            os.sync()
+            after = time_under(["env"])
+            found[name].append(2 * traced / (before + after))
+            before = after
+    return found
+
+
+def percent(ratio: float) -> float:
+    return 100 * (ratio - 1)
+
+
+def interval(found: list[float]) -> str:
+    """The median's 95% confidence interval, by the ranks around it."""
+    ordered = sorted(found)
+    rank = max(0, math.floor((len(found) - 1.96 * math.sqrt(len(found))) / 2))
+    return f"{percent(ordered[rank]):.1f} to {percent(ordered[-1 - rank]):.1f}"
+
+
+def slowdown() -> None:
+    """how much slower real programs run, with default options"""
+    medians = {}
+    for name, command in workloads().items():
+        found = ratios(timed(command))
+        own = found.pop("jtrace")
+        medians[name] = statistics.median(own)
+        others = (
+            f"{tracer} {percent(statistics.median(theirs)):.0f}" if theirs else f"{tracer} fails"
+            for tracer, theirs in found.items()
+        )
+        row(name, percent(medians[name]), "%", 10, f"{interval(own)}; {', '.join(others)}")
+    del medians["make -j2"]
+    row("geometric mean, without make", percent(statistics.geometric_mean(medians.values())), "%", 5)

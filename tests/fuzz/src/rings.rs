@@ -1,0 +1,187 @@
+//! Turns bytes into records, most of them well formed and with few distinct values, so that they refer to each other.
+
+use jtrace_collect::rig::Rig;
+use jtrace_collect::{ClockChoice, Sampler, Settings, Trace};
+use jtrace_protocol::layout::{Arena, Owner};
+use jtrace_protocol::record::{
+    MESSAGE_WORDS, Message, TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_MESSAGE, TAG_RETURN, header,
+};
+use jtrace_protocol::ring::CAPACITY;
+use jtrace_report::{REPORTS, Summary};
+use jtrace_symbols::choice::Pattern;
+use jtrace_trace::Writer;
+use std::cell::RefCell;
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub const THREADS: usize = 3;
+/// Above every pid that Linux gives out, so that the collector's questions to the kernel reach no process.
+const FIRST_PID: u32 = 1 << 23;
+const BIAS: u64 = 0x7000_0000;
+
+/// A small library that every Rust program has loaded, with its inode.
+static LIBRARY: LazyLock<(String, u64)> = LazyLock::new(|| {
+    let maps = std::fs::read_to_string("/proc/self/maps").expect("/proc");
+    let path = maps.split_whitespace().find(|word| word.contains("libgcc_s")).expect("libgcc_s");
+    (path.into(), std::fs::metadata(path).expect("libgcc_s").ino())
+});
+
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    capture_range: None,
+    cuda: jtrace_collect::cupti::Choice { file: Some("libcupti.so".into()), ..Default::default() },
+    trace: Trace { os: true, allocator: true, mpi: true, nvtx: true, cuda: true },
+    functions: vec![Pattern::new("__abs*@libgcc_s").expect("a valid glob")],
+    skip: globset::GlobSet::empty(),
+    delay: Default::default(),
+    duration: None,
+    clock: ClockChoice::System,
+    sampler: Sampler::Timer,
+    frequency_hz: 1000,
+});
+
+struct Producer<'input> {
+    input: &'input [u8],
+    time: u64,
+    /// The tokens of each ring's open calls.
+    open: [Vec<u64>; THREADS],
+}
+
+impl Producer<'_> {
+    fn bytes(&mut self, most: usize) -> &[u8] {
+        self.input.split_off(..most.min(self.input.len())).unwrap_or_default()
+    }
+
+    fn number(&mut self, bytes: usize) -> u64 {
+        self.bytes(bytes).iter().rfold(0, |number, byte| number << 8 | u64::from(*byte))
+    }
+
+    fn word(&mut self) -> u64 {
+        match self.number(1) {
+            small @ ..0x80 => small % 16,
+            0x80..0xa0 => self.number(2),
+            0xa0..0xc0 => BIAS + self.number(2),
+            high @ 0xc0..0xd0 => u64::MAX - high % 16,
+            shift @ 0xd0..0xe0 => self.number(1) << (shift % 16 * 4),
+            0xe0 => LIBRARY.1,
+            0xe1 => owner(self.number(1) as u32 % 4, self.number(1) as u32 % 4),
+            _ => self.number(8),
+        }
+    }
+
+    fn push(&mut self, arena: &Arena, ring: usize, first: u64, rest: &[u64]) -> u64 {
+        let ring = &arena.slots[ring].calls;
+        let (head, words) = (ring.head.0.load(Relaxed), [&[first, self.time], rest].concat());
+        let places = &ring.words[(head % CAPACITY / 8) as usize..];
+        places.iter().zip(&words).for_each(|(place, word)| place.store(*word, Relaxed));
+        let token = head.wrapping_add(8 * words.len() as u64);
+        ring.head.0.store(token, Relaxed);
+        token
+    }
+
+    fn message(&mut self, arena: &Arena, ring: usize, message: u16, values: &[u64], text: &[u8]) {
+        let mut words = values.to_vec();
+        words.resize(MESSAGE_WORDS - 2, 0);
+        words.extend(
+            text.chunks(8).map(|bytes| bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte))),
+        );
+        self.push(arena, ring, header(TAG_MESSAGE, message, text.len() as u64), &words);
+    }
+
+    /// Two threads of a program with one library, and a forked child.
+    fn begin(&mut self, arena: &Arena, patches: bool) {
+        self.message(arena, 0, Message::Thread as u16, &[1, owner(0, 0)], b"");
+        self.message(arena, 0, Message::Exec as u16, &[1, 0, BIAS, 2 * BIAS], b"app\0");
+        self.message(arena, 0, Message::Module as u16, &[BIAS, LIBRARY.1], LIBRARY.0.as_bytes());
+        if patches {
+            self.message(arena, 0, Message::WantsPlan as u16, &[], b"");
+        }
+        self.time += 1;
+        self.message(arena, 1, Message::Thread as u16, &[1, owner(0, 1)], b"");
+        self.message(arena, 2, Message::Thread as u16, &[2, owner(2, 2)], b"");
+        self.message(arena, 2, Message::Fork as u16, &[2, 1], b"");
+    }
+
+    /// Returns false at the end of a round.
+    fn record(&mut self, arena: &Arena) -> bool {
+        let [choice, step] = [(); 2].map(|()| self.number(1));
+        let ring = (choice >> 4) as usize % THREADS;
+        self.time = self.time.wrapping_add_signed([1, 60_000, 2_000_000, -1000][step as usize % 4]);
+        match choice % 16 {
+            ..3 => {
+                let number = if step & 4 == 0 {
+                    self.number(2) % jtrace_table::FUNCTIONS.len() as u64
+                } else {
+                    self.number(2)
+                };
+                let (first, subject) = (header(TAG_ENTER, number as u16, self.word()), self.word());
+                let token = self.push(arena, ring, first, &[subject]);
+                self.open[ring].push(token);
+            }
+            3..6 => {
+                let token = self.open[ring].pop().unwrap_or(0);
+                let (first, result) = (header(TAG_EXIT, self.number(1) as u16, token), self.word());
+                self.push(arena, ring, first, &[result]);
+            }
+            kind @ 6..9 => {
+                let first =
+                    header(if kind == 8 { TAG_RETURN } else { TAG_FUNCTION }, step as u16 >> 6, self.word());
+                let sp = self.word();
+                self.push(arena, ring, first, &[sp]);
+            }
+            9..14 => {
+                let (message, values) =
+                    (step as u16 >> 2 & 31, [(); MESSAGE_WORDS - 2].map(|()| self.word()));
+                let text = match self.number(1) as usize {
+                    length @ ..0x80 => self.bytes(length % 32).to_vec(),
+                    0xff => LIBRARY.0.clone().into_bytes(),
+                    words => (0..words % 32).flat_map(|_| self.word().to_ne_bytes()).collect(),
+                };
+                self.message(arena, ring, message, &values, &text);
+            }
+            14 => {
+                let (slot, word) = (&arena.slots[ring], self.word());
+                let counts = slot.counts.iter().chain(slot.tallies.as_flattened());
+                let mut places =
+                    [&slot.calls.head.0, &slot.calls.tail.0, &slot.open_frame.0].into_iter().chain(counts);
+                match places.nth(step as usize >> 2) {
+                    Some(place) => place.store(word, Relaxed),
+                    None => self.time = word,
+                }
+            }
+            _ => return false,
+        }
+        !self.input.is_empty()
+    }
+}
+
+fn owner(process: u32, thread: u32) -> u64 {
+    Owner { pid: FIRST_PID + process, tid: FIRST_PID + thread }.pack()
+}
+
+pub fn consume(input: &[u8]) -> Summary {
+    thread_local!(static RIG: RefCell<Rig> = RefCell::new(Rig::new().expect("shared memory")));
+    let mut producer = Producer { input, time: 0, open: Default::default() };
+    let (mut writer, mut rounds) = (Writer::new(Vec::new()).expect("writing to memory"), 0);
+    let fill = |arena: &Arena, began: u64| {
+        rounds += 1;
+        if rounds == 1 {
+            // What an earlier input left there would make a fault hard to repeat.
+            let words = arena.slots[..THREADS].iter().flat_map(|slot| &slot.calls.words[..4096]);
+            words.for_each(|word| word.store(0, Relaxed));
+            producer.time = began;
+            let patches = producer.number(1) % 8 == 1;
+            producer.begin(arena, patches);
+            return true;
+        }
+        let has_more = !producer.input.is_empty();
+        while has_more && producer.record(arena) {}
+        has_more
+    };
+    RIG.with_borrow_mut(|rig| rig.run(&SETTINGS, &mut writer, fill));
+    let (file, mut run) = (writer.finish().expect("writing to memory"), Summary::for_reports(REPORTS));
+    let damage = jtrace_trace::read(&file[..], &mut run).expect("a file of our own");
+    assert_eq!((damage.skipped_bytes, damage.unknown_events), (0, 0));
+    crate::print_every_report(&run);
+    run
+}
