@@ -204,6 +204,9 @@ impl Object {
             let hash =
                 name.iter().fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(*byte as u32));
             let (first_symbol, first_bucket) = (word(1), 4 + 2 * word(2));
+            // The Bloom filter spares most objects a look at pages that nobody else needs.
+            let filter = word(4 + (hash / 64).checked_rem(word(2))? * 2 + hash % 64 / 32);
+            (filter >> (hash % 32) & 1 != 0).then_some(())?;
             let mut index =
                 Some(word(first_bucket + hash.checked_rem(buckets)?)).filter(|index| *index != 0)?;
             loop {

@@ -94,7 +94,7 @@ pub fn choose(
     let (mut chosen, unwinder) = (Vec::new(), std::cell::LazyCell::new(|| Unwinder::new(binary)));
     for aliases in symbols.functions.chunk_by(|a, b| a.address == b.address) {
         let is_wanted = |symbol: &&Symbol| {
-            let (names, mut is_wanted) = (names(&symbol.name), false);
+            let (names, mut is_wanted) = (names(&symbol.name()), false);
             for (_, has_matched) in
                 patterns.iter_mut().filter(|(pattern, _)| names.iter().any(|name| pattern.matches(name)))
             {
@@ -104,12 +104,12 @@ pub fn choose(
         };
         // A cold part is reached by jumps from inside its function. Start-up glue has no size.
         let is_whole = |symbol: &&Symbol| {
-            !symbol.name.contains(".cold") && symbol.size != 0 && symbol.address != binary.entry
+            !symbol.name().contains(".cold") && symbol.size != 0 && symbol.address != binary.entry
         };
         let Some(symbol) = aliases.iter().filter(is_whole).filter(is_wanted).last() else { continue };
         // The compiler calls a function's outlined part from the function itself, so it is counted apart.
         let name =
-            demangle::short(&symbol.name) + if symbol.name.contains(".part.") { " [part]" } else { "" };
+            demangle::short(&symbol.name()) + if symbol.name().contains(".part.") { " [part]" } else { "" };
         let refusal = aliases.iter().find_map(|alias| refusal(binary, alias, &unwinder));
         chosen.push(Chosen {
             name,
@@ -121,17 +121,18 @@ pub fn choose(
 }
 
 fn refusal(binary: &Binary, symbol: &Symbol, unwinder: &Unwinder) -> Option<&'static str> {
-    let (plain, file) = (symbol.name.trim_start_matches('_'), binary.name());
+    let (name, file) = (symbol.name(), binary.name());
+    let plain = name.trim_start_matches('_');
     let is_own = runtime::is_library(&file);
     Some(match () {
         _ if symbol.is_indirect => {
             "it is an ifunc, which only picks an implementation; choose that by its own name"
         }
-        _ if binary.has_section(".gopclntab") && symbol.name.contains('.') => {
+        _ if binary.has_section(".gopclntab") && name.contains('.') => {
             "it is a Go function, whose runtime reads return addresses"
         }
-        _ if (UNSAFE.contains(&plain) && (is_own || plain != &*symbol.name))
-            || UNSAFE_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix)) =>
+        _ if (UNSAFE.contains(&plain) && (is_own || plain != name))
+            || UNSAFE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) =>
         {
             "it returns twice, switches stacks or unwinds them"
         }
@@ -173,7 +174,7 @@ pub fn nearest_names<'table>(
         (100.0 * if name.contains(&wanted) { best.max(0.7) } else { best }) as u32
     };
     let all =
-        tables.flat_map(|table| &table.functions).take(200_000).map(|symbol| demangle::short(&symbol.name));
+        tables.flat_map(|table| &table.functions).take(200_000).map(|symbol| demangle::short(&symbol.name()));
     let mut ranked: Vec<_> = all
         .map(|name| (std::cmp::Reverse(likeness(&name)), name))
         .filter(|(likeness, _)| likeness.0 >= 50)

@@ -85,14 +85,14 @@ impl Names {
             size => address - symbol.address < size,
         });
         let function = match symbol {
-            Some(symbol) => demangle::short(&symbol.name),
+            Some(symbol) => demangle::short(&symbol.name()),
             None => match entry_start() {
                 Some(start) if start == self.binary.entry => "_start".into(),
                 Some(start) => format!("{module}+{start:#x}"),
                 None => format!("{module}+?"),
             },
         };
-        let is_rust = symbol.is_some_and(|symbol| demangle::is_rust(&symbol.name));
+        let is_rust = symbol.is_some_and(|symbol| demangle::is_rust(&symbol.name()));
         Frame {
             runtime: self.is_runtime || runtime::is_function(&function, &lines.file, is_rust),
             function,
@@ -104,8 +104,8 @@ impl Names {
     pub fn variable(&self, address: u64) -> Option<String> {
         let symbol = self.symbols.variable(address)?;
         Some(match address - symbol.address {
-            0 => demangle::short(&symbol.name),
-            offset => format!("{}+{offset:#x}", demangle::short(&symbol.name)),
+            0 => demangle::short(&symbol.name()),
+            offset => format!("{}+{offset:#x}", demangle::short(&symbol.name())),
         })
     }
 }

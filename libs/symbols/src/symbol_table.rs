@@ -2,16 +2,27 @@
 
 use crate::Binary;
 use object::{Object, ObjectSymbol, SymbolKind};
+use std::borrow::Cow;
+use std::rc::Rc;
 
 pub struct Symbol {
     pub address: u64,
     /// 0 where the assembler was not told.
     pub size: u64,
-    pub name: Box<str>,
+    /// The file's strings, and where the name starts. Most symbols are never asked for theirs.
+    name: (Rc<Vec<u8>>, u32),
     /// An ifunc.
     pub is_indirect: bool,
     /// On AArch64, it takes vectors whose size is not fixed.
     pub has_own_convention: bool,
+}
+
+impl Symbol {
+    /// Without a version.
+    pub fn name(&self) -> Cow<'_, str> {
+        let onward = self.name.0.get(self.name.1 as usize..).unwrap_or_default();
+        String::from_utf8_lossy(onward.split(|byte| matches!(byte, 0 | b'@')).next().unwrap_or_default())
+    }
 }
 
 #[derive(Default)]
@@ -31,14 +42,14 @@ impl SymbolTable {
     }
 
     pub fn function_named(&self, name: &str) -> Option<std::ops::Range<u64>> {
-        let symbol = self.functions.iter().find(|symbol| &*symbol.name == name && !symbol.is_indirect)?;
+        let symbol = self.functions.iter().find(|symbol| symbol.name() == name && !symbol.is_indirect)?;
         Some(symbol.address..symbol.address.saturating_add(symbol.size))
     }
 
     pub fn read(binary: &Binary) -> Self {
         let is_whole = binary.section(".symtab").is_some();
-        // Names are cut from one copy of the strings, which spares a read for each.
-        let strings = binary.section_bytes(if is_whole { ".strtab" } else { ".dynstr" }).unwrap_or_default();
+        let strings =
+            Rc::new(binary.section_bytes(if is_whole { ".strtab" } else { ".dynstr" }).unwrap_or_default());
         let mut table = Self { is_whole, ..Self::default() };
         binary.with_elf(|elf| {
             for symbol in
@@ -49,13 +60,10 @@ impl SymbolTable {
                     SymbolKind::Data => &mut table.variables,
                     _ => continue,
                 };
-                let name =
-                    strings.get(symbol.elf_symbol().st_name.get(elf.endian()) as usize..).unwrap_or_default();
-                let name = name.split(|byte| matches!(byte, 0 | b'@')).next().unwrap_or_default();
                 list.push(Symbol {
                     address: symbol.address(),
                     size: symbol.size(),
-                    name: String::from_utf8_lossy(name).into(),
+                    name: (strings.clone(), symbol.elf_symbol().st_name.get(elf.endian())),
                     is_indirect: symbol.elf_symbol().st_type() == object::elf::STT_GNU_IFUNC,
                     has_own_convention: symbol.elf_symbol().st_other.0 & 0x80 != 0,
                 });
@@ -64,7 +72,10 @@ impl SymbolTable {
         });
         for list in [&mut table.functions, &mut table.variables] {
             let plainness = |name: &str| std::cmp::Reverse((name.starts_with("__"), name.len()));
-            list.sort_by_key(|symbol| (symbol.address, symbol.size != 0, plainness(&symbol.name)));
+            list.sort_by_key(|symbol| symbol.address);
+            for aliases in list.chunk_by_mut(|a, b| a.address == b.address) {
+                aliases.sort_by_cached_key(|symbol| (symbol.size != 0, plainness(&symbol.name())));
+            }
         }
         table
     }
