@@ -2,7 +2,7 @@
 
 import os
 
-from .measure import JTRACE, best, build, jtrace, printed, report, row, run, uftrace
+from .measure import JTRACE, best, build, jtrace, printed, report, row, run, run_weighed, uftrace
 
 CALLS = 5_000_000
 
@@ -58,7 +58,7 @@ def files() -> None:
     speeds = f"{1e3 / each['jtrace']:.0f} million a second; uftrace {1e3 / each['uftrace']:.1f}"
     row("jtrace stats", each["jtrace"], "ns/call", each["uftrace"] / 8, speeds)
     for millions in (10, 100):
-        peak = run([*jtrace("-o", "/dev/null"), *loop, str(millions * 10**6)]).peak_mb
+        peak = run_weighed([*jtrace("-o", "/dev/null"), *loop, str(millions * 10**6)]).peak_mb
         row(f"collector memory at {millions} million calls", peak, "MB", 64)
 
 

@@ -1,4 +1,4 @@
-// Usage: crowd threads|processes|libraries COUNT. The threads are all alive at once.
+// Usage: crowd threads|processes|libraries|calls COUNT. The threads are all alive at once.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -17,6 +17,10 @@ static void *meet(void *unused) {
 int main(int argc, char **argv) {
     if (argc < 3) return 2;
     int count = atoi(argv[2]);
+    if (argv[1][0] == 'c') {
+        while (count--) getppid();
+        return 0;
+    }
     pthread_t *threads = calloc(count, sizeof *threads);
     pthread_attr_t small;
     pthread_attr_init(&small);

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .measure import JTRACE, ROOT, ROUNDS, Run, best, build, jtrace, row, run, wall
+from .measure import JTRACE, ROOT, ROUNDS, Run, best, build, jtrace, row, run, run_weighed, wall
 
 FORMATS = ("html", "perfetto", "sqlite", "pprof", "folded", "parquet")
 SLOW_FORMATS = ("sqlite", "parquet")
@@ -19,7 +19,7 @@ def record(file: str, calls: int, *prefix: str) -> None:
 
 def export(file: str, form: str, out: Path) -> Run:
     run(["rm", "-rf", str(out)])
-    return run([JTRACE, "export", file, "--format", form, "-o", str(out)])
+    return run_weighed([JTRACE, "export", file, "--format", form, "-o", str(out)])
 
 
 def size_mb(path: Path) -> float:
@@ -62,8 +62,8 @@ def ranks() -> None:
     merge = [JTRACE, "stats", *files]
     times = best({"all": merge, "one": ["env", "RAYON_NUM_THREADS=1", *merge]}, rounds=min(ROUNDS, 3))
     row("jtrace stats", times["all"], "s", 10, f"{times['one']:.2f} on one thread")
-    row("its memory", run(merge).peak_mb, "MB")
-    page = run([JTRACE, "export", *files, "-o", "ranks.html"])
+    row("its memory", run_weighed(merge).peak_mb, "MB")
+    page = run_weighed([JTRACE, "export", *files, "-o", "ranks.html"])
     row("their page: memory", page.peak_mb, "MB", beside=f"in {page.seconds:.1f} s")
     row("their page: size", size_mb(Path("ranks.html")), "MB")
     row("their page: opening in Chromium", opening_seconds(Path("ranks.html")), "s")

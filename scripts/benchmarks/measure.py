@@ -18,25 +18,28 @@ Command = Sequence[str]
 
 class Run(NamedTuple):
     seconds: float
-    peak_mb: float
     stdout: str
+    peak_mb: float = float("nan")
 
 
 def run(command: Command) -> Run:
-    """The peak is that of the largest process."""
     began = time.perf_counter()
     with open("stderr.txt", "wb") as errors:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors)
-    assert child.stdout is not None
-    stdout = child.stdout.read().decode(errors="replace")
-    _, status, usage = os.wait4(child.pid, 0)
+        done = subprocess.run(
+            command, check=False, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
+        )
     seconds = time.perf_counter() - began
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
+    if done.returncode:
         raise SystemExit(
             f"{' '.join(command)} failed:\n{Path('stderr.txt').read_text(errors='replace')[-2000:]}"
         )
-    return Run(seconds, usage.ru_maxrss / 1024, stdout)
+    return Run(seconds, done.stdout.decode(errors="replace"))
+
+
+def run_weighed(command: Command) -> Run:
+    """With the peak memory of its largest process. A child of ours would start with our own as its peak."""
+    result = run(["time", "-f", "%M", "-o", "peak.txt", *command])
+    return result._replace(peak_mb=int(Path("peak.txt").read_text()) / 1024)
 
 
 def wall(result: Run) -> float:

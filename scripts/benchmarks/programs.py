@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from .measure import best, build, jtrace, printed, report, row, run
+from .measure import best, build, jtrace, printed, report, row, run, run_weighed
 
 
 def sampling() -> None:
@@ -48,7 +48,7 @@ def debug_info() -> None:
     calls = "".join(f'int unit{n}(const char *); unit{n}("some text7");' for n in units)
     Path("big.c").write_text(f"int main(void) {{ {calls} }}")
     run(["cc", "-g", "big.c", *(f"unit{n}.o" for n in units), "-lstdc++", "-o", "big"])
-    result = run([*jtrace("-o", "big.jtrace", "--force"), "./big"])
+    result = run_weighed([*jtrace("-o", "big.jtrace", "--force"), "./big"])
     after = result.seconds - report("big.jtrace", "run_info")[0]["duration_ns"] / 1e9
     row(f"summary after exit, with a {os.path.getsize('big') / 1e6:.0f} MB program", after, "s", 2)
     row("memory", result.peak_mb, "MB", 500)
@@ -64,12 +64,12 @@ def debug_bytes(file: str) -> int:
 
 
 def growth() -> None:
-    """time and memory at ten times the threads, processes and libraries"""
+    """time and memory at ten times the threads, processes, libraries and calls"""
     program = build("crowd.c")
     run(["cc", "-shared", "-xc", "/dev/null", "-o", "empty.so"])
     for n in range(1000):
         shutil.copy("empty.so", f"plugin{n}.so")
-    for kind, few in (("threads", 1000), ("processes", 1000), ("libraries", 100)):
+    for kind, few in (("threads", 1000), ("processes", 1000), ("libraries", 100), ("calls", 1_000_000)):
         small, large = ([program, kind, str(count)] for count in (few, 10 * few))
         times = best(
             {"small": [*jtrace(), *small], "large": [*jtrace(), *large], "few": small, "many": large}
@@ -83,5 +83,5 @@ def growth() -> None:
             max(10, untraced),
             beside,
         )
-        less, more = (run([*jtrace(), *command]).peak_mb for command in (small, large))
+        less, more = (run_weighed([*jtrace(), *command]).peak_mb for command in (small, large))
         row("memory, likewise", more / less, "times", 10, f"{more:.0f} MB")

@@ -1,6 +1,6 @@
-mod huge_reports;
 mod names;
 mod nvidia;
 mod patching;
+mod read_limit;
 mod real_programs;
 mod untraceable;

@@ -1,4 +1,4 @@
-//! A small file whose sound parts multiply.
+//! The cap on what reading a file may take.
 
 use crate::support::*;
 use jtrace_trace::{Frame, Location, Sample, Sink, Stack, Writer};
@@ -18,4 +18,15 @@ fn a_file_that_would_take_gigabytes_is_stopped_and_leaves_nothing() {
     let outcome = sandbox.shell("ulimit -v 8000000; jtrace export deep.jtrace -o deep.pprof");
     assert_eq!(outcome.says("MB of memory").says("JTRACE_NO_READ_LIMIT").status.code(), Some(125));
     assert_eq!(sandbox.shell("ls -A").stdout, "deep.jtrace\n");
+}
+
+#[test]
+fn the_memory_of_whoever_starts_jtrace_is_not_held_against_a_file() {
+    let sandbox = Sandbox::new();
+    sandbox.trace(&[], &["true"]);
+    let large = "import os; held = b'x' * (1100 << 20); os.execlp('jtrace', 'jtrace', 'stats', '/dev/stdin')";
+    // More than a pipe holds, so that the pause comes only once jtrace is reading.
+    let slowly = "cat run.jtrace; head -c 200000 /dev/zero; sleep 0.2";
+    let outcome = sandbox.shell(&format!("({slowly}) | /usr/bin/python3 -c \"{large}\"")).success();
+    assert!(outcome.stdout.contains("true exited 0"));
 }
