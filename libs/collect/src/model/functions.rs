@@ -81,21 +81,16 @@ impl Model<'_> {
             ((record.value % u64::from(MAX_FUNCTION_ID)) as u32, (record.value >> 20) as u16);
         let (sp, is_tail) = (record.word(0) & !TAIL_CALL, record.word(0) & TAIL_CALL != 0);
         let domain = self.patching.domain(function);
-        if record.code != 0 || domain != Some(Domain::User) || thread.activations.open.len() >= MAX_DEPTH {
-            match domain {
-                None if function != EMPTY_FUNCTION => self.damaged(),
-                // MPI calls itself, and only the program's own calls are wanted.
-                Some(Domain::Mpi) if self.patching.domain(thread.activations.current()) == domain => {
-                    return true;
-                }
-                _ if record.code == 0 && thread.activations.open.len() < MAX_DEPTH => {
-                    return self.push(thread, function, site, (sp, is_tail), time, has_turn);
-                }
-                _ => self.count_untimed(thread, function, time),
+        match domain {
+            None if function != EMPTY_FUNCTION => self.damaged(),
+            // MPI calls itself, and only the program's own calls are wanted.
+            Some(Domain::Mpi) if self.patching.domain(thread.activations.current()) == domain => {}
+            _ if record.code != 0 || thread.activations.open.len() >= MAX_DEPTH => {
+                self.count_untimed(thread, function, time)
             }
-            return true;
+            _ => return self.push(thread, function, site, (sp, is_tail), time, has_turn),
         }
-        self.push(thread, function, site, (sp, is_tail), time, has_turn)
+        true
     }
 
     #[inline(always)]
