@@ -1,6 +1,7 @@
 // Usage: node trace_processor.mjs FOLDER
 // Passes stdin to the WebAssembly build of Perfetto's trace processor in FOLDER, and its replies to stdout.
 // That build expects to be a browser's worker.
+import { webcrypto as crypto } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createContext, runInContext } from "node:vm";
