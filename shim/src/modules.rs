@@ -42,7 +42,7 @@ pub(crate) fn contain(address: usize) -> bool {
     known.any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&address))
 }
 
-pub(crate) fn announce_start(thread: &Thread, session: &Session) {
+pub(crate) fn announce_start(thread: &Thread) {
     // SAFETY: see `BUFFERS`.
     let [buffer, _] = unsafe { &mut *BUFFERS.get() };
     let mut describe = |fd: i32, read: &dyn Fn(&mut [u8]) -> Option<usize>| {
@@ -55,7 +55,10 @@ pub(crate) fn announce_start(thread: &Thread, session: &Session) {
         describe(fd, &|buffer| sys::read_link(link, buffer));
     }
     announce_changes(thread);
-    // The sooner the collector opens a file, the less likely it is to have been rebuilt or deleted.
+}
+
+/// The sooner the collector opens a file, the less likely it is to have been rebuilt or deleted.
+fn wake_for_new_files(session: &Session) {
     let (files, recent) = (INODES.load(Relaxed), &session.control.recent_programs);
     if recent[(files >> 32) as usize % recent.len()].swap(files, Relaxed) != files {
         session.wake_collector();
@@ -92,8 +95,10 @@ pub fn announce_changes(thread: &Thread) {
     }
     COUNT.store(count, Relaxed);
     HASH.store(hash_of_first(count), Relaxed);
-    if let Some(session) = session::current().filter(|_| wants_plan) {
-        patcher::patch_new_modules(thread, session);
+    match session::current() {
+        Some(session) if wants_plan => patcher::patch_new_modules(thread, session),
+        Some(session) => wake_for_new_files(session),
+        None => {}
     }
 }
 

@@ -146,7 +146,7 @@ impl Thread {
                     self.message(Message::ForeignLibc, [], b"");
                 } else if slot.is_some() {
                     if let Some((Message::Exec, ..)) = announcement {
-                        modules::announce_start(self, session);
+                        modules::announce_start(self);
                     }
                     self.stacks.begin(session);
                     // Only a thread whose end we hear of can be given a timer.

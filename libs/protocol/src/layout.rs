@@ -107,7 +107,7 @@ pub struct Control {
     pub timers_refused: AtomicU32,
     /// 1 once a seccomp filter has barred system calls that tracing needs.
     pub sandboxed: AtomicU32,
-    /// Hashes of the files that recent programs started with, which the collector therefore holds open already.
+    /// Hashes of the files that recent programs had loaded, which the collector therefore holds open already.
     pub recent_programs: [AtomicU64; 64],
 
     pub arenas: [AtomicI32; MAX_ARENAS],
