@@ -9,6 +9,7 @@ use jtrace_table::{Effect, Returns, Subject};
 use jtrace_trace::{Call, readable};
 use rustc_hash::FxHashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 /// Later pipes share one name.
@@ -60,17 +61,6 @@ fn socket_address(bytes: &[u8]) -> Option<String> {
         },
         _ => return None,
     })
-}
-
-/// Without `.` and doubled slashes. `..` stays, since it may follow a link.
-fn resolved(base: &str, path: &str) -> String {
-    let base = if path.starts_with('/') { "/" } else { base };
-    let mut name = String::with_capacity(base.len() + path.len() + 1) + base;
-    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        name += if name.is_empty() || name.ends_with('/') { "" } else { "/" };
-        name += part;
-    }
-    name
 }
 
 impl Model<'_> {
@@ -182,7 +172,12 @@ impl Model<'_> {
                     }
                     _ => process.descriptors.directory.clone(),
                 };
-                resolved(&base, &readable(path))
+                Path::new(&*base)
+                    .join(readable(path))
+                    .components()
+                    .collect::<PathBuf>()
+                    .to_string_lossy()
+                    .into()
             }
             _ if failed => return None,
             // A copy, an accepted connection, or the directory of `fchdir`.
