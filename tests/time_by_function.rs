@@ -140,6 +140,8 @@ fn a_deadlock_ended_by_ctrl_c_shows_where_each_thread_stood() {
         .unwrap();
     sandbox.wait_for_file("ready");
     std::thread::sleep(std::time::Duration::from_secs(1));
+    std::fs::write(sandbox.path("hide"), "").unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(200));
     send(-(child.id() as i32), libc::SIGINT);
     Outcome::of(child)
         .says("Where threads stood")

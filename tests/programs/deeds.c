@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -104,6 +105,13 @@ NOINLINE void use_buffers(void) {
     wait(NULL);
 }
 
+// As at a process's death, its memory can no longer be read while its threads still exist.
+static void *hide_when_told(void *unused) {
+    while (access("hide", F_OK)) usleep(5000);
+    prctl(PR_SET_DUMPABLE, 0);
+    return unused;
+}
+
 int main(int argc, char **argv) {
     const char *what = argv[1];
     long number = argc > 2 ? atol(argv[2]) : 0;
@@ -137,6 +145,7 @@ int main(int argc, char **argv) {
     } else if (!strcmp(what, "deadlock")) {
         pthread_t other;
         pthread_barrier_init(&both_hold, NULL, 2);
+        pthread_create(&other, NULL, hide_when_told, NULL);
         pthread_create(&other, NULL, backwards, NULL);
         take_both(&first, &second);
     } else if (!strcmp(what, "flock")) {

@@ -194,11 +194,12 @@ impl Model<'_> {
         let waiters = self.locks.waiting.get_mut(&(process, open.subject)).into_iter().flatten();
         for waiter in waiters.filter(|waiter| waiter.thread == thread.id) {
             let tid = procfs::memory(thread.tid, open.subject.wrapping_add(OWNER_OFFSET), 4).try_into();
-            waiter.owner =
-                self.tasks.threads.get(&(process, tid.map_or(0, u32::from_ne_bytes))).map(|owner| {
-                    let stand = |owner: &Thread| (owner.id, owner.open.last().map_or(0, |open| open.stack));
-                    owner.try_borrow().map_or_else(|_| stand(thread), |owner| stand(&owner))
-                });
+            let owner = self.tasks.threads.get(&(process, tid.map_or(0, u32::from_ne_bytes))).map(|owner| {
+                let stand = |owner: &Thread| (owner.id, owner.open.last().map_or(0, |open| open.stack));
+                owner.try_borrow().map_or_else(|_| stand(thread), |owner| stand(&owner))
+            });
+            // A dying process loses its memory before its threads are gone.
+            waiter.owner = owner.or(waiter.owner);
         }
     }
 
