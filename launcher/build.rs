@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     hasher.write(&fs::read(&library)?);
     println!("cargo::rustc-env=JTRACE_LIBRARY={}", library.display());
     println!("cargo::rustc-env=JTRACE_LIBRARY_HASH={:016x}", hasher.finish());
-    for input in ["../inject", "../shim", "../libs/protocol/src", "../Cargo.toml"] {
+    for input in ["../inject", "../shim", "../libs/protocol/src", "../libs/table/src", "../Cargo.toml"] {
         println!("cargo::rerun-if-changed={input}");
     }
     Ok(())

@@ -104,3 +104,39 @@ fn a_full_disk_is_said_and_leaves_the_program_alone() {
     outcome.says("holds only the start").says("200,000");
     sandbox.jtrace(&["stats", "run.jtrace"]).success().says("warning");
 }
+
+#[test]
+fn help_is_a_command_and_a_misplaced_command_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.trace(&[], &["true"]);
+    assert!(sandbox.jtrace(&["help"]).success().stdout.contains("Usage: jtrace [OPTIONS]"));
+    assert!(sandbox.jtrace(&["help", "diff"]).success().stdout.contains("--fail-above"));
+    for (typed, meant) in [
+        ("--format json diff run.jtrace run.jtrace", "jtrace diff --format json run.jtrace run.jtrace"),
+        ("--thread true stats run.jtrace", "jtrace stats --thread true run.jtrace"),
+        ("--format html export run.jtrace", "jtrace export --format html run.jtrace"),
+    ] {
+        assert_eq!(sandbox.shell(&format!("jtrace {typed}")).says(meant).status.code(), Some(125));
+        sandbox.shell(meant).success();
+    }
+    sandbox.jtrace(&["-q", "stats", "run.jtrace"]).says("jtrace help stats");
+    sandbox.jtrace(&["run.jtrace"]).says("jtrace stats run.jtrace");
+    sandbox.jtrace(&["--", "diff", "run.jtrace", "run.jtrace"]).success().says("diff exited 0");
+    assert_eq!(sandbox.jtrace(&["-q", "-o", "help", "echo", "stats"]).success().stdout, "stats\n");
+}
+
+#[test]
+fn a_tilde_is_the_home_in_every_path() {
+    let sandbox = Sandbox::new();
+    for command in [
+        "--output=~/run.jtrace --log-file=~/log --duration .5s true",
+        "--cupti=~/log true",
+        "stats '~/run.jtrace'",
+        "diff '~' '~/run.jtrace'",
+        "export '~/run.jtrace' --output=~/page.html",
+        "nvprof --import-profile=~/run.jtrace --log-file=~/imported",
+    ] {
+        sandbox.shell(&format!("mkdir -p 100%; HOME=$PWD/100% jtrace {command}")).success();
+    }
+    assert_eq!(sandbox.shell("ls 100%").stdout, "imported\nlog\npage.html\nrun.jtrace\n");
+}

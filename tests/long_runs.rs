@@ -16,9 +16,10 @@ fn a_limited_file_keeps_its_size_and_every_total() {
     let (live, saved) = (Reports::parse(&sandbox.read("live")), sandbox.reports(&[]));
     saved.notes_say("--max-size dropped");
     assert_eq!(saved.calls("osrt_sum", "getppid"), live.calls("osrt_sum", "getppid"));
-    for report in
-        live.json.as_object().unwrap().keys().filter(|key| !["run_info", "func_slow"].contains(&key.as_str()))
-    {
+    // These need the single events, and are no totals.
+    let by_events = ["run_info", "func_slow", "loop_sum", "critical_path", "findings"];
+    assert!(saved.info()["no_savings_because"].as_str().unwrap().contains("--max-size"));
+    for report in live.json.as_object().unwrap().keys().filter(|key| !by_events.contains(&key.as_str())) {
         assert_eq!(saved.json[report], live.json[report], "{report}");
     }
     assert!((1..1_500_000).contains(&sandbox.reports(&["--from", "1ns"]).calls("osrt_sum", "getppid")));

@@ -50,7 +50,8 @@ fn a_file_is_written_as_the_run_goes() {
     Outcome::of(child);
 }
 
-/// Each sample stands beside the JSON that its release printed. Later releases may add to that, and no more.
+/// Each sample stands beside the JSON that its release printed. Later releases may add reports, and
+/// columns at the end, and no more.
 #[test]
 fn files_of_every_format_version_and_processor_still_read_the_same() {
     let sandbox = Sandbox::new();
@@ -67,9 +68,8 @@ fn files_of_every_format_version_and_processor_still_read_the_same() {
         for report in then.json.as_object().unwrap().keys().filter(|key| *key != "schema_version") {
             assert_eq!(now.rows(report).len(), then.rows(report).len(), "{sample:?} {report}");
             for (now, then) in now.rows(report).iter().zip(then.rows(report)) {
-                then.as_object().unwrap().iter().for_each(|(column, value)| {
-                    assert_eq!(&now[column], value, "{sample:?} {report} {column}")
-                });
+                let [now, then] = [now, then].map(|row| Vec::from_iter(row.as_object().unwrap()));
+                assert_eq!(now[..then.len()], then, "{sample:?} {report}");
             }
         }
     }

@@ -4,6 +4,7 @@
 //! `JTRACE_TEST_PREBUILT` holds a folder for each program, for a machine without a compiler.
 //! `JTRACE_TEST_PATIENCE` is the time limit in seconds.
 
+use crate::invariants::check_saved_runs;
 use serde_json::Value;
 use std::ffi::OsStr;
 use std::fs;
@@ -130,10 +131,13 @@ impl Sandbox {
         );
         command.env_clear().env("PATH", path).env("HOME", self.folder.path()).current_dir(self.folder.path());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        // SAFETY: `signal` may be called after a fork. A shell ignores SIGINT in what it starts with `&`.
+        // SAFETY: `signal` may be called after a fork. A shell ignores SIGINT in what it starts with `&`, and
+        // `nohup` ignores SIGHUP.
         unsafe {
             command.pre_exec(|| {
-                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
                 Ok(())
             })
         };
@@ -154,6 +158,8 @@ impl Sandbox {
 
     /// Saves the run as `run.jtrace`, and insists that the program succeeds.
     pub fn trace(&self, options: &[&str], command: &[&str]) -> Reports {
+        // An earlier run is about to be replaced.
+        check_saved_runs(self.folder.path());
         let outcome =
             self.jtrace(&[&["-q", "--force", "-o", "run.jtrace"], options, &["--"], command].concat());
         assert!(outcome.status.success(), "{outcome:?}");
@@ -169,6 +175,14 @@ impl Sandbox {
 
     pub fn wait_for_file(&self, name: &str) {
         wait_until(name, || self.path(name).exists());
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            check_saved_runs(self.folder.path());
+        }
     }
 }
 
@@ -214,7 +228,9 @@ impl Outcome {
 
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        // The first screen breaks its lines.
+        let on_one_line = Vec::from_iter(self.stderr.split_whitespace()).join(" ");
+        assert!(self.stderr.contains(text) || on_one_line.contains(text), "no {text:?} in:\n{}", self.stderr);
         self
     }
 

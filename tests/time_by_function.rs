@@ -3,7 +3,7 @@
 use crate::support::*;
 use serde_json::{Value, json};
 
-const REPORTS: &str = "wall_sum,call_tree,lock_sum,file_sum,thread_sum,findings,run_info";
+const REPORTS: &str = "osrt_sum,wall_sum,call_tree,lock_sum,file_sum,thread_sum,findings,run_info";
 
 fn findings(reports: &Reports) -> Vec<(&str, &str)> {
     reports
@@ -11,6 +11,18 @@ fn findings(reports: &Reports) -> Vec<(&str, &str)> {
         .iter()
         .map(|row| (row["kind"].as_str().unwrap(), row["function"].as_str().unwrap()))
         .collect()
+}
+
+/// A lock's waits and what its holder does meanwhile are one finding.
+#[track_caller]
+fn assert_one_finding_names(reports: &Reports, words: [&str; 3]) {
+    let names_all = |row: &&Value| words.iter().all(|word| row["text"].as_str().unwrap().contains(word));
+    assert_eq!(
+        reports.rows("findings").iter().filter(names_all).count(),
+        1,
+        "{:#}",
+        reports.json["findings"]
+    );
 }
 
 fn total_where(reports: &Reports, report: &str, wanted: impl Fn(&Value) -> bool) -> f64 {
@@ -23,7 +35,7 @@ fn the_pipelines_planted_problems_are_found_and_sized() {
     let program = sandbox.build("programs/pipeline.cpp");
     for sampler in samplers(&sandbox) {
         // Enough frames for a tenth to be over three standard errors of the timer's samples.
-        sandbox.trace(&["--sample", sampler], &[&program, "truth.json", "3600"]);
+        sandbox.trace(&["--sample", sampler], &[&program, "truth.json", "3600", "verbose"]);
         let truth: Value = serde_json::from_str(&sandbox.read("truth.json")).unwrap();
         let (reports, ms) = (sandbox.reports(&["--report", REPORTS]), |value: &Value| number(value) * 1e6);
         let gamma = reports.row("wall_sum", "isp::gamma_correct");
@@ -40,13 +52,15 @@ fn the_pipelines_planted_problems_are_found_and_sized() {
             ms(&truth["b_lock"]["record_waited_ms"]),
             sampler,
         );
-        for (caller, key) in [("cam::set_exposure", "exposure_ms"), ("cam::set_focus", "focus_ms")] {
-            assert_within(
-                10.0,
-                number(&reports.row("wall_sum", caller)["total_ns"]),
-                ms(&truth["d_usleep"][key]),
-                caller,
-            );
+        // The program's clock includes the time queued after each sleep, as a call's duration does.
+        let sleeps = &truth["d_usleep"];
+        let by_clock = ms(&sleeps["exposure_ms"]) + ms(&sleeps["focus_ms"]);
+        assert_within(10.0, number(&reports.row("osrt_sum", "usleep")["total_ns"]), by_clock, "usleep");
+        for (caller, key) in [("cam::set_exposure", "exposure"), ("cam::set_focus", "focus")] {
+            let asked_for = number(&sleeps[format!("{key}_n")]) * 400e3;
+            let reported = number(&reports.row("wall_sum", caller)["total_ns"]);
+            let bounds = 0.9 * asked_for..1.1 * ms(&sleeps[format!("{key}_ms")]);
+            assert!(bounds.contains(&reported), "{sampler}: {reported} in {caller} is not in {bounds:?}");
         }
         let log = reports.row_where("file_sum", "name", "/pipeline.log");
         assert_eq!((&log["written_bytes"], &log["caller"]), (&truth["c_log"]["writes"], &json!("log_frame")));
@@ -58,18 +72,14 @@ fn the_pipelines_planted_problems_are_found_and_sized() {
                 .ends_with(&[json!("isp::process_frame"), json!("isp::relocalize")])
         };
         assert!(reports.rows("call_tree").iter().any(path_ends));
-        for planted in [
-            ("cpu", "isp::gamma_correct"),
-            ("lock", "Stats::record"),
-            ("file", "log_frame"),
-            ("sleep", "cam::bus_settle"),
-        ] {
+        for planted in [("cpu", "isp::gamma_correct"), ("file", "log_frame"), ("sleep", "cam::bus_settle")] {
             assert!(
                 findings(&reports).contains(&planted),
                 "{sampler}: no {planted:?} in {:#}",
                 reports.json["findings"]
             );
         }
+        assert_one_finding_names(&reports, ["g_stats", "Stats::record", "Stats::checkpoint"]);
         assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "{}", reports.info());
     }
 }
@@ -100,13 +110,9 @@ fn the_indexers_planted_problems_are_found_and_sized() {
             number(&truth["wait_ns"]),
             sampler,
         );
+        assert_one_finding_names(&reports, ["index.lock", "publish", "waited"]);
         assert_eq!(reports.row_where("file_sum", "name", "/cache/none")["errors"], truth["probes"]);
-        for planted in [
-            ("cpu", "rank_words"),
-            ("lock", "publish"),
-            ("file", "probe_cache"),
-            ("sleep", "let_disk_settle"),
-        ] {
+        for planted in [("cpu", "rank_words"), ("file", "probe_cache"), ("sleep", "let_disk_settle")] {
             assert!(
                 findings(&reports).contains(&planted),
                 "{sampler}: no {planted:?} in {:#}",

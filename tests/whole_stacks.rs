@@ -32,3 +32,24 @@ fn frames_beyond_a_megabyte_of_locals_are_found() {
         assert!(cpu("main") > 0.8 * cpu("churn"), "{sampler}: {}", reports.json["wall_sum"]);
     }
 }
+
+#[test]
+fn code_with_no_eh_frame_has_its_true_callers_and_no_others() {
+    let sandbox = Sandbox::new();
+    sandbox.build("programs/untabled.c");
+    for sampler in samplers(&sandbox) {
+        for program in ["./untabled", "./untabled-pointers", "./untabled-bare"] {
+            sandbox.trace(&["--sample", sampler], &[program]);
+            let reports = sandbox.reports(&["--report", "call_tree"]);
+            let paths = reports.rows("call_tree").iter().map(|row| {
+                Vec::from_iter(row["path"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()))
+                    .join(";")
+            });
+            let mut found = Vec::from_iter(paths.filter(|path| !path.contains('(') && path.contains(';')));
+            found.retain(|path| !path.ends_with("clock") && !path.ends_with("usleep"));
+            found.sort();
+            let truth = ["main;outer", "main;outer;middle", "main;outer;middle;leaf", "main;outer;nap"];
+            assert_eq!(found, truth, "{program} with {sampler}");
+        }
+    }
+}

@@ -1,8 +1,9 @@
 //! NVTX, versions 2 and 3. Each module with a copy of it hands us its table of functions to fill.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use jtrace_protocol::nvtx::{HAS_COLOUR, Kind, NARROW, WIDE, name_hash};
-use jtrace_protocol::record::{MAX_TEXT, Message};
+use jtrace_protocol::message::Nvtx;
+use jtrace_protocol::nvtx::{self, Kind, NARROW, WIDE, name_hash};
+use jtrace_protocol::record::MAX_TEXT;
 use jtrace_shim::thread;
 
 /// What push and pop return with no tool attached.
@@ -54,19 +55,21 @@ unsafe fn string<Unit: Copy + Default + PartialEq>(start: usize) -> &'static [u8
 }
 
 /// Returns the handle, which has [`CAPTURES`] added if it is a new one and that applies.
-fn send(kind: Kind, domain: u64, mut handle: u64, mut category: u32, name: Name) -> u64 {
-    let (thread, mut details) = (thread::current(), [0; 3]);
+fn send(kind: Kind, domain: u64, mut handle: u64, category: u32, name: Name) -> u64 {
+    let thread = thread::current();
+    let mut attributes = nvtx::Attributes { category, ..Default::default() };
     let Some(session) = thread.session() else { return handle };
     let (message_type, message) = match name {
         Name::Narrow(text) => (1, text),
         Name::Wide(text) => (2, text),
         Name::Described(Some(given)) if usize::from(given.size) >= size_of::<Attributes>() => {
-            category = given.category;
-            details = [
-                if given.colour_type == 0 { 0 } else { HAS_COLOUR | u64::from(given.colour) },
-                given.payload_type as u64,
-                given.payload,
-            ];
+            attributes = nvtx::Attributes {
+                category: given.category,
+                has_colour: given.colour_type != 0,
+                colour: given.colour,
+                payload_type: given.payload_type,
+                payload: given.payload,
+            };
             (given.message_type, given.message)
         }
         Name::Described(_) => (0, 0),
@@ -97,12 +100,7 @@ fn send(kind: Kind, domain: u64, mut handle: u64, mut category: u32, name: Name)
         capture_depth.set(if kind == Kind::Push { pushed.get() } else { capture_depth.get() });
         thread.capture(session, true);
     }
-    let [colour, payload_type, payload] = details;
-    thread.message(
-        Message::Nvtx,
-        [kind as u64, domain, handle, encoding, category.into(), colour, payload_type, payload],
-        text,
-    );
+    thread.send_with_text(Nvtx { kind, domain, handle, encoding, attributes }, text);
     let depth = if kind == Kind::Pop { pushed.replace(pushed.get().saturating_sub(1)) } else { 0 };
     if (depth != 0 && depth == capture_depth.get()) || (kind == Kind::End && handle & CAPTURES != 0) {
         capture_depth.set(if kind == Kind::Pop { 0 } else { capture_depth.get() });

@@ -48,9 +48,7 @@ pub fn enforce() {
                      --focus or --thread, or set {VARIABLE}=1 if you trust the file"
                 ))
             });
-            jtrace_export::remove_unfinished();
-            // SAFETY: ends the process without waiting for the threads that are at work.
-            unsafe { libc::_exit(EXIT_FAILURE) }
+            crate::sudden_end::exit(EXIT_FAILURE);
         }
     };
     if std::env::var_os(VARIABLE).is_none_or(|value| value.is_empty() || value == "0") {

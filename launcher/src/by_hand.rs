@@ -2,6 +2,8 @@
 
 use crate::options::{RunOptions, Wait};
 use crate::recording::{Recording, describe_run};
+use crate::run_files::Program;
+use crate::sudden_end::{self, REQUESTS_TO_END};
 use crate::{cli, descriptors, requests, run, say};
 use anyhow::{Context, ensure};
 use jtrace_collect::{Collector, Root, Shared, command_of, is_running};
@@ -11,10 +13,15 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::FromRawFd;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 /// A program that was killed outright cannot tell us.
 const DEATH_CHECK: Duration = Duration::from_millis(15);
+const OPENING_CHECK: Duration = Duration::from_millis(200);
+/// The library takes it for a run that is over, and lets the program go on untraced.
+const NO_SESSION: &[u8] = b"none";
 
 pub fn collect(arguments: &[OsString]) -> i32 {
     let numbers: Vec<u64> = arguments.iter().filter_map(|argument| argument.to_str()?.parse().ok()).collect();
@@ -36,10 +43,8 @@ pub fn collect(arguments: &[OsString]) -> i32 {
         Ok(Err(error)) => say(error),
         Err(error) => {
             let text = error.to_string();
-            say(format!(
-                "bad JTRACE_* variable: {}",
-                text.lines().next().unwrap_or_default().trim_start_matches("error: ")
-            ));
+            let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            say(format!("bad JTRACE_* variable: {problem}"));
         }
     }
     answer.map(|mut answer| answer.write_all(ANSWER_REFUSED));
@@ -49,27 +54,64 @@ pub fn collect(arguments: &[OsString]) -> i32 {
 fn serve(options: &RunOptions, pid: u32, answer: &mut Option<File>) -> anyhow::Result<()> {
     ensure!(is_running(pid), "the program has already ended");
     let (settings, mut shared) = (options.settings()?, Shared::new()?);
-    let (session, mut recording) = (shared.session(), Recording::open(options, pid)?);
+    let session = shared.session();
+    let command = command_of(pid);
+    let mut recording = open_recording(options, pid, &command, answer.as_ref().context("no answer pipe")?)?;
     requests::install_handlers();
     requests::listen(&settings, recording.is_talkative());
     descriptors::release_inherited();
     descriptors::raise_limit();
-    let begun = Collector::begin(
-        &mut shared,
-        settings,
-        Root::ByHand { pid },
-        describe_run(command_of(pid)),
-        &mut recording,
-    );
-    let mut collector = match begun {
-        Ok(collector) => collector,
-        Err(error) => {
-            recording.discard();
-            return Err(error);
+    let run = describe_run(command, options);
+    let (memory, sink) = (&mut shared, &mut recording);
+    std::thread::scope(move |scope| {
+        let collector = Collector::begin(scope, memory, settings, Root::ByHand { pid }, run, sink)?;
+        answer.take().context("no answer pipe")?.write_all(session.as_bytes())?;
+        collect_until_end(collector, options, pid);
+        anyhow::Ok(())
+    })?;
+    recording.finish();
+    // Whoever reads the program's stderr must see its end when the program ends.
+    _ = nix::unistd::close(2);
+    shared.release_root();
+    Ok(())
+}
+
+/// Whether a Ctrl-C or the like waits for the program, whose signals are blocked until we have answered.
+fn is_asked_to_end(pid: u32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let signals = |name: &str| {
+        let digits = status.lines().find_map(|line| line.strip_prefix(name));
+        digits.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok()).unwrap_or(0)
+    };
+    let waiting = signals("ShdPnd:") & !signals("SigIgn:");
+    REQUESTS_TO_END.into_iter().any(|request| waiting & 1 << (request as i32 - 1) != 0)
+}
+
+/// A named pipe may keep this waiting for ever, so meanwhile a thread looks after the program.
+fn open_recording<'options>(
+    options: &'options RunOptions,
+    pid: u32,
+    command: &[String],
+    answer: &File,
+) -> anyhow::Result<Recording<'options>> {
+    let (_until_opened, opened) = mpsc::channel::<()>();
+    let mut answer = answer.try_clone()?;
+    let end_with_program = move || {
+        while opened.recv_timeout(OPENING_CHECK) == Err(RecvTimeoutError::Timeout) {
+            if !is_running(pid) || is_asked_to_end(pid) {
+                jtrace_output::remove_unfinished();
+                _ = answer.write_all(NO_SESSION);
+                sudden_end::exit(EXIT_FAILURE);
+            }
         }
     };
-    answer.take().context("no answer pipe")?.write_all(session.as_bytes())?;
+    _ = std::thread::Builder::new().name("opening".into()).spawn(end_with_program);
+    let path = PathBuf::from(format!("/proc/{pid}/exe"));
+    let command = Vec::from_iter(command.iter().map(OsString::from));
+    Recording::open(options, &Program { pid, path: &path, command: &command })
+}
 
+fn collect_until_end(mut collector: Collector, options: &RunOptions, pid: u32) {
     let mut checked = Instant::now();
     while collector.root_ending().is_none() {
         if checked.elapsed() >= DEATH_CHECK {
@@ -85,10 +127,6 @@ fn serve(options: &RunOptions, pid: u32, answer: &mut Option<File>) -> anyhow::R
         collector.shared().release_root();
         run::wait_for_survivors(&mut collector, false, || false);
     }
+    requests::ask_for_flush();
     collector.finish(status);
-    recording.finish();
-    // Whoever reads the program's stderr must see its end when the program ends.
-    _ = nix::unistd::close(2);
-    shared.release_root();
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Starts the program with exactly the environment, descriptors and signal state that we were given.
 
+use anyhow::Context;
 use jtrace_protocol::{EXIT_FAILURE, SESSION_VARIABLE};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, ForkResult, Pid, access, fork};
@@ -7,6 +8,8 @@ use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+pub const CANNOT_FORK: &str = "cannot start a process; see `ulimit -u`";
 
 #[derive(Debug)]
 pub struct CannotRun {
@@ -27,6 +30,9 @@ impl std::fmt::Display for CannotRun {
         let (name, is_bare) = (self.program.display(), !self.program.as_os_str().as_bytes().contains(&b'/'));
         write!(out, "cannot run {name}: ")?;
         match self.cause {
+            _ if crate::run_files::is_saved_run(&self.program) => {
+                write!(out, "it is a saved run; read it with `jtrace stats {name}`")
+            }
             Errno::ENOENT if is_bare && self.program.is_file() => {
                 write!(out, "it is not on PATH; write ./{name}")
             }
@@ -39,9 +45,13 @@ impl std::fmt::Display for CannotRun {
             Errno::ENOENT if name.to_string().contains(' ') => {
                 write!(out, "not found; give the arguments as separate words")
             }
-            Errno::ENOENT => {
-                write!(out, "not found; check the name{}", if is_bare { " and PATH" } else { "" })
+            Errno::ENOENT if is_bare => {
+                write!(
+                    out,
+                    "not found; check the name and PATH, or see `jtrace help` for jtrace's own commands"
+                )
             }
+            Errno::ENOENT => write!(out, "not found; check the name"),
             Errno::EISDIR => write!(out, "it is a folder; name the program in it"),
             Errno::EACCES => {
                 write!(out, "permission denied; try chmod +x, or a file system that is not noexec")
@@ -122,7 +132,7 @@ impl Waiting {
         let path = CString::new(program.as_os_str().as_bytes())?;
         let ((mut wait, go), (failure, mut tell)) = (std::io::pipe()?, std::io::pipe()?);
         // SAFETY: there is no other thread.
-        if let ForkResult::Parent { child } = unsafe { fork() }? {
+        if let ForkResult::Parent { child } = unsafe { fork() }.context(CANNOT_FORK)? {
             return Ok(Self { pid: child, program: program.into(), go, failure });
         }
         drop(go);

@@ -4,7 +4,9 @@ use crate::diff::DiffArguments;
 use crate::export::ExportArguments;
 use crate::options::RunOptions;
 use crate::stats::StatsArguments;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
+use jtrace_report::text::{command_line, printable};
 use std::ffi::OsString;
 
 const EXAMPLES: &str = "\
@@ -19,7 +21,7 @@ Examples:
 #[derive(Parser)]
 #[command(name = "jtrace", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 #[command(override_usage = "jtrace [OPTIONS] -- PROGRAM [ARGS]...\n       jtrace COMMAND ...", after_help = EXAMPLES)]
-#[command(disable_help_subcommand = true, args_override_self = true, max_term_width = 110)]
+#[command(args_override_self = true, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -40,10 +42,11 @@ pub enum Command {
     Diff(DiffArguments),
     /// Print the path of a ready libjtrace.so
     Lib,
-    /// Say what works on this machine for this user, and the mend for what does not
+    /// Say what works on this machine for this user, and how to fix what does not
     Doctor {
         /// Also say whether this program can be traced
-        program: Option<OsString>,
+        #[arg(value_parser = crate::values::path())]
+        program: Option<std::path::PathBuf>,
     },
     /// Run with nvprof's switches, and print as it does
     Nvprof(crate::nvprof::NvprofArguments),
@@ -56,21 +59,66 @@ pub enum Command {
 
 impl Cli {
     pub fn from_arguments(arguments: Vec<OsString>) -> Result<Self, clap::Error> {
-        let command = Self::command();
         let command = match arguments.get(1) {
-            None => command.arg_required_else_help(true),
-            Some(first) if command.find_subcommand(first).is_some() => command,
-            Some(_) => with_variables(command),
+            None => Self::command().arg_required_else_help(true),
+            Some(first) if is_command(first) => Self::command(),
+            Some(_) => return Self::of_run(&arguments),
         };
         Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
     }
+
+    /// Refuses a command that comes after options, since it may as well be a program's name.
+    fn of_run(arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let is_after_dashes = |at: usize| arguments[..at].iter().any(|word| word == "--");
+        let is_misplaced = |at: &usize| is_command(&arguments[*at]) && !is_after_dashes(*at);
+        match with_variables(Self::command()).try_get_matches_from(arguments) {
+            Ok(matches) => {
+                let cli = Self::from_arg_matches(&matches)?;
+                let at = arguments.len() - cli.program.len();
+                if is_misplaced(&at) { Err(misplaced_command(arguments, at)) } else { Ok(cli) }
+            }
+            // The option may be one that only the command knows, or take other values there.
+            Err(error) if error.use_stderr() => {
+                let mut suspects = (1..arguments.len()).filter(is_misplaced);
+                let at = suspects.find(|at| with_command_first(arguments, *at).is_some());
+                Err(at.map_or(error, |at| misplaced_command(arguments, at)))
+            }
+            Err(help) => Err(help),
+        }
+    }
+}
+
+fn is_command(word: &OsString) -> bool {
+    word == "help" || word.to_str().is_some_and(Command::has_subcommand)
+}
+
+/// The command line with the word at `at` moved to the front, if that makes a valid one.
+fn with_command_first(arguments: &[OsString], at: usize) -> Option<String> {
+    let mut words = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy().into_owned()));
+    words[0] = "jtrace".into();
+    words[1..=at].rotate_right(1);
+    Cli::command().try_get_matches_from(&words).ok()?;
+    Some(printable(&command_line(&words)))
+}
+
+fn misplaced_command(arguments: &[OsString], at: usize) -> clap::Error {
+    let name = arguments[at].display();
+    let example = match with_command_first(arguments, at) {
+        Some(line) => format!("as in `{line}`"),
+        None => format!("and `jtrace help {name}` lists those that it takes"),
+    };
+    let message = format!(
+        "options go after the command, {example}. To trace a program named {name}, put -- before it\n"
+    );
+    clap::Error::raw(ErrorKind::ArgumentConflict, message)
 }
 
 /// Makes each option of a run a variable too. An empty variable counts as unset.
 pub fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(|argument| {
-        let name =
-            argument.get_long().map(|long| format!("JTRACE_{}", long.to_uppercase().replace('-', "_")));
+        // Its variable adds to it, and is read apart.
+        let long = argument.get_long().filter(|long| *long != "debug-dir");
+        let name = long.map(|long| format!("JTRACE_{}", long.to_uppercase().replace('-', "_")));
         match name.filter(|name| std::env::var_os(name).is_none_or(|value| !value.is_empty())) {
             Some(name) => argument.env(name).hide_env_values(true),
             None => argument,

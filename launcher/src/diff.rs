@@ -1,22 +1,26 @@
 //! `jtrace diff`: what changed between saved runs, and the gate for CI.
 
+use crate::comparability::{Doubts, SavedRun};
+use crate::name_options::SymbolOptions;
+use crate::reading::Reader;
 use crate::stats::{self, FilterOptions};
-use crate::values;
-use anyhow::{Context, ensure};
+use crate::{omissions, say, values};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use jtrace_report::diff::Diff;
 use jtrace_report::{Format, Summary};
 use jtrace_table::{Class, FUNCTIONS};
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct DiffArguments {
     /// A saved run, or a folder of them: the ranks of a job, repeats, or both
+    #[arg(value_parser = values::path())]
     old: PathBuf,
     /// The same, after the change
+    #[arg(value_parser = values::path())]
     new: PathBuf,
-    /// Exit 1 if a row's time grew by more than this and by more than its noise
+    /// Exit 1 if a row's time grew by more than this and by more than its noise, and 125 if the runs cannot be compared
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     fail_above: Option<f64>,
     /// Also list the rows that are within noise
@@ -25,6 +29,8 @@ pub struct DiffArguments {
     /// How to print the changes
     #[arg(long, default_value = "table", value_parser = values::formats())]
     format: Format,
+    #[command(flatten)]
+    symbols: SymbolOptions,
     #[command(flatten)]
     filters: FilterOptions,
 }
@@ -57,27 +63,42 @@ fn is_idle_call(name: &str) -> bool {
     FUNCTIONS.iter().any(|function| function.class == Class::Idle && function.name() == name)
 }
 
+/// OLD or NEW.
+struct Side {
+    files: Vec<PathBuf>,
+    summaries: Vec<Summary>,
+}
+
+impl Side {
+    fn read(path: &Path, reader: &Reader) -> anyhow::Result<Self> {
+        let files = files_of(path)?;
+        let summaries = reader.summarise(&files, &[])?;
+        Ok(Self { files, summaries })
+    }
+
+    fn runs(&self) -> Vec<SavedRun<'_>> {
+        self.files.iter().zip(&self.summaries).map(|(path, summary)| SavedRun { path, summary }).collect()
+    }
+}
+
 pub fn diff(arguments: &DiffArguments) -> anyhow::Result<i32> {
-    let read = |path: &Path| -> anyhow::Result<Vec<Summary>> {
-        let runs = stats::summarise(&files_of(path)?, &arguments.filters.selection()?, &[])?;
-        // Half a run would pass any gate.
-        let is_whole = |run: &Summary| !run.is_damaged && !run.definitions.threads.is_empty();
-        ensure!(
-            arguments.fail_above.is_none() || runs.iter().all(is_whole),
-            "{} is damaged or recorded nothing, so the gate cannot judge it; record it again",
-            path.display()
-        );
-        Ok(runs)
-    };
-    let diff = Diff::new(&read(&arguments.old)?, &read(&arguments.new)?, &is_idle_call);
-    diff.warnings.iter().for_each(|warning| crate::say(format!("warning: {warning}")));
-    let mut out = BufWriter::new(std::io::stdout());
-    diff.render(arguments.format, arguments.all, &mut out)?;
-    out.flush()?;
+    let reader = Reader::new(arguments.filters.selection()?, &arguments.symbols)?;
+    let mut old = Side::read(&arguments.old, &reader)?;
+    let mut new = Side::read(&arguments.new, &reader)?;
+    Summary::agree_on_names(old.summaries.iter_mut().chain(&mut new.summaries));
+    let doubts = Doubts::about(&old.runs(), &new.runs());
+    if arguments.fail_above.is_some() && !doubts.faults.is_empty() {
+        doubts.faults.iter().for_each(say);
+        bail!("the gate cannot judge such a run; fix the cause and record it again");
+    }
+    let diff = Diff::new(&old.summaries, &new.summaries, &is_idle_call);
+    for warning in doubts.faults.iter().chain(&doubts.warnings).chain(&diff.warnings) {
+        say(format!("warning: {warning}"));
+    }
+    omissions::say_filters(old.summaries.iter().chain(&new.summaries));
+    stats::print(|out| diff.render(arguments.format, arguments.all, out))?;
     let Some(limit) = arguments.fail_above else { return Ok(0) };
     let regressions = Vec::from_iter(diff.regressions(limit));
-    regressions
-        .iter()
-        .for_each(|change| crate::say(format!("grew by more than {limit}%: {}", change.describe())));
+    regressions.iter().for_each(|change| say(format!("grew by more than {limit}%: {}", change.describe())));
     Ok((!regressions.is_empty()).into())
 }

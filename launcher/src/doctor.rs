@@ -1,10 +1,12 @@
 //! `jtrace doctor`: what works on this machine for this user. Each thing is tried, not guessed.
 
+use crate::name_options::SymbolOptions;
 use crate::{child, library};
 use jtrace_collect::untraceable::obstacle;
 use jtrace_collect::{Clock, ClockChoice, Perf, Shared, cupti};
 use jtrace_report::text::printable;
-use jtrace_symbols::{Binary, Names, Quality};
+use jtrace_symbols::{Binary, Names};
+use jtrace_trace::Naming;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -136,17 +138,20 @@ fn traceability(name: &OsStr) -> Verdict {
     if let Some(obstacle) = obstacle(&path) {
         return Broken(format!("{} {}", path.display(), obstacle.explanation()));
     }
-    let binary = Binary::open_file(&path).ok().and_then(|file| Binary::new(path.clone(), file));
     let can = format!("{} can be traced", path.display());
-    match binary.map(|binary| Names::read(Arc::new(binary)).quality) {
-        None => Works(can),
-        Some(Quality::Full) => Works(format!("{can}, with names, lines and inlined functions")),
-        Some(Quality::NoLines) => {
+    let Ok(binary) = Binary::open(&path) else { return Works(can) };
+    let debug_files = SymbolOptions::none().debug_files().unwrap_or_default();
+    let names = Names::read(Arc::new(binary.with_debug_files(debug_files, None)));
+    match (names.complaint(), names.naming()) {
+        (Some(complaint), _) => {
+            Limited(format!("{can}, but {}", complaint.to_string().trim_end_matches('.')))
+        }
+        (_, Naming::Lines) => Works(format!("{can}, with names, lines and inlined functions")),
+        (_, Naming::Symbols) => {
             Limited(format!("{can}; build it with -g to see lines and inlined functions"))
         }
-        Some(Quality::Stripped) => {
+        (_, Naming::Stripped) => {
             Limited(format!("{can}, but is stripped; use an unstripped build or its debug package for names"))
         }
-        Some(_) => Limited(format!("{can}, but its debug information is damaged; rebuild it with -g")),
     }
 }

@@ -1,26 +1,30 @@
 //! `jtrace export`: saved runs as a page, or in another tool's format.
 
-use crate::progress;
-use crate::stats::{self, FilterOptions};
+use crate::name_options::{self, SymbolOptions};
+use crate::reading::{self, Reader};
+use crate::stats::FilterOptions;
 use crate::values::{self, Keyword, Patterns};
+use crate::{command_lines, omissions, progress, say};
 use anyhow::{Context, ensure};
+use clap::builder::FalseyValueParser;
 use clap::{Args, ValueHint};
 use jtrace_export::{Destination, Durations, Format, Options, Runs, Weight};
+use jtrace_output::{is_same_file, standard_stream_at};
+use jtrace_report::View;
 use jtrace_trace::Sink;
 use std::io::IsTerminal;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct ExportArguments {
     /// Saved runs; several are merged
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required = true, value_name = "FILE", value_parser = values::path())]
     files: Vec<PathBuf>,
     /// What to write [default: by the ending of OUT]
     #[arg(long, value_parser = Keyword(Format::ALL.map(|format| (format.name(), format)).into()))]
     format: Option<Format>,
     /// Where to write it; - is stdout [default: the first FILE, with the format's ending]
-    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::AnyPath)]
+    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::AnyPath, value_parser = values::path())]
     output: Option<PathBuf>,
     /// Replace OUT if it exists
     #[arg(long)]
@@ -39,6 +43,14 @@ pub struct ExportArguments {
     /// Keep the frames of libc and the standard library, instead of charging them to their caller
     #[arg(long)]
     all_frames: bool,
+    /// Keep only the program's name from each command line, since arguments may hold secrets
+    #[arg(long, env = "JTRACE_NO_ARGUMENTS", hide_env_values = true, value_parser = FalseyValueParser::new())]
+    no_arguments: bool,
+    /// Put the text of the hot functions in the page, from the sources in this folder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = values::path())]
+    source_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    symbols: SymbolOptions,
     #[command(flatten)]
     filters: FilterOptions,
 }
@@ -60,24 +72,25 @@ impl ExportArguments {
                 let names = Format::ALL.map(Format::name).join(", ");
                 format!("the output's name does not tell its format; add --format with one of: {names}")
             })?;
-        let path = self.output.clone().unwrap_or_else(|| self.files[0].with_extension(format.ending()));
+        let path = match &self.output {
+            Some(path) if path == "-" => "/dev/stdout".into(),
+            Some(path) => path.clone(),
+            None => self.files[0].with_extension(format.ending()),
+        };
         let destination = Destination { path, may_replace: self.force };
-        let identity = |path: &Path| path.metadata().ok().map(|status| (status.dev(), status.ino()));
         for file in &self.files {
             ensure!(
-                identity(file).is_none() || identity(file) != identity(&destination.path),
+                !is_same_file(file, &destination.path),
                 "the export would replace the run {}; choose another name with -o",
                 file.display()
             );
-            ensure!(
-                !format.replays()
-                    || file.metadata().map_or(true, |status| status.is_file() || status.is_dir()),
-                "{} is read twice, so it cannot be a pipe; save it to a file first",
-                file.display()
-            );
+            if format.replays() {
+                reading::check_can_be_read_twice(file)?;
+            }
         }
+        let is_stdout = standard_stream_at(&destination.path) == Some(libc::STDOUT_FILENO);
         ensure!(
-            format == Format::Folded || !destination.is_stdout() || !std::io::stdout().is_terminal(),
+            format == Format::Folded || !is_stdout || !std::io::stdout().is_terminal(),
             "this format is not for a terminal; name a file with -o"
         );
         format.check(&destination)?;
@@ -86,27 +99,38 @@ impl ExportArguments {
 }
 
 pub fn export(arguments: &ExportArguments) -> anyhow::Result<()> {
-    let ((format, destination), files) = (arguments.target()?, &arguments.files);
-    let selection = arguments.filters.selection()?;
-    let view = &values::view(&arguments.focus, arguments.all_frames)?;
-    let readings = if selection.is_everything() { 1 } else { 2 };
+    let (format, destination) = arguments.target()?;
+    let files = &arguments.files;
+    let mut reader = Reader::new(arguments.filters.selection()?, &arguments.symbols)?;
+    reader.drops_arguments = arguments.no_arguments;
+    let source_folders = name_options::folders("--source-dir", &arguments.source_dir)?;
+    let view = &View {
+        source_folders,
+        is_for_export: true,
+        ..values::view(&arguments.focus, arguments.all_frames)?
+    };
+    let readings = if reader.selection.is_everything() { 1 } else { 2 };
 
     let bar = progress::show("reading", files, readings);
-    let (summaries, durations) = stats::summarise_with::<Durations>(files, &selection, &[])?;
+    let (mut summaries, durations) = reader.summarise_with::<Durations>(files, &[])?;
+    summaries.iter_mut().for_each(|run| omissions::note_focus(run, view));
     drop(bar);
 
-    let read = &|index: usize, sink: &mut dyn Sink| stats::read(&files[index], &selection, sink).map(drop);
+    let read = &|index: usize, sink: &mut dyn Sink| reader.read(&files[index], sink).map(drop);
     let runs = Runs { summaries: &summaries, durations: durations.into_iter().sum(), view, read };
     let options = Options { max_spans: arguments.max_spans, weight: arguments.weight };
-    let write = || {
-        let _bar = format.replays().then(|| progress::show("writing", files, readings));
-        jtrace_export::export(&runs, format, &options, &destination)
-    };
-    // A pipe has no unfinished file to remove, and a signal must end a write that it blocks.
-    let remarks = if destination.is_special() { write() } else { progress::until_signal(write) }?;
-    remarks.into_iter().for_each(crate::say);
+    let bar = format.replays().then(|| progress::show("writing", files, readings));
+    let remarks = jtrace_export::export(&runs, format, &options, &destination)?;
+    drop(bar);
+
+    remarks.into_iter().for_each(say);
+    omissions::say_all(&summaries);
+    let holds_command_lines = !matches!(format, Format::Folded | Format::Perfetto);
+    if holds_command_lines && summaries.iter().any(command_lines::has_arguments) {
+        say("the export holds command lines, whose arguments may be secret; --no-arguments leaves them out");
+    }
     if arguments.output.is_none() {
-        crate::say(format!("wrote {}", destination.path.display()));
+        say(format!("wrote {}", destination.path.display()));
     }
     Ok(())
 }

@@ -97,7 +97,10 @@ pub fn unpack() -> anyhow::Result<PathBuf> {
 pub fn for_launch() -> anyhow::Result<PathBuf> {
     unpack().or_else(|error| {
         let mut memory = File::from(memfd_create("libjtrace.so", MFdFlags::MFD_CLOEXEC)?);
-        memory.write_all(LIBRARY)?;
+        memory.write_all(LIBRARY).with_context(|| {
+            let kilobytes = LIBRARY.len().div_ceil(1024);
+            format!("cannot unpack the {kilobytes} KB of libjtrace.so; raise `ulimit -f`, or run `jtrace lib` once without it")
+        })?;
         let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), memory.into_raw_fd()));
         if path.exists() { Ok(path) } else { Err(error) }
     })

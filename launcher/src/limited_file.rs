@@ -5,22 +5,18 @@
 //! nothing is ever copied.
 
 use anyhow::Context;
+use jtrace_output::LiveFile;
 use jtrace_report::Summary;
 use jtrace_report::text::duration;
 use jtrace_trace::{Note, Sink, Writer};
-use nix::fcntl::{AT_FDCWD, AtFlags};
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
 
 /// More than the chunk that may still be written, with the run's last events.
 const MARGIN: u64 = 256 << 10;
 
 pub struct LimitedFile {
-    path: PathBuf,
-    file: File,
+    file: LiveFile,
     bytes: u64,
     /// Of the names and totals that the file starts with.
     start_bytes: u64,
@@ -45,31 +41,23 @@ impl Write for LimitedFile {
 }
 
 impl LimitedFile {
-    pub fn new(path: &Path, file: File, limit: Option<u64>) -> anyhow::Result<Self> {
-        let mut limited = Self {
-            path: path.into(),
-            file,
-            bytes: 0,
-            start_bytes: 0,
-            next: None,
-            limit: u64::MAX,
-            failure: None,
-        };
-        if let Some(limit) = limit {
-            let mend = "--max-size needs --output to be a plain file, on ext4, XFS, Btrfs or tmpfs";
-            anyhow::ensure!(path.is_file(), mend);
-            (limited.path, limited.limit) = (path.canonicalize()?, limit - MARGIN);
-            limited.nameless_file().context(mend)?;
+    pub fn new(file: LiveFile, limit: Option<u64>) -> anyhow::Result<Self> {
+        if limit.is_some() {
+            file.make_successor().context(
+                "--max-size needs --output to be a plain file, in a folder that you can write to, on ext4, XFS, \
+                 Btrfs or tmpfs",
+            )?;
         }
-        Ok(limited)
+        let limit = limit.map_or(u64::MAX, |limit| limit - MARGIN);
+        Ok(Self { file, bytes: 0, start_bytes: 0, next: None, limit, failure: None })
     }
 
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
+    pub fn begin(&mut self) -> io::Result<()> {
+        self.file.begin()
     }
 
-    fn nameless_file(&self) -> io::Result<File> {
-        File::options().write(true).custom_flags(libc::O_TMPFILE).open(self.folder())
+    pub fn file(&self) -> &LiveFile {
+        &self.file
     }
 
     /// Names and totals are never dropped, so if they outgrow half of the limit, it gives way.
@@ -78,7 +66,7 @@ impl LimitedFile {
     }
 
     fn begin_next(&mut self, summary: &Summary) -> io::Result<()> {
-        let mut writer = Writer::new(self.nameless_file()?)?;
+        let mut writer = Writer::new(self.file.make_successor()?)?;
         summary.replay(&mut writer);
         let dropped = duration(summary.duration_ns());
         let text = format!(
@@ -97,12 +85,9 @@ impl LimitedFile {
     }
 
     fn replace_with(&mut self, (mut next, start_bytes): (File, u64)) -> io::Result<()> {
-        let source = format!("/proc/self/fd/{}", next.as_raw_fd());
-        let link = |name: &Path| {
-            Ok(nix::unistd::linkat(AT_FDCWD, &*source, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
-        };
-        tempfile::Builder::new().make_in(self.folder(), link)?.persist(&self.path)?;
-        (self.bytes, self.start_bytes, self.file) = (next.stream_position()?, start_bytes, next);
+        self.bytes = next.stream_position()?;
+        self.file.switch_to(next)?;
+        self.start_bytes = start_bytes;
         Ok(())
     }
 }

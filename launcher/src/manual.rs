@@ -3,12 +3,15 @@
 use crate::cli::{Cli, with_variables};
 use clap::CommandFactory;
 use clap_complete::Shell;
+use std::io::Write;
 
 pub fn print(shell: Option<Shell>) -> anyhow::Result<()> {
     let (mut command, out) = (with_variables(Cli::command()), &mut std::io::stdout());
     if let Some(shell) = shell {
-        clap_complete::generate(shell, &mut command, "jtrace", out);
-        return Ok(());
+        // The generator panics if a write fails.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, "jtrace", &mut script);
+        return Ok(out.write_all(&script)?);
     }
     let page = clap_mangen::Man::new(command.clone());
     page.render_title(out)?;
@@ -19,7 +22,7 @@ pub fn print(shell: Option<Shell>) -> anyhow::Result<()> {
     for subcommand in command.get_subcommands_mut() {
         let (name, help) = (subcommand.get_name().to_uppercase(), subcommand.render_help().to_string());
         let lines: String = help.lines().map(|line| format!("\\&{}\n", line.replace('\\', "\\e"))).collect();
-        std::io::Write::write_all(out, format!(".SH \"JTRACE {name}\"\n.nf\n{lines}.fi\n").as_bytes())?;
+        out.write_all(format!(".SH \"JTRACE {name}\"\n.nf\n{lines}.fi\n").as_bytes())?;
     }
     Ok(page.render_extra_section(out)?)
 }

@@ -1,12 +1,15 @@
 //! `jtrace nvprof`: takes nvprof's switches, and says which of them it cannot honour.
 
+use crate::reading::Reader;
 use crate::values::{self, Keyword};
-use crate::{cli, say, stats};
+use crate::{cli, output_name, run_files, say};
+use anyhow::ensure;
 use clap::{Args, ValueHint};
 use jtrace_collect::CaptureRange;
 use jtrace_report::nvprof::{Layout, UNITS};
 use std::ffi::{CString, OsString};
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const COUNTERS: &str = "jtrace reads no hardware counters";
@@ -43,9 +46,10 @@ struct Switches {
     export_profile: Option<OsString>,
     /// Print a saved run
     #[arg(short, long, value_name = "FILE", conflicts_with = "program", value_hint = ValueHint::FilePath)]
-    import_profile: Option<std::path::PathBuf>,
+    #[arg(value_parser = values::path())]
+    import_profile: Option<PathBuf>,
     /// Replace the saved run if it exists
-    #[arg(short, long)]
+    #[arg(short, long, alias = "force")]
     force_overwrite: bool,
     /// Print to this file instead of stderr
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -86,6 +90,9 @@ struct Switches {
     #[arg(long, value_name = "WHICH", default_value = "off", action = clap::ArgAction::Set,
         value_parser = Keyword(vec![("off", false), ("openmpi", true), ("mpich", true)]))]
     annotate_mpi: bool,
+    /// Keep only the program's name from each command line, since arguments may hold secrets
+    #[arg(long)]
+    no_arguments: bool,
     /// The program to run, and its arguments
     #[arg(required_unless_present = "import_profile", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
@@ -146,6 +153,24 @@ impl Switches {
             extras: jtrace_report::REPORTS.iter().copied().filter(|report| is_asked(report.name)).collect(),
         }
     }
+
+    fn print_saved_run(&self, file: &PathBuf) -> anyhow::Result<()> {
+        let layout = self.layout();
+        let mut reader = Reader::new(Default::default(), &crate::name_options::SymbolOptions::none())?;
+        reader.drops_arguments = self.no_arguments;
+        let runs = reader.summarise(std::slice::from_ref(file), &layout.traces())?;
+        let mut text = Vec::new();
+        layout.print(&runs[0], &mut text)?;
+        let Some(name) = &self.log_file else { return Ok(std::io::stderr().write_all(&text)?) };
+        let path = output_name::expand(name, std::process::id())?;
+        ensure!(
+            !jtrace_output::is_same_file(&path, file),
+            "--log-file would replace the run {}; choose another name",
+            file.display()
+        );
+        let mut log = run_files::claim_log(&path, self.force_overwrite)?;
+        log.file.replace_text(&text).map_err(|error| log.destination.failure(error))
+    }
 }
 
 pub fn nvprof(
@@ -153,28 +178,19 @@ pub fn nvprof(
     environment: Vec<CString>,
 ) -> anyhow::Result<i32> {
     unhonoured.iter().for_each(say);
-    let layout = switches.layout();
-    if let Some(file) = switches.import_profile {
-        let runs = stats::summarise(&[file], &Default::default(), &layout.traces())?;
-        let mut out: Box<dyn Write> = match &switches.log_file {
-            Some(name) => Box::new(crate::recording::create(
-                &crate::output_name::expand(name, std::process::id())?,
-                true,
-            )?),
-            None => Box::new(std::io::stderr()),
-        };
-        let mut out = std::io::BufWriter::new(&mut out);
-        layout.print(&runs[0], &mut out)?;
-        return Ok(out.flush().map(|()| 0)?);
+    if let Some(file) = &switches.import_profile {
+        return switches.print_saved_run(file).map(|()| 0);
     }
     if switches.timeout.is_some() {
         say("--timeout ends the recording, and leaves the program running");
     }
     let mut options = cli::options_from_variables()?;
-    (options.output, options.force, options.log_file) =
-        (switches.export_profile, switches.force_overwrite, switches.log_file);
+    options.nvprof = Some(switches.layout());
+    options.output = switches.export_profile;
+    options.force = switches.force_overwrite;
+    options.log_file = switches.log_file;
+    options.no_arguments |= switches.no_arguments;
     options.duration = switches.timeout;
     options.capture_range = (!switches.profile_from_start).then_some(CaptureRange::Profiler);
-    options.nvprof = Some(layout);
     crate::run::run(&options, &switches.program, environment)
 }

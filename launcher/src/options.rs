@@ -1,13 +1,16 @@
 //! The options of a run. Each is also a `JTRACE_*` variable.
 
+use crate::name_options::{self, SymbolOptions};
 use crate::values::{self, Keyword, Keywords, List, Patterns};
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueHint};
+use jtrace_collect::Pattern;
 use jtrace_collect::{CaptureRange, ClockChoice, Sampler, Settings, Trace, cupti};
 use jtrace_report::{Format, REPORTS, Report, View};
-use jtrace_symbols::choice::Pattern;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +65,7 @@ pub struct RunOptions {
     ]))]
     pub cuda: cupti::Mode,
     /// The libcupti.so to use, instead of searching for one
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = values::path())]
     pub cupti: Option<std::path::PathBuf>,
     /// Whether to wait for processes that outlive the program [default: all; by hand, root]
     #[arg(long, value_name = "WHOM", value_parser = Keyword(vec![("all", Wait::All), ("root", Wait::Root)]))]
@@ -73,10 +76,15 @@ pub struct RunOptions {
     ]))]
     pub clock: ClockChoice,
     #[command(flatten)]
+    pub symbols: SymbolOptions,
+    #[command(flatten)]
     pub reports: ReportOptions,
     /// Print the summaries to this file instead of stderr. Takes the same % patterns as --output
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub log_file: Option<OsString>,
+    /// Keep only the program's name from each command line, since arguments may hold secrets
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub no_arguments: bool,
     /// Print only errors
     #[arg(short, long, value_parser = BoolishValueParser::new())]
     pub quiet: bool,
@@ -85,24 +93,55 @@ pub struct RunOptions {
     pub nvprof: Option<jtrace_report::nvprof::Layout>,
 }
 
+const TRACE_KINDS: [&str; 5] = ["osrt", "nvtx", "cuda", "mpi", "malloc"];
+
 impl RunOptions {
+    fn traces(&self, kind: &str) -> bool {
+        if self.trace.is_empty() {
+            return kind != "malloc";
+        }
+        self.trace.iter().any(|list| list.0.contains(&kind))
+    }
+
+    /// The options that choose what is recorded, in one spelling, so that two runs can be compared by it.
+    pub fn scope(&self) -> String {
+        let mut options = Vec::new();
+        if let Some(delay) = self.delay.filter(|delay| !delay.is_zero()) {
+            options.push(format!("--delay {delay:?}"));
+        }
+        if let Some(duration) = self.duration {
+            options.push(format!("--duration {duration:?}"));
+        }
+        options.extend(self.capture_range.as_ref().map(|range| match range {
+            CaptureRange::Profiler => "--capture-range cuda".into(),
+            CaptureRange::Nvtx(name) => format!("--capture-range nvtx:{name}"),
+            CaptureRange::Signal => "--capture-range signal".into(),
+        }));
+        let kinds = Vec::from_iter(TRACE_KINDS.into_iter().filter(|kind| self.traces(kind)));
+        match kinds[..] {
+            [] => options.push("--trace none".into()),
+            ["osrt", "nvtx", "cuda", "mpi"] => {}
+            _ => options.push(format!("--trace {}", kinds.join(","))),
+        }
+        let skipped = self.skip.iter().flat_map(|patterns| &patterns.0);
+        options.extend(BTreeSet::from_iter(skipped.map(|glob| format!("--skip {glob}"))));
+        options.join(" ")
+    }
+
     pub fn settings(&self) -> anyhow::Result<Settings> {
         anyhow::ensure!(
             self.duration != Some(Duration::ZERO),
             "--duration 0 would record nothing; leave it out for no limit"
         );
         self.reports.format.check(&self.reports.asked())?;
-        let is_on = |kind| {
-            self.trace.iter().any(|list| list.0.contains(&kind))
-                || (self.trace.is_empty() && kind != "malloc")
-        };
+        self.reports.view(None)?;
         Ok(Settings {
             trace: Trace {
-                os: is_on("osrt"),
-                allocator: is_on("malloc"),
-                mpi: is_on("mpi"),
-                nvtx: is_on("nvtx"),
-                cuda: is_on("cuda"),
+                os: self.traces("osrt"),
+                allocator: self.traces("malloc"),
+                mpi: self.traces("mpi"),
+                nvtx: self.traces("nvtx"),
+                cuda: self.traces("cuda"),
             },
             functions: self.function.iter().flat_map(|list| list.0.clone()).collect(),
             skip: values::glob_set(&self.skip)?,
@@ -122,6 +161,7 @@ impl RunOptions {
             clock: self.clock,
             sampler: self.sample,
             frequency_hz: self.frequency,
+            debug_files: self.symbols.debug_files()?,
         })
     }
 }
@@ -135,12 +175,18 @@ pub struct ReportOptions {
     /// How to print them
     #[arg(long, default_value = "table", value_parser = values::formats())]
     pub format: Format,
-    /// Show only stacks that pass through these functions; `callers` and `line_sum` are about them
+    /// Show only stacks that pass through these functions; `callers`, `line_sum` and `source` are about them
     #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
     pub focus: Vec<Patterns>,
     /// Show the frames of libc and the standard library, instead of charging them to their caller
     #[arg(long, value_parser = BoolishValueParser::new())]
     all_frames: bool,
+    /// A round of a loop that takes longer than this is late, such as 33ms [default: the loop's own period]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    deadline: Option<Duration>,
+    /// Where the sources are now, for the `source` report
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = values::path())]
+    source_dir: Vec<std::path::PathBuf>,
 }
 
 impl ReportOptions {
@@ -148,7 +194,19 @@ impl ReportOptions {
         self.report.iter().flat_map(|list| list.0.clone()).collect()
     }
 
-    pub fn view(&self) -> anyhow::Result<View> {
-        values::view(&self.focus, self.all_frames)
+    /// `screen` is where the reports go, unless that is a file.
+    pub fn view(&self, screen: Option<BorrowedFd>) -> anyhow::Result<View> {
+        anyhow::ensure!(
+            self.deadline != Some(Duration::ZERO),
+            "--deadline 0 would make every round late; give a time such as 33ms"
+        );
+        let of_terminal =
+            screen.and_then(terminal_size::terminal_size_of).map(|(width, _)| usize::from(width.0));
+        Ok(View {
+            deadline_ns: self.deadline.map(|deadline| deadline.as_nanos() as u64),
+            columns: of_terminal.or_else(|| std::env::var("COLUMNS").ok()?.parse().ok()),
+            source_folders: name_options::folders("--source-dir", &self.source_dir)?,
+            ..values::view(&self.focus, self.all_frames)?
+        })
     }
 }

@@ -1,9 +1,10 @@
 //! The `%` patterns in the names of output files.
 
+use crate::values::with_home;
 use anyhow::{Context, bail};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const RANK_VARIABLES: [&str; 5] =
     ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"];
@@ -13,13 +14,16 @@ pub fn rank() -> Option<u32> {
 }
 
 pub fn expand(pattern: &OsStr, pid: u32) -> anyhow::Result<PathBuf> {
-    let (mut name, mut rest) = (Vec::new(), pattern.as_bytes());
-    // No shell expands `~` in `--output=~/run` or in a quoted variable.
-    if let (Some(below), Some(home)) = (rest.strip_prefix(b"~/"), std::env::home_dir()) {
-        (name, rest) = (home.join("").into_os_string().into_vec(), below);
+    let mut name = Vec::new();
+    let mut rest = pattern.as_bytes();
+    // A percent sign in the home's own name is no pattern.
+    if let Some(below) = rest.strip_prefix(b"~/") {
+        name = with_home(Path::new("~/")).into_os_string().into_vec();
+        rest = below;
     }
     loop {
         let (value, after): (OsString, _) = match rest {
+            [] if name.is_empty() => bail!("the output's name {pattern:?} comes to nothing; name a file"),
             [] => return Ok(OsString::from_vec(name).into()),
             [b'%', b'%', after @ ..] => ("%".into(), after),
             [b'%', b'p', after @ ..] => (pid.to_string().into(), after),

@@ -1,29 +1,30 @@
 //! Where a live run's events go: into the summaries, and into a file if one was asked for.
 
-use crate::limited_file::{LimitedFile, keep_within_limit};
 use crate::options::RunOptions;
-use crate::{output_name, requests};
-use anyhow::{Context, ensure};
+use crate::run_files::{Program, RunFile, RunFiles};
+use crate::saving::Saving;
+use crate::{command_lines, omissions, output_name, requests, say};
 use jtrace_report::{Summary, render};
-use jtrace_trace::{Event, Run, Sink, Writer};
-use std::fs::File;
-use std::io::{BufWriter, ErrorKind, Seek, Write};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use jtrace_trace::{Digest, DigestsWanted, Event, LiveSink, Run, Sink};
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::time::SystemTime;
 
-/// The most that a file lacks if jtrace itself is killed.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// What the dynamic linker exits with when a library or a symbol is missing.
+const EXIT_CANNOT_LINK: i32 = 127;
 
 pub struct Recording<'options> {
     options: &'options RunOptions,
     /// `None` if nothing needs it.
     summary: Option<Summary>,
-    log: Option<File>,
-    file: Option<(PathBuf, Writer<LimitedFile>)>,
-    flushed: Instant,
+    log: Option<RunFile>,
+    saving: Option<Saving>,
+    /// The program is known to have started, so old files have given way.
+    has_begun: bool,
+    failed_to_link: bool,
 }
 
-pub fn describe_run(command: Vec<String>) -> Run {
+pub fn describe_run(command: Vec<String>, options: &RunOptions) -> Run {
     Run {
         command,
         host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
@@ -31,67 +32,48 @@ pub fn describe_run(command: Vec<String>) -> Run {
         started_unix_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         jtrace_version: env!("CARGO_PKG_VERSION").into(),
         rank: output_name::rank(),
+        scope: Some(options.scope()),
         ..Run::default()
     }
 }
 
-/// A device or a pipe is written to as it is.
-pub fn create(path: &Path, may_replace: bool) -> anyhow::Result<File> {
-    let is_new = !may_replace && !path.metadata().is_ok_and(|status| !status.is_file());
-    File::options().write(true).create(true).truncate(true).create_new(is_new).open(path).map_err(|error| {
-        let mend = match error.kind() {
-            ErrorKind::AlreadyExists => "choose another name, or add --force (JTRACE_FORCE=1) to replace it",
-            other => jtrace_export::mend_for_writing(other),
-        };
-        anyhow::anyhow!("cannot write {}: {error}; {mend}", path.display())
-    })
-}
-
-fn remove_plain(path: &Path) {
-    _ = path.is_file() && std::fs::remove_file(path).is_ok();
-}
-
 impl<'options> Recording<'options> {
-    pub fn open(options: &'options RunOptions, pid: u32) -> anyhow::Result<Self> {
-        let expand = |name: &Option<std::ffi::OsString>| {
-            name.as_ref().map(|name| output_name::expand(name, pid)).transpose()
-        };
-        let (output, log) = (expand(&options.output)?, expand(&options.log_file)?);
-        ensure!(
-            output.is_none() || output != log,
-            "--output and --log-file name the same file; give each its own"
-        );
-        let summary = (!options.quiet || log.is_some() || options.max_size.is_some()).then(|| {
-            Summary::for_reports(
-                &options.nvprof.as_ref().map_or_else(|| options.reports.asked(), |layout| layout.traces()),
-            )
-        });
-        let mut recording = Self { options, summary, log: None, file: None, flushed: Instant::now() };
-        if let Some(path) = output {
-            let file = LimitedFile::new(&path, create(&path, options.force)?, options.max_size);
-            let writer = file.and_then(|file| Ok(Writer::new(file)?)).inspect_err(|_| remove_plain(&path));
-            recording.file =
-                Some((path.clone(), writer.with_context(|| format!("cannot write {}", path.display()))?));
-        }
-        recording.log =
-            log.map(|path| create(&path, true)).transpose().inspect_err(|_| recording.discard())?;
-        Ok(recording)
+    /// If it is dropped before the program has started, all files are left as they were.
+    pub fn open(options: &'options RunOptions, program: &Program) -> anyhow::Result<Self> {
+        let RunFiles { output, log } = RunFiles::claim(options, program)?;
+        let saving = output.map(|output| Saving::new(output, options.max_size)).transpose()?;
+        let reports =
+            options.nvprof.as_ref().map_or_else(|| options.reports.asked(), |layout| layout.traces());
+        let needs_summary = !options.quiet || log.is_some() || options.max_size.is_some();
+        let summary = needs_summary.then(|| Summary::for_reports(&reports));
+        Ok(Self { options, summary, log, saving, has_begun: false, failed_to_link: false })
     }
 
-    /// For a run that never began.
-    pub fn discard(&self) {
-        self.file.iter().for_each(|(path, _)| remove_plain(path));
+    fn begin(&mut self) {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return;
+        }
+        if let Some(saving) = &mut self.saving {
+            saving.begin();
+        }
+        if let Some(log) = &mut self.log {
+            // Printing will meet the same failure, and say it.
+            _ = log.file.begin();
+        }
     }
 
     /// A failure here is said, and leaves the program's exit status alone.
     pub fn finish(mut self) {
-        let saved = self.file.take().map(|(path, writer)| (writer.finish(), path));
+        let spares_old_run =
+            self.failed_to_link && self.saving.as_mut().is_some_and(Saving::has_old_contents);
+        if !spares_old_run {
+            self.begin();
+        }
+        let saved = self.saving.take().map(Saving::finish);
         self.print_or_say(false);
         match saved {
-            Some((Err(error), path)) => {
-                crate::say(format!("{} holds only the start of the run: {error}", path.display()))
-            }
-            Some((Ok(_), path)) if self.is_talkative() => crate::say(format!("saved {}", path.display())),
+            Some(Err(error)) => say(error),
+            Some(Ok(Some(name))) if self.is_talkative() => say(format!("saved {name}")),
             _ => {}
         }
     }
@@ -106,58 +88,78 @@ impl<'options> Recording<'options> {
     fn print_or_say(&mut self, is_running: bool) {
         self.summary.iter_mut().for_each(|summary| summary.is_running = is_running);
         if let Err(error) = self.print() {
-            crate::say(error.context("cannot print the summaries"));
+            say(error.context("cannot print the summaries"));
         }
     }
 
-    fn print(&self) -> anyhow::Result<()> {
-        let Some(summary) = self.summary.as_ref().filter(|_| !self.options.quiet || self.log.is_some())
-        else {
-            return Ok(());
-        };
-        let mut out: BufWriter<Box<dyn Write>> = match self.log.as_ref() {
-            Some(mut file) => {
-                // It holds the latest summaries alone. A pipe or a terminal refuses this, and gets them all.
-                _ = file.set_len(0).and_then(|()| file.rewind());
-                BufWriter::new(Box::new(file))
-            }
-            None => BufWriter::with_capacity(1 << 16, Box::new(std::io::stderr())),
-        };
-        let reports = &self.options.reports;
-        if let Some(layout) = &self.options.nvprof {
-            layout.print(summary, &mut out)?;
-        } else {
-            if self.is_talkative() && self.log.is_none() {
-                writeln!(out)?;
-            }
-            render(
-                std::slice::from_ref(summary),
-                &reports.asked(),
-                &reports.view()?,
-                reports.format,
-                &mut out,
-            )?;
+    fn print(&mut self) -> anyhow::Result<()> {
+        let mut text = Vec::new();
+        if self.is_talkative() && self.log.is_none() && self.options.nvprof.is_none() {
+            text.push(b'\n');
         }
-        Ok(out.flush()?)
+        let is_wanted = !self.options.quiet || self.log.is_some();
+        let Some(summary) = self.summary.as_mut().filter(|_| is_wanted) else { return Ok(()) };
+        write_summaries(summary, self.options, &mut text)?;
+        match &mut self.log {
+            Some(log) => log.file.replace_text(&text).map_err(|error| log.destination.failure(error)),
+            None => Ok(std::io::stderr().write_all(&text)?),
+        }
     }
+}
+
+fn write_summaries(summary: &mut Summary, options: &RunOptions, out: &mut Vec<u8>) -> anyhow::Result<()> {
+    if let Some(layout) = &options.nvprof {
+        return Ok(layout.print(summary, out)?);
+    }
+    let reports = &options.reports;
+    let stderr = std::io::stderr();
+    let view = reports.view(options.log_file.is_none().then(|| stderr.as_fd()))?;
+    let notes_of_run = summary.definitions.notes.len();
+    omissions::note_focus(summary, &view);
+    let outcome = render(std::slice::from_ref(summary), &reports.asked(), &view, reports.format, out);
+    // The file has every stack, so `--max-size` must not copy this note into it.
+    summary.definitions.notes.truncate(notes_of_run);
+    Ok(outcome?)
 }
 
 impl Sink for Recording<'_> {
     fn accept(&mut self, event: &Event) {
+        let stripped = self.options.no_arguments.then(|| command_lines::without_arguments(event)).flatten();
+        let event = stripped.as_ref().unwrap_or(event);
+        match event {
+            Event::Thread(_) => self.begin(),
+            Event::RunEnd(end) => self.failed_to_link = end.exit_code == Some(EXIT_CANNOT_LINK),
+            _ => {}
+        }
         self.summary.iter_mut().for_each(|summary| summary.accept(event));
-        if let Some((_, writer)) = &mut self.file {
-            writer.accept(event);
-            self.summary.iter().for_each(|summary| keep_within_limit(writer, summary));
+        if let Some(saving) = &mut self.saving {
+            saving.accept(event, self.summary.as_ref());
         }
     }
 
     fn tick(&mut self) {
+        if let Some(saving) = &mut self.saving {
+            saving.tick(requests::take_flush());
+        }
         if requests::take_summary() {
             self.print_or_say(true);
         }
-        if let Some((_, writer)) = self.file.as_mut().filter(|_| self.flushed.elapsed() >= FLUSH_INTERVAL) {
-            writer.flush();
-            self.flushed = Instant::now();
+    }
+}
+
+impl LiveSink for Recording<'_> {
+    fn digests_wanted(&self) -> DigestsWanted {
+        match self.summary.as_ref().map(Summary::digests_wanted) {
+            Some(DigestsWanted::None) => DigestsWanted::None,
+            _ if self.saving.is_some() => DigestsWanted::SumsAndChunks,
+            _ => DigestsWanted::Sums,
+        }
+    }
+
+    fn accept_digest(&mut self, digest: &Digest) {
+        self.summary.iter_mut().for_each(|summary| summary.accept_digest(digest));
+        if let Some(saving) = &mut self.saving {
+            saving.accept_digest(digest, self.summary.as_ref());
         }
     }
 }

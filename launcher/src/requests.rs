@@ -11,6 +11,7 @@ const CAPTURE: Signal = Signal::SIGUSR1;
 static WANTS_SUMMARY: AtomicBool = AtomicBool::new(false);
 static CAPTURES: AtomicBool = AtomicBool::new(false);
 static WANTS_TOGGLE: AtomicBool = AtomicBool::new(false);
+static WANTS_FLUSH: AtomicBool = AtomicBool::new(false);
 
 pub fn listen(settings: &Settings, is_talkative: bool) {
     CAPTURES.store(settings.capture_range == Some(CaptureRange::Signal), Relaxed);
@@ -40,6 +41,15 @@ pub fn install_handlers() {
 
 pub fn take_summary() -> bool {
     WANTS_SUMMARY.swap(false, Relaxed)
+}
+
+/// Has the events so far written out, before work that a signal may cut short.
+pub fn ask_for_flush() {
+    WANTS_FLUSH.store(true, Relaxed);
+}
+
+pub fn take_flush() -> bool {
+    WANTS_FLUSH.swap(false, Relaxed)
 }
 
 /// A step of the collector, after any change of the capture range.

@@ -1,11 +1,12 @@
 //! `jtrace -- PROGRAM`.
 
 use crate::child::{self, Waiting};
+use crate::command_lines::SURVIVORS_NOTE;
 use crate::options::{RunOptions, Wait};
 use crate::recording::{Recording, describe_run};
-use crate::signals::{self, Seen, Signals};
-use crate::{descriptors, library, requests};
-use anyhow::Context;
+use crate::run_files::Program;
+use crate::signals::{self, Reaper, Signals, Stage, Watch};
+use crate::{descriptors, failure, library, requests};
 use jtrace_collect::untraceable::{Obstacle, obstacle};
 use jtrace_collect::{Collector, Root, Settings, Shared, command_of};
 use jtrace_report::text::{command_line, shortened};
@@ -17,32 +18,45 @@ use std::time::{Duration, Instant};
 /// How long the program's children get to end by themselves, before a notice or after a Ctrl-C.
 const GRACE: Duration = Duration::from_millis(500);
 
-pub fn run(options: &RunOptions, command: &[OsString], mut environment: Vec<CString>) -> anyhow::Result<i32> {
+pub fn run(options: &RunOptions, command: &[OsString], environment: Vec<CString>) -> anyhow::Result<i32> {
+    launch(options, command, environment).map(signals::pass_on)
+}
+
+fn launch(
+    options: &RunOptions,
+    command: &[OsString],
+    mut environment: Vec<CString>,
+) -> anyhow::Result<ExitStatus> {
     let (settings, program) = (options.settings()?, child::find(&command[0])?);
     let library = library::for_launch()?;
-    let signals = Signals::take_over().context("cannot start a process; see `ulimit -u`")?;
-    let (witness, mut shared) = (signals.witness(), Shared::new()?);
+    let signals = Signals::take_over()?;
+    let _witness = Reaper(signals.witness());
+    let mut shared = Shared::new()?;
     // A dynamic linker that cannot load the library says so on the program's stderr.
     if obstacle(&program).is_none_or(|obstacle| obstacle == Obstacle::Static) {
         child::add_session(&mut environment, &library, &shared.session())?;
     }
     let child = Waiting::fork(&program, command, &environment, || signals.restore())?;
+    let _child_that_never_starts = Reaper(child.pid);
     let pid = child.pid.as_raw() as u32;
-    let mut recording = Recording::open(options, pid)?;
+    // Opening a file may wait for ever, so signals are taken from here on.
+    let watch = signals.watch(child.pid, shared.doorbell())?;
+    let mut recording = Recording::open(options, &Program { pid, path: &program, command })?;
     descriptors::release_inherited();
     descriptors::raise_limit();
 
-    let run = describe_run(command.iter().map(|word| jtrace_trace::readable(word.as_bytes())).collect());
+    let words = command.iter().map(|word| jtrace_trace::readable(word.as_bytes()));
+    let run = describe_run(words.collect(), options);
     let plan = Plan {
         settings,
         root: Root::Launched { pid, program },
         run,
         wait: options.wait.unwrap_or(Wait::All),
     };
-    let status =
-        trace(plan, child, signals, &mut shared, &mut recording).inspect_err(|_| recording.discard())?;
+    let (shared, sink) = (&mut shared, &mut recording);
+    let status = std::thread::scope(move |scope| trace(scope, plan, child, watch, shared, sink))?;
     recording.finish();
-    Ok(signals::pass_on(status, witness))
+    Ok(status)
 }
 
 struct Plan {
@@ -52,30 +66,37 @@ struct Plan {
     wait: Wait,
 }
 
-fn trace(
+fn trace<'run>(
+    scope: &'run std::thread::Scope<'run, '_>,
     plan: Plan,
     child: Waiting,
-    signals: Signals,
-    shared: &mut Shared,
-    recording: &mut Recording,
+    watch: Watch,
+    shared: &'run mut Shared,
+    recording: &'run mut Recording,
 ) -> anyhow::Result<ExitStatus> {
-    requests::listen(&plan.settings, recording.is_talkative());
-    let (is_talkative, watched) = (recording.is_talkative(), signals.watch(child.pid, shared.doorbell())?);
-    let seen = || -> Seen { *watched.lock().expect("nothing panics while it holds the lock") };
-    let mut collector = Collector::begin(shared, plan.settings, plan.root, plan.run, recording)?;
+    let is_talkative = recording.is_talkative();
+    requests::listen(&plan.settings, is_talkative);
+    let mut collector = Collector::begin(scope, shared, plan.settings, plan.root, plan.run, recording)?;
+    watch.enter(Stage::Tracing);
+    failure::note_program_started(child.pid);
     child.start()?;
     let (status, ended) = loop {
-        match seen().ended {
+        match watch.seen().ended {
             Some(end) => break end,
-            None => requests::step(&mut collector, || seen().ended.is_some()),
+            None => requests::step(&mut collector, || watch.seen().ended.is_some()),
         }
     };
-    let gives_up = || match seen().interrupted {
+    let gives_up = || match watch.seen().interrupted {
         _ if plan.wait == Wait::Root => true,
         Some(time) => time > ended || (ended - time < 4 * GRACE && ended.elapsed() > GRACE),
         None => false,
     };
-    wait_for_survivors(&mut collector, is_talkative, gives_up);
+    if collector.survivors().is_some() {
+        watch.enter(Stage::WaitingForSurvivors);
+        wait_for_survivors(&mut collector, is_talkative, gives_up);
+    }
+    watch.enter(Stage::Reporting);
+    requests::ask_for_flush();
     collector.finish(Some(status));
     Ok(status)
 }
@@ -91,8 +112,7 @@ pub fn wait_for_survivors(collector: &mut Collector, mut may_say: bool, gives_up
     };
     while let Some(running) = collector.survivors() {
         if gives_up() {
-            return collector
-                .note(format!("still running, and left untraced from here on: {}.", named(&running)));
+            return collector.note(format!("{SURVIVORS_NOTE} {}.", named(&running)));
         }
         if may_say && began.elapsed() > GRACE {
             may_say = false;

@@ -2,19 +2,27 @@
 //!
 //! Both stay in the job's process group, so the terminal reaches the program directly. A signal that reached
 //! only us is passed on. To tell the two apart, a witness process sits in the group with all signals blocked.
+//!
+//! Before the program starts and after it ends there is nobody to pass a request to end on to, so it ends jtrace.
 
+use crate::failure;
+use crate::sudden_end::{self, REQUESTS_TO_END, only, take_default_action};
+use anyhow::Context;
 use jtrace_collect::Doorbell;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, getppid};
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 /// A signal to the whole group may reach the witness a moment after us.
 const WITNESS_WAIT_NS: i64 = 5_000_000;
+/// How long the report may still take after a request to end. Tools such as `timeout` send two in a row.
+const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
 pub struct Signals {
     original_mask: SigSet,
@@ -22,23 +30,62 @@ pub struct Signals {
     witness: (Pid, UnixStream),
 }
 
+/// What the launcher is doing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    Starting,
+    Tracing,
+    WaitingForSurvivors,
+    Reporting,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Seen {
+    stage: Stage,
     pub ended: Option<(ExitStatus, Instant)>,
     /// The latest Ctrl-C, or other request to end.
     pub interrupted: Option<Instant>,
 }
 
+/// What the launcher shares with the thread that takes signals.
+#[derive(Clone, Default)]
+pub struct Watch(Arc<Mutex<Seen>>);
+
+impl Watch {
+    fn lock(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().expect("nothing panics while it holds the lock")
+    }
+
+    pub fn seen(&self) -> Seen {
+        *self.lock()
+    }
+
+    pub fn enter(&self, stage: Stage) {
+        self.lock().stage = stage;
+    }
+}
+
+struct Received {
+    number: i32,
+    /// `None` for the kernel.
+    sender: Option<Pid>,
+}
+
+/// `None` if the wait was interrupted, as by a stop.
+fn next_signal() -> Option<Received> {
+    // SAFETY: zeros are a valid `siginfo_t`, which the kernel fills; a user's signal has a sender.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let number = libc::sigwaitinfo(SigSet::all().as_ref(), &mut info);
+        let sender = (info.si_code <= 0).then(|| Pid::from_raw(info.si_pid()));
+        (number > 0).then_some(Received { number, sender })
+    }
+}
+
 fn send(pid: Pid, number: i32) {
     // SAFETY: takes no pointer.
     unsafe { libc::kill(pid.as_raw(), number) };
-}
-
-fn only(number: i32) -> libc::sigset_t {
-    let mut set = *SigSet::empty().as_ref();
-    // SAFETY: a whole set.
-    unsafe { libc::sigaddset(&mut set, number) };
-    set
 }
 
 impl Signals {
@@ -49,7 +96,7 @@ impl Signals {
         let original_child_handler = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let (ours, theirs) = UnixStream::pair()?;
         // SAFETY: there is no other thread.
-        match unsafe { fork() }? {
+        match unsafe { fork() }.context(crate::child::CANNOT_FORK)? {
             ForkResult::Parent { child } => {
                 Ok(Self { original_mask, original_child_handler, witness: (child, ours) })
             }
@@ -71,35 +118,78 @@ impl Signals {
     }
 
     /// Watches over the child from a new thread, which rings whenever the result changes.
-    pub fn watch(mut self, child: Pid, doorbell: Doorbell) -> std::io::Result<Arc<Mutex<Seen>>> {
-        let shared = Arc::new(Mutex::new(Seen::default()));
-        let result = shared.clone();
-        let mut seen = Seen::default();
-        let watch = move || loop {
-            self.handle_next(child, &mut seen);
-            *shared.lock().expect("nothing panics while it holds the lock") = seen;
+    pub fn watch(mut self, child: Pid, doorbell: Doorbell) -> anyhow::Result<Watch> {
+        let watch = Watch::default();
+        let shared = watch.clone();
+        let take_signals = move || loop {
+            let Some(received) = next_signal() else { continue };
+            let must_end = self.note_request_to_end(received.number, &shared);
+            self.handle(&received, child, &shared);
             doorbell.ring();
+            if must_end {
+                std::thread::sleep(TIME_TO_REPORT);
+                sudden_end::last_words(format_args!("stopped by a signal before the report was done"));
+                sudden_end::die_of(received.number);
+            }
         };
-        std::thread::Builder::new().name("signals".into()).spawn(watch).map(|_| result)
+        let thread = std::thread::Builder::new().name("signals".into());
+        thread.spawn(take_signals).context("cannot start a thread; see `ulimit -u` and `ulimit -v`")?;
+        Ok(watch)
     }
 
-    fn handle_next(&mut self, child: Pid, seen: &mut Seen) {
-        // SAFETY: zeros are a valid `siginfo_t`, which the kernel fills; a user's signal has a sender.
-        let (number, sender) = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            (
-                libc::sigwaitinfo(SigSet::all().as_ref(), &mut info),
-                (info.si_code <= 0).then(|| Pid::from_raw(info.si_pid())),
-            )
-        };
-        if matches!(number, libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT) {
-            seen.interrupted = Some(Instant::now());
+    /// Only passes on signals, until the child has ended.
+    pub fn wait_for(mut self, child: Pid) -> anyhow::Result<ExitStatus> {
+        let watch = Watch::default();
+        watch.enter(Stage::Tracing);
+        // The child's signal may have been taken already.
+        let mut raw = 0;
+        // SAFETY: the kernel fills `raw`.
+        match unsafe { libc::waitpid(child.as_raw(), &mut raw, libc::WNOHANG) } {
+            ..0 => anyhow::bail!("the program's exit status is lost"),
+            0 => {}
+            _ => return Ok(ExitStatus::from_raw(raw)),
         }
+        loop {
+            if let Some(received) = next_signal() {
+                self.handle(&received, child, &watch);
+            }
+            if let Some((status, _)) = watch.seen().ended {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// Ends jtrace at once if the program has yet to start. Returns whether it must end soon.
+    fn note_request_to_end(&self, number: i32, watch: &Watch) -> bool {
+        let Some(request) = REQUESTS_TO_END.into_iter().find(|request| *request as i32 == number) else {
+            return false;
+        };
+        // The lock keeps the program from being started meanwhile.
+        let mut seen = watch.lock();
+        seen.interrupted = Some(Instant::now());
+        if sudden_end::is_ignored(request) || self.original_mask.contains(request) {
+            return false;
+        }
+        match seen.stage {
+            Stage::Starting => sudden_end::die_of(number),
+            // Ctrl-C is how a user asks for the report here, however long that takes.
+            Stage::WaitingForSurvivors if request == Signal::SIGINT => {
+                seen.stage = Stage::Reporting;
+                false
+            }
+            _ => seen.ended.is_some(),
+        }
+    }
+
+    fn handle(&mut self, &Received { number, sender }: &Received, child: Pid, watch: &Watch) {
+        let seen = watch.seen();
+        let is_running = seen.stage != Stage::Starting && seen.ended.is_none();
         match number {
-            ..0 => {}
-            libc::SIGCHLD => reap(child, seen),
+            libc::SIGCHLD => reap(child, watch),
+            // The CPU time that ran out is ours, not the program's.
+            libc::SIGXCPU if sender.is_none() => {}
             _ if sender != Some(child) && crate::requests::notice(number) => {}
-            libc::SIGTSTP if seen.ended.is_some() => take_default_action(number),
+            libc::SIGTSTP if !is_running => take_default_action(number),
             _ if seen.ended.is_some() => {}
             _ if self.was_witnessed(number)
                 && (getpgid(Some(child)) == Ok(getpgrp()) || sender == Some(child)) => {}
@@ -132,13 +222,17 @@ fn be_witness(mut socket: UnixStream) -> ! {
 }
 
 /// As process 1 of a container we have orphans to reap too.
-fn reap(child: Pid, seen: &mut Seen) {
+fn reap(child: Pid, watch: &Watch) {
     let mut raw = 0;
     // SAFETY: the kernel fills `raw`.
     while let pid @ 1.. = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG | libc::WUNTRACED) } {
-        match ExitStatus::from_raw(raw).stopped_signal() {
+        let status = ExitStatus::from_raw(raw);
+        match status.stopped_signal() {
             _ if pid != child.as_raw() => {}
-            None => seen.ended = Some((ExitStatus::from_raw(raw), Instant::now())),
+            None => {
+                failure::note_program_ended(status);
+                watch.lock().ended = Some((status, Instant::now()));
+            }
             // Whoever stopped the child alone will continue it alone, and would leave us stopped.
             Some(libc::SIGSTOP) => {}
             Some(stop) => take_default_action(stop),
@@ -146,28 +240,22 @@ fn reap(child: Pid, seen: &mut Seen) {
     }
 }
 
-fn take_default_action(number: i32) {
-    // SAFETY: installs no handler, and the sets are whole.
-    unsafe {
-        libc::signal(number, libc::SIG_DFL);
-        libc::raise(number);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only(number), std::ptr::null_mut());
-        libc::pthread_sigmask(libc::SIG_BLOCK, &only(number), std::ptr::null_mut());
+/// Dropping it ends and reaps a child that is still there, which a container's process 1 often never would.
+pub struct Reaper(pub Pid);
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        if waitpid(self.0, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
+            send(self.0, libc::SIGKILL);
+            _ = waitpid(self.0, None);
+        }
     }
 }
 
 /// Dies of the program's signal, or returns its exit code.
-pub fn pass_on(status: ExitStatus, witness: Pid) -> i32 {
-    // The witness is reaped here because a container's process 1 often never would.
-    if nix::sys::wait::waitpid(witness, Some(nix::sys::wait::WaitPidFlag::WNOHANG))
-        == Ok(nix::sys::wait::WaitStatus::StillAlive)
-    {
-        send(witness, libc::SIGKILL);
-        _ = nix::sys::wait::waitpid(witness, None);
+pub fn pass_on(status: ExitStatus) -> i32 {
+    match status.signal() {
+        Some(number) => sudden_end::die_of(number),
+        None => status.code().unwrap_or(0),
     }
-    let Some(number) = status.signal() else { return status.code().unwrap_or(0) };
-    // Our core file would replace the program's.
-    _ = nix::sys::prctl::set_dumpable(false);
-    take_default_action(number);
-    128 + number
 }

@@ -1,25 +1,28 @@
 //! `jtrace stats`: reports of saved runs.
 
+use crate::name_options::SymbolOptions;
+use crate::omissions;
 use crate::options::ReportOptions;
-use crate::progress::{self, Watched};
+use crate::reading::Reader;
 use crate::values::{self, Patterns};
 use anyhow::{Context, ensure};
 use clap::Args;
-use jtrace_report::{Definitions, Filter, Report, Selection, Summary, render};
-use jtrace_trace::{Event, Sink};
-use rayon::prelude::*;
-use std::fs::File;
+use jtrace_report::reports::critical_path;
+use jtrace_report::{Format, Selection, render};
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Args)]
 pub struct StatsArguments {
     /// Saved runs; several are merged
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required = true, value_name = "FILE", value_parser = values::path())]
     files: Vec<PathBuf>,
     #[command(flatten)]
     reports: ReportOptions,
+    #[command(flatten)]
+    symbols: SymbolOptions,
     #[command(flatten)]
     filters: FilterOptions,
 }
@@ -54,76 +57,33 @@ impl FilterOptions {
     }
 }
 
-fn read_all(path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
-    let damage =
-        File::open(path).map_err(Into::into).and_then(|file| jtrace_trace::read(Watched(file), sink));
-    Ok(damage.with_context(|| format!("cannot read {}", path.display()))?.warnings())
-}
-
-/// Returns the warnings about the file.
-pub fn read(path: &Path, selection: &Selection, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
-    if selection.is_everything() {
-        return read_all(path, sink);
-    }
-    let mut definitions = Definitions::default();
-    read_all(path, &mut definitions)?;
-    read_all(path, &mut Filter::new(selection, &definitions, sink))
-}
-
-#[derive(Default)]
-struct Nothing;
-
-impl Sink for Nothing {
-    fn accept(&mut self, _: &Event) {}
-}
-
-struct Both<'sink>(&'sink mut Summary, &'sink mut dyn Sink);
-
-impl Sink for Both<'_> {
-    fn accept(&mut self, event: &Event) {
-        self.0.accept(event);
-        self.1.accept(event);
-    }
-}
-
-pub fn summarise(
-    files: &[PathBuf],
-    selection: &Selection,
-    reports: &[&Report],
-) -> anyhow::Result<Vec<Summary>> {
-    Ok(summarise_with::<Nothing>(files, selection, reports)?.0)
-}
-
-/// Also gives each file's events to an `Extra` of its own.
-pub fn summarise_with<Extra: Sink + Default + Send>(
-    files: &[PathBuf],
-    selection: &Selection,
-    reports: &[&Report],
-) -> anyhow::Result<(Vec<Summary>, Vec<Extra>)> {
-    crate::budget::enforce();
-    let summarise_one = |path: &PathBuf| {
-        let mut summary = Summary::for_reports(reports);
-        let mut extra = Extra::default();
-        for warning in read(path, selection, &mut Both(&mut summary, &mut extra))? {
-            progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
-            summary.definitions.notes.push(format!("{warning}."));
-            summary.is_damaged = true;
-        }
-        Ok((summary, extra))
-    };
-    let (runs, extras): (Vec<Summary>, _) =
-        files.par_iter().map(summarise_one).collect::<anyhow::Result<_>>()?;
-    let is_any_chosen =
-        selection.is_everything() || runs.iter().any(|run| !run.definitions.threads.is_empty());
-    ensure!(is_any_chosen, "no thread matches the filters; --report thread_sum without them lists all");
-    Ok((runs, extras))
+/// Prints a command's result on stdout.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(std::io::stdout());
+    write(&mut out).and_then(|()| out.flush()).context("cannot write all of the output")
 }
 
 pub fn stats(arguments: &StatsArguments) -> anyhow::Result<()> {
-    let (reports, asked) = (&arguments.reports, arguments.reports.asked());
+    let reports = &arguments.reports;
+    let asked = reports.asked();
     reports.format.check(&asked)?;
-    let runs = summarise(&arguments.files, &arguments.filters.selection()?, &asked)?;
-    let mut out = BufWriter::new(std::io::stdout());
-    render(&runs, &asked, &reports.view()?, reports.format, &mut out)?;
-    Ok(out.flush()?)
+    let view = reports.view(Some(std::io::stdout().as_fd()))?;
+    let mut runs = Reader::new(arguments.filters.selection()?, &arguments.symbols)?
+        .summarise(&arguments.files, &asked)?;
+    runs.iter_mut().for_each(|run| omissions::note_focus(run, &view));
+    let shows_notes = match reports.format {
+        Format::Table => true,
+        Format::Json if asked.is_empty() => true,
+        Format::Json | Format::Csv => asked.iter().any(|report| report.name == "run_info"),
+    };
+    if !shows_notes {
+        omissions::say_all(&runs);
+    }
+    let wants_savings = asked.iter().any(|report| ["critical_path", "wake_sum"].contains(&report.name));
+    if let Some(note) =
+        critical_path::note(&runs).filter(|_| wants_savings && reports.format != Format::Table)
+    {
+        crate::say(format!("note: {note}"));
+    }
+    print(|out| render(&runs, &asked, &view, reports.format, out))
 }

@@ -1,19 +1,39 @@
 //! Option values, taken as people type them.
 
-use clap::builder::{PossibleValue, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use globset::{Glob, GlobBuilder, GlobSet};
 use jtrace_collect::CaptureRange;
+use jtrace_collect::Pattern;
 use jtrace_report::{Format, View};
-use jtrace_symbols::choice::Pattern;
 use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// `5`, `0.5`, `5s`, `500 MS`, `1m 30s`.
+/// No shell expands `~` in `--output=~/run`, or in a quoted variable.
+pub fn with_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => path.into(),
+    }
+}
+
+/// For every option that names a file or a folder.
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| with_home(&path))
+}
+
+/// `.5` as `0.5`, which the parsers of times and sizes insist on.
+fn with_leading_zero(text: &str) -> String {
+    let text = text.replace(" .", " 0.");
+    if text.starts_with('.') { format!("0{text}") } else { text }
+}
+
+/// `5`, `0.5`, `5s`, `.5s`, `500 MS`, `1m 30s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(&with_leading_zero(&text)).ok());
     time.filter(|time| time.as_secs() < 1 << 26)
         .ok_or("write a time such as 5, 5s or 500ms, of at most two years".into())
 }
@@ -32,7 +52,8 @@ pub fn frequency(text: &str) -> Result<u32, String> {
 
 /// `500M`, `1.5 GB`, `2GiB`.
 pub fn size(text: &str) -> Result<u64, String> {
-    let bytes = parse_size::parse_size(text.trim()).ok().filter(|bytes| *bytes >= 1_000_000);
+    let bytes =
+        parse_size::parse_size(with_leading_zero(text.trim())).ok().filter(|bytes| *bytes >= 1_000_000);
     bytes.ok_or("write a size such as 500M or 2GB, of at least 1M".into())
 }
 
@@ -72,7 +93,11 @@ pub fn glob_set(patterns: &[Patterns]) -> anyhow::Result<GlobSet> {
 }
 
 pub fn view(focus: &[Patterns], runtime_frames: bool) -> anyhow::Result<View> {
-    Ok(View { runtime_frames, focus: Some(glob_set(focus)?).filter(|focus| !focus.is_empty()) })
+    Ok(View {
+        runtime_frames,
+        focus: Some(glob_set(focus)?).filter(|focus| !focus.is_empty()),
+        ..View::default()
+    })
 }
 
 /// One of some words, in any letter case.
@@ -153,10 +178,14 @@ mod tests {
 
     #[test]
     fn times_and_rates_are_taken_as_typed() {
-        for typed in ["1.5", "1.5s", " 1500 MS ", "1s 500ms"] {
+        for typed in ["1.5", "1.5s", " 1500 MS ", "1s 500ms", "1s .5s"] {
             assert_eq!(duration(typed), Ok(Duration::from_millis(1500)), "{typed}");
         }
-        assert!(["-1", "soon", "inf", "1e30", ""].map(duration).iter().all(Result::is_err));
+        assert_eq!([".5", ".5s", " .5 S"].map(duration), [const { Ok(Duration::from_millis(500)) }; 3]);
+        assert_eq!(size(".5G"), Ok(500_000_000));
+        assert!(
+            ["-1", ".", ".s", "1,5s", "soon", "inf", "1e30", ""].map(duration).iter().all(Result::is_err)
+        );
         assert_eq!(["1000", "1000Hz", "1 kHz"].map(frequency), [Ok(1000), Ok(1000), Ok(1000)]);
         assert!(["0", "fast", "1e9"].map(frequency).iter().all(Result::is_err));
     }

@@ -5,7 +5,7 @@ use crate::text::bytes_at;
 use crate::{hooks, loader, thread};
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use jtrace_table::{Effect, FUNCTIONS, Hook, Launch, Returns, Subject};
+use jtrace_table::{Effect, FUNCTIONS, Hook, Launch, Returns, Subject, Timeout};
 
 /// Returns the function to call.
 pub type Pre = extern "C" fn(&mut Frame, &Entry) -> usize;
@@ -24,11 +24,12 @@ pub struct Entry {
     pub position: u8,
     pub subject: Subject,
     pub returns: Returns,
-    pub reads: bool,
+    pub effect: Effect,
     /// For a variadic function, the number of named arguments; for one that starts a thread, the position of
     /// the start function.
     pub named: u8,
     pub launch: Launch,
+    pub timeout: Timeout,
 }
 
 // SAFETY: the pointer is to a string constant.
@@ -55,9 +56,10 @@ impl Entry {
             position,
             subject: row.subject,
             returns: row.returns,
-            reads: matches!(row.effect, Effect::Reads),
+            effect: row.effect,
             named: if let Hook::Variadic(named, _) | Hook::Thread(named) = row.hook { named } else { 0 },
             launch: if let Hook::Launch(launch, _) = row.hook { launch } else { Launch::Execve },
+            timeout: row.timeout,
         }
     }
 

@@ -4,11 +4,13 @@ use crate::session::Session;
 use crate::thread::Thread;
 use crate::{arch, sys};
 use core::cell::Cell;
-use core::sync::atomic::Ordering::*;
+use core::sync::atomic::{AtomicU32, Ordering::*};
 use jtrace_protocol::cuda::SWITCH;
 use jtrace_protocol::layout::switch;
+use jtrace_protocol::message::{Body, Capture, HolderStack, WaitReason, Waited};
 use jtrace_protocol::plan::{FIRST_SEGMENT, WAITING};
-use jtrace_protocol::record::{Message, TAG_ENTER, header};
+use jtrace_protocol::record::{Encoded, TAG_ENTER, header};
+use jtrace_protocol::ring::WAKE_AT;
 
 /// So many launches give their stacks at once; after that, one each stack interval, and those from new sites.
 const LAUNCH_BURST: u64 = 2000;
@@ -44,20 +46,23 @@ impl Thread {
             return true;
         };
         let registers = arch::registers();
-        let site = (site as u64 ^ registers[1] ^ u64::from(function) << 48)
+        let site = (site as u64 ^ registers.sp ^ u64::from(function) << 48)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> 16;
         let (interval, now) = (session.control.stack_interval.load(Relaxed), session.now());
         let (recent, mark) = (&foreign.recent_sites[site as usize % RECENT_SITES], (site >> 32) as u16);
         let (is_new, debt) = (recent.get() != mark, foreign.paid_until.get().saturating_sub(now));
-        if interval != 0 && debt < LAUNCH_BURST * interval * if is_new { 2 } else { 1 } {
+        let is_affordable = debt < LAUNCH_BURST * interval * if is_new { 2 } else { 1 };
+        // Further stacks of a known site are a sample, which is taken only while the collector keeps up.
+        let keeps_up = || self.producer.renew().is_some_and(|unread| unread < WAKE_AT);
+        if is_affordable && (is_new || keeps_up()) {
             foreign.paid_until.set(now + debt + interval * 2);
             recent.set(mark);
             // A kernel's first launch may be its only one, so its stack is worth a wait.
             if is_new {
                 self.wait_for_stack_room(session);
             }
-            self.push_stack(session, Message::HolderStack, &registers);
+            self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp);
         }
         foreign.token.set(self.record(session, &|| {
             foreign.start.set(session.now());
@@ -100,32 +105,37 @@ impl Thread {
     }
 
     /// Sends a message and waits until the collector has acted on it. `read` gets any bytes of its reply.
-    pub fn ask<T, const N: usize>(
+    pub fn ask<T>(
         &self,
         session: &Session,
-        message: Message,
-        values: [u64; N],
+        question: impl Body,
         read: impl FnOnce(*const u8) -> T,
     ) -> Option<T> {
         let reply = &self.slot.get()?.reply;
+        let since_ticks = session.now();
         reply.store(WAITING, Relaxed);
-        self.message(message, values, b"");
-        let answer =
-            session.wait_for(reply, || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
-        // SAFETY: the kernel picks an unused address, and nothing refers to it after `read`.
-        unsafe {
-            let bytes = sys::raw(
-                libc::SYS_shmat,
-                [answer.checked_sub(FIRST_SEGMENT)? as usize, 0, libc::SHM_RDONLY as usize],
-            );
-            let result = (bytes > 0).then(|| read(bytes as *const u8));
-            sys::raw(libc::SYS_shmdt, [bytes as usize]);
-            result
-        }
+        self.send(question);
+        let result = read_reply(session, reply, read);
+        self.send(Waited { since_ticks, reason: WaitReason::Reply });
+        result
     }
 
     /// Starts or stops a `--capture-range`.
     pub fn capture(&self, session: &Session, starts: bool) {
-        self.ask(session, Message::Capture, [starts.into()], |_| ());
+        self.ask(session, Capture { starts }, |_| ());
+    }
+}
+
+fn read_reply<T>(session: &Session, reply: &AtomicU32, read: impl FnOnce(*const u8) -> T) -> Option<T> {
+    let answer = session.wait_for(reply, || Some(reply.load(Acquire)).filter(|answer| *answer != WAITING))?;
+    // SAFETY: the kernel picks an unused address, and nothing refers to it after `read`.
+    unsafe {
+        let bytes = sys::raw(
+            libc::SYS_shmat,
+            [answer.checked_sub(FIRST_SEGMENT)? as usize, 0, libc::SHM_RDONLY as usize],
+        );
+        let result = (bytes > 0).then(|| read(bytes as *const u8));
+        sys::raw(libc::SYS_shmdt, [bytes as usize]);
+        result
     }
 }

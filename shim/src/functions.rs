@@ -12,8 +12,9 @@ use crate::thread::{self, Thread};
 use crate::{arch, modules};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use jtrace_protocol::layout::switch;
+use jtrace_protocol::message::ThunkBound;
 use jtrace_protocol::plan::{FUNCTION_SWITCH, THUNK_BYTES, THUNKS};
-use jtrace_protocol::record::{COUNTED, Leaving, Message, SITE_SHIFT, TAG_RETURN, TAIL_CALL, header};
+use jtrace_protocol::record::{COUNTED, Leaving, SITE_SHIFT, TAG_RETURN, TAIL_CALL, header};
 
 /// An open hash table of return addresses, which the enter stub searches from `address / 4`.
 #[unsafe(link_section = ".bss.large")]
@@ -45,7 +46,7 @@ fn site_of(thread: &Thread, return_address: usize) -> Option<usize> {
         if may_add.then(|| SITES[index].compare_exchange(0, CLAIMED, Relaxed, Relaxed))?.is_ok() {
             SITES_USED.fetch_add(1, Relaxed);
             // The collector must hear of the site before any other thread can use it.
-            thread.message(Message::Site, [index as u64, return_address as u64], b"");
+            thread.send(ThunkBound { thunk: index as u16, return_address: return_address as u64 });
             SITES[index].store(return_address, Release);
             return Some(index);
         }
@@ -73,7 +74,7 @@ pub(crate) extern "C" fn leave_slowly(sp: usize, counter: u64) {
 
 fn leave(how: Leaving, sp: usize, time: Option<u64>) {
     let thread = thread::current();
-    if let Some(session) = thread.session().filter(|_| thread.slot.get().is_some()) {
+    if let Some(session) = thread.unmuted_session().filter(|_| thread.slot.get().is_some()) {
         let time = time.unwrap_or_else(|| session.now());
         thread.record(session, &|| [header(TAG_RETURN, how as u16, 0), time, sp as u64]);
     }
@@ -81,10 +82,19 @@ fn leave(how: Leaving, sp: usize, time: Option<u64>) {
 
 /// Unwinders call it for each thunk that an exception or a cancellation passes.
 pub(crate) extern "C" fn personality(_version: i32, actions: i32) -> i32 {
+    note_unwinding(Leaving::Unwound, actions)
+}
+
+/// The same for the stub of each call to libc.
+pub(crate) extern "C" fn call_personality(_version: i32, actions: i32) -> i32 {
+    note_unwinding(Leaving::CallUnwound, actions)
+}
+
+fn note_unwinding(how: Leaving, actions: i32) -> i32 {
     const CLEANUP_PHASE: i32 = 2;
     const CONTINUE_UNWIND: i32 = 8;
     if actions & CLEANUP_PHASE != 0 {
-        leave(Leaving::Unwound, 0, None);
+        leave(how, 0, None);
     }
     CONTINUE_UNWIND
 }
@@ -92,10 +102,8 @@ pub(crate) extern "C" fn personality(_version: i32, actions: i32) -> i32 {
 /// # Safety
 /// `buffer` must be a `jmp_buf` that has been set.
 pub(crate) unsafe fn note_long_jump(buffer: *const usize) {
-    if IN_USE.load(Relaxed) {
-        // SAFETY: the caller's promise.
-        leave(Leaving::Jumped, unsafe { arch::long_jump_sp(buffer) }, None);
-    }
+    // SAFETY: the caller's promise.
+    leave(Leaving::Jumped, unsafe { arch::long_jump_sp(buffer) }, None);
 }
 
 /// For a function that looks at its caller's address: if a chosen function reached it by a tail call, that

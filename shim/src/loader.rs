@@ -71,6 +71,20 @@ pub fn objects() -> impl Iterator<Item = &'static Object> {
     core::iter::successors(debug.and_then(|debug| debug.first), |object| object.next)
 }
 
+/// Runs `work` while no object can join or leave the list.
+pub fn with_list_locked(mut work: &mut dyn FnMut()) {
+    type Visit = unsafe extern "C" fn(usize, usize, *mut &mut dyn FnMut()) -> i32;
+    type Iterate = unsafe extern "C" fn(Visit, *mut &mut dyn FnMut()) -> i32;
+    static ITERATE: Lazy<Iterate> = Lazy::new("dl_iterate_phdr");
+    unsafe extern "C" fn visit_first(_: usize, _: usize, work: *mut &mut dyn FnMut()) -> i32 {
+        // SAFETY: it is the pointer that is passed below.
+        unsafe { (*work)() };
+        1
+    }
+    // SAFETY: the type is the function's own, and `work` outlives the call.
+    unsafe { ITERATE.get().map(|iterate| iterate(visit_first, &raw mut work)) };
+}
+
 pub fn is_glibc() -> bool {
     jtrace_debug.glibc.is_some()
 }

@@ -8,24 +8,24 @@ use crate::session::Session;
 use crate::thread::Thread;
 use crate::{HOST, arch, sys};
 use core::sync::atomic::Ordering::*;
+use jtrace_protocol::message::WantsPlan;
 use jtrace_protocol::plan::{EMPTY_CALLS, LINK_FUNCTIONS, Step};
-use jtrace_protocol::record::Message;
 use jtrace_table::FUNCTIONS;
 
 pub fn patch_new_modules(thread: &Thread, session: &Session) {
-    let mut failure = [Step::End as u64, 0];
+    let mut request = WantsPlan { failed_step: Step::End, failed_address: 0 };
     // SAFETY: the collector made these steps for this process, as it now stands.
     let apply = |plan: *const u8| unsafe { carry_out(thread, plan.cast()) };
-    while let Some(outcome) = thread.ask(session, Message::WantsPlan, failure, apply) {
-        failure = outcome;
+    while let Some(next) = thread.ask(session, request, apply) {
+        request = next;
     }
 }
 
-/// Returns the step that failed, or `End`, and its address.
+/// Returns the next request, which says how it went.
 ///
 /// # Safety
 /// `plan` must be steps that are right for this process.
-unsafe fn carry_out(thread: &Thread, mut plan: *const u64) -> [u64; 2] {
+unsafe fn carry_out(thread: &Thread, mut plan: *const u64) -> WantsPlan {
     // SAFETY: the caller's promise.
     unsafe {
         loop {
@@ -33,7 +33,7 @@ unsafe fn carry_out(thread: &Thread, mut plan: *const u64) -> [u64; 2] {
             let (step, bytes) = (Step::from_number(step).unwrap_or(Step::End), plan.add(3));
             if step == Step::End || !take_step(thread, step, address as usize, length as usize, bytes.cast())
             {
-                return [step as u64, address];
+                return WantsPlan { failed_step: step, failed_address: address };
             }
             plan = bytes.add(if step.has_bytes() { length.div_ceil(8) as usize } else { 0 });
         }

@@ -9,24 +9,12 @@ use core::num::NonZero;
 use core::sync::atomic::Ordering::*;
 use jtrace_protocol::arch::counter;
 use jtrace_protocol::layout::{MAX_FUNCTIONS, switch};
-use jtrace_protocol::record::{MAX_TEXT, MESSAGE_WORDS, Message, TAG_ENTER, TAG_EXIT, TAG_MESSAGE, header};
+use jtrace_protocol::message::{Body, WaitReason, Waited};
+use jtrace_protocol::record::{Encoded, TAG_ENTER, TAG_EXIT, header};
 use jtrace_protocol::ring::{CAPACITY, WAKE_AT};
 
 /// Tokens are multiples of 8. This spare bit sends a call's exit to the system clock too.
 const ON_SYSTEM_CLOCK: u64 = 1;
-
-pub(crate) fn message_words(
-    message: Message,
-    time: u64,
-    values: &[u64],
-    text_bytes: usize,
-) -> [u64; MESSAGE_WORDS] {
-    core::array::from_fn(|at| match at {
-        0 => header(TAG_MESSAGE, message as u16, text_bytes as u64),
-        1 => time,
-        _ => values.get(at - 2).copied().unwrap_or(0),
-    })
-}
 
 #[cold]
 #[inline(never)]
@@ -98,7 +86,7 @@ impl Thread {
         let Some(session) = session::current().filter(|_| switch != switch::OFF) else { return (0, 0) };
         let (header, subject, start) = (header(TAG_ENTER, function, caller as u64), subject(), Cell::new(0));
         // The time is read anew after any wait for room, which must not count as the call's.
-        let token = self.push(session, &|| {
+        let token = self.push(session, &mut || {
             start.set(session.now());
             self.producer.push_call([header, start.get(), subject])
         });
@@ -154,7 +142,7 @@ impl Thread {
     #[inline(never)]
     fn exit_waiting(&self, header: u64, time: u64, result: u64) {
         if let Some(session) = session::current()
-            && self.push(session, &|| self.producer.push_call([header, time, result])).is_none()
+            && self.push(session, &mut || self.producer.push_call([header, time, result])).is_none()
         {
             self.lose_call(session);
         }
@@ -162,7 +150,8 @@ impl Thread {
 
     /// Writes a record and returns its token, or 0 if it is lost. `words` is evaluated anew after a wait for room.
     pub(crate) fn record(&self, session: &Session, words: &dyn Fn() -> [u64; 3]) -> u64 {
-        self.push(session, &|| self.producer.push_call(words())).unwrap_or_else(|| self.lose_call(session))
+        self.push(session, &mut || self.producer.push_call(words()))
+            .unwrap_or_else(|| self.lose_call(session))
     }
 
     /// Only for a thread that has been given a token.
@@ -179,6 +168,19 @@ impl Thread {
         self.slot.get()?.counts.get(function as usize)
     }
 
+    /// The session, unless the thread is doing our own work or may not even read the clock.
+    pub(crate) fn unmuted_session(&self) -> Option<&'static Session> {
+        let session = self.session()?;
+        let is_muted =
+            self.switches.get().is_some_and(|switches| core::ptr::eq(switches, &crate::thread::ALL_OFF));
+        (!is_muted).then_some(session)
+    }
+
+    /// As [`Self::is_recording`], for a thread that may not be ready yet.
+    pub(crate) fn will_record(&self, function: u16) -> bool {
+        self.prepared_switch(function) != switch::OFF
+    }
+
     pub(crate) fn is_recording(&self, function: u16) -> bool {
         self.switch(function).is_some_and(|switch| switch != switch::OFF)
     }
@@ -188,24 +190,27 @@ impl Thread {
         self.counter_of(function).inspect(|counter| arch::add(counter, 1));
     }
 
-    /// Adds a message about the open call with this token, and its text.
-    pub(crate) fn annotate(&self, message: Message, token: u64, text: &[u8]) {
-        self.message(message, [token & !ON_SYSTEM_CLOCK], text);
+    #[inline(always)]
+    pub fn send<B: Body>(&self, body: B) {
+        self.send_with_text(body, b"");
     }
 
-    pub fn message<const N: usize>(&self, message: Message, values: [u64; N], text: &[u8]) {
-        self.push_message(message, &values, text);
+    #[inline(always)]
+    pub fn send_with_text<B: Body>(&self, body: B, text: &[u8]) {
+        if let Some(slot) = self.slot.get().filter(|_| B::IS_SHARED) {
+            arch::add(&slot.shared_messages, 1);
+        }
+        self.push_message(&mut Encoded::new(&body), text);
     }
 
     #[inline(never)]
-    fn push_message(&self, message: Message, values: &[u64], text: &[u8]) {
+    pub(crate) fn push_message(&self, message: &mut Encoded, text: &[u8]) {
         let Some(session) = session::current() else { return };
-        let words = message_words(message, session.now(), values, text.len().min(MAX_TEXT));
-        self.push(session, &|| self.producer.push_message(&words, text));
+        self.push(session, &mut || self.producer.push_message(message, session.now(), text));
     }
 
     /// Retries `commit`, waiting for room. Fails only with no ring or no collector.
-    fn push(&self, session: &Session, commit: &dyn Fn() -> Option<u64>) -> Option<u64> {
+    fn push(&self, session: &Session, commit: &mut dyn FnMut() -> Option<u64>) -> Option<u64> {
         self.producer.ring()?;
         loop {
             if let Some(token) = commit() {
@@ -224,14 +229,16 @@ impl Thread {
     /// Waits until there is room and less than `unread` bytes are unread, and records the wait.
     fn stall(&self, session: &Session, unread: u64) -> Option<()> {
         let (since, wants_room) = (session.now(), &self.slot.get()?.wants_room);
-        wants_room.store(1, SeqCst);
+        wants_room.fetch_or(1, SeqCst);
         let room = session.wait_for(wants_room, || {
-            wants_room.store(1, SeqCst);
+            // A signal handler that waited too has cleared it.
+            wants_room.fetch_or(1, SeqCst);
             self.producer.renew().filter(|now| *now < unread)
         });
         wants_room.store(0, Relaxed);
         room?;
-        self.producer.push_message(&message_words(Message::Stalled, session.now(), &[since], 0), b"");
+        let waited = Waited { since_ticks: since, reason: WaitReason::RoomInRing };
+        self.producer.push_message(&mut Encoded::new(&waited), session.now(), b"");
         Some(())
     }
 

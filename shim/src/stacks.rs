@@ -5,14 +5,14 @@
 //! a fixed share of it.
 
 use crate::frame::Frame;
-use crate::recorder::message_words;
 use crate::session::{self, Session};
 use crate::thread::Thread;
 use crate::{loader, sys};
 use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use jtrace_protocol::record::{MAX_STACK, Message};
+use jtrace_protocol::message::{CallStack, HolderStack, Registers};
+use jtrace_protocol::record::{Encoded, MAX_STACK};
 use jtrace_protocol::ring::WAKE_AT;
 
 /// The interval is stretched by one `stack_interval` for each of these that the latest stack held.
@@ -25,6 +25,7 @@ pub(crate) struct Stacks {
     /// The interval's length, or 0 if no stacks are taken.
     interval: Cell<u64>,
     last_holder_stack: Cell<u64>,
+    last_waker_stack: Cell<u64>,
     /// The lowest and highest address of the thread's own stack.
     bounds: Cell<(usize, usize)>,
 }
@@ -48,6 +49,13 @@ impl Stacks {
         (left >= 0).then(|| self.credit.set(left)).is_some()
     }
 
+    /// Whether these bytes are in the part of the thread's own stack that is in use, and so safe to read.
+    pub fn holds(&self, frame: &Frame, address: usize, bytes: usize) -> bool {
+        let sp = frame.stack_arguments() as usize;
+        let (low, high) = self.bounds.get();
+        low <= sp && sp <= address && address.saturating_add(bytes) <= high
+    }
+
     /// On a coroutine's or a signal handler's stack, only the rest of the page is known to be there.
     fn readable_from(&self, sp: usize) -> usize {
         let (low, high) = self.bounds.get();
@@ -63,13 +71,17 @@ fn first_stack() -> Option<Range<usize>> {
     Some(top.saturating_sub(8 << 20)..top)
 }
 
+pub(crate) fn pthread_self() -> Option<usize> {
+    static SELF: loader::Lazy<extern "C" fn() -> usize> = loader::Lazy::new("pthread_self");
+    // SAFETY: the type is the function's own.
+    Some(unsafe { SELF.get() }?())
+}
+
 /// `pthread_getattr_np` allocates. But glibc puts a thread's descriptor at the top of its stack, and keeps
 /// that block's address and size side by side in it; no other two words there describe such a block.
 fn thread_stack() -> Option<Range<usize>> {
     const DESCRIPTOR_WORDS: usize = 0x6c0 / 8;
-    static SELF: loader::Lazy<extern "C" fn() -> usize> = loader::Lazy::new("pthread_self");
-    // SAFETY: the type is the function's own.
-    let descriptor = unsafe { SELF.get() }?();
+    let descriptor = pthread_self()?;
     // SAFETY: the descriptor is larger than this in every glibc.
     let word = |at: usize| unsafe { (descriptor as *const usize).add(at).read_volatile() };
     (1..DESCRIPTOR_WORDS).find_map(|at| {
@@ -81,20 +93,21 @@ fn thread_stack() -> Option<Range<usize>> {
     })
 }
 
-pub(crate) fn caller_registers(frame: &Frame) -> [u64; 4] {
-    [frame.return_address, frame.stack_arguments() as usize, frame.frame_pointer, 0]
-        .map(|register| register as u64)
+pub(crate) fn caller_registers(frame: &Frame) -> Registers {
+    Registers {
+        pc: frame.return_address as u64,
+        sp: frame.stack_arguments() as u64,
+        fp: frame.frame_pointer as u64,
+        lr: 0,
+    }
 }
 
 impl Thread {
-    /// `values` start with pc, sp, fp and lr of this thread. Returns the bytes copied, if there was room.
-    pub(crate) fn push_stack(&self, session: &Session, message: Message, values: &[u64]) -> Option<usize> {
-        let sp = values.get(1).map_or(0, |sp| *sp as usize);
-        let bytes = self.stacks.readable_from(sp);
+    /// Sends this thread's stack from `sp` on as a message's text. Returns the bytes copied, if there was room.
+    pub(crate) fn push_stack(&self, session: &Session, message: &mut Encoded, sp: u64) -> Option<usize> {
+        let bytes = self.stacks.readable_from(sp as usize);
         // SAFETY: see `readable_from`.
-        match unsafe {
-            self.producer.push_stack(&message_words(message, session.now(), values, bytes), sp as _, bytes)
-        } {
+        match unsafe { self.producer.push_stack(message, session.now(), sp as _, bytes) } {
             Some(unread) if unread < WAKE_AT => {}
             Some(_) => session.wake_collector(),
             None => {
@@ -105,17 +118,21 @@ impl Thread {
         Some(bytes)
     }
 
-    pub(crate) fn take_call_stack(&self, [pc, sp, fp, lr]: [u64; 4], ticks: u64) {
+    pub(crate) fn take_call_stack(&self, registers: Registers, ticks: u64) {
         let (stacks, interval) = (&self.stacks, self.stacks.interval.get());
         let Some(session) = session::current().filter(|_| interval != 0) else {
             return stacks.credit.set(i64::MAX);
         };
         let is_long = ticks >= interval;
-        let cpu = sys::thread_cpu_ns();
-        let values = [pc, sp, fp, lr, cpu, sys::voluntary_switches(), if is_long { 0 } else { interval }];
-        let bytes = self.push_stack(session, Message::CallStack, &values).unwrap_or_else(|| {
+        let usage = sys::thread_usage();
+        let message = &mut Encoded::new(&CallStack {
+            registers,
+            usage,
+            stands_for_ticks: if is_long { 0 } else { interval },
+        });
+        let bytes = self.push_stack(session, message, registers.sp).unwrap_or_else(|| {
             // The time must not be lost with the stack. It goes to the latest stack of this call site.
-            self.message(Message::CallStack, values, b"");
+            self.push_message(message, b"");
             0
         });
         if !is_long {
@@ -126,19 +143,44 @@ impl Thread {
                 .credit
                 .set(stacks.credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
         }
-        self.timer.check_handler(cpu);
+        self.timer.check_handler(usage.cpu_ns);
+    }
+
+    pub(crate) fn take_holder_stack(&self, frame: &Frame) {
+        self.take_stack_before(frame.entry.function, caller_registers(frame));
+    }
+
+    /// Returns false, having taken none, if the previous one was less than this many intervals ago.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn take_waker_stack(&self, frame: &Frame, function: u16, intervals: u64) -> bool {
+        let stacks = &self.stacks;
+        let Some(session) =
+            self.session().filter(|_| stacks.interval.get() != 0 && self.is_recording(function))
+        else {
+            return false;
+        };
+        if session.now().wrapping_sub(stacks.last_waker_stack.get())
+            < stacks.interval.get().wrapping_mul(intervals)
+        {
+            return false;
+        }
+        stacks.last_waker_stack.set(session.now());
+        let registers = caller_registers(frame);
+        self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp).is_some()
     }
 
     /// At most once an interval; the collector takes other calls from the same site to have the same stack.
     #[cold]
-    pub(crate) fn take_holder_stack(&self, frame: &Frame) {
+    #[inline(never)]
+    pub(crate) fn take_stack_before(&self, function: u16, registers: Registers) {
         let stacks = &self.stacks;
         if let Some(session) = self.session().filter(|_| stacks.interval.get() != 0)
-            && self.is_recording(frame.entry.function)
+            && self.is_recording(function)
             && session.now().wrapping_sub(stacks.last_holder_stack.get()) >= stacks.interval.get()
         {
             stacks.last_holder_stack.set(session.now());
-            self.push_stack(session, Message::HolderStack, &caller_registers(frame));
+            self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp);
         }
     }
 }

@@ -3,6 +3,7 @@
 use crate::arch::syscall;
 use core::ffi::{CStr, c_long};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use jtrace_protocol::message::Usage;
 
 /// More than any number that we call.
 pub const CALLS: c_long = 512;
@@ -64,19 +65,24 @@ fn timespec(micros: u64) -> libc::timespec {
     libc::timespec { tv_sec: (micros / 1_000_000) as _, tv_nsec: (micros % 1_000_000 * 1000) as _ }
 }
 
-pub fn thread_cpu_ns() -> u64 {
-    let (clock, mut time) = (libc::CLOCK_THREAD_CPUTIME_ID, timespec(0));
-    // SAFETY: the kernel fills `time`.
-    unsafe { raw(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
-    nanoseconds(time)
-}
-
-/// How often this thread has blocked.
-pub fn voluntary_switches() -> u64 {
-    let mut usage = [0_u64; size_of::<libc::rusage>() / 8];
-    // SAFETY: the buffer is a whole `struct rusage`.
-    unsafe { raw(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, usage.as_mut_ptr() as usize]) };
-    usage[core::mem::offset_of!(libc::rusage, ru_nvcsw) / 8]
+pub fn thread_usage() -> Usage {
+    let mut cpu = timespec(0);
+    // SAFETY: zeros are a valid `rusage`, and the kernel fills both.
+    let usage = unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        raw(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize]);
+        raw(libc::SYS_clock_gettime, [libc::CLOCK_THREAD_CPUTIME_ID as usize, &raw mut cpu as usize]);
+        usage
+    };
+    let system =
+        libc::timespec { tv_sec: usage.ru_stime.tv_sec, tv_nsec: usage.ru_stime.tv_usec.wrapping_mul(1000) };
+    Usage {
+        cpu_ns: nanoseconds(cpu),
+        system_ns: nanoseconds(system),
+        blocks: usage.ru_nvcsw as u64,
+        preemptions: usage.ru_nivcsw as u64,
+        faults: usage.ru_minflt.wrapping_add(usage.ru_majflt) as u64,
+    }
 }
 
 pub fn nanoseconds(time: libc::timespec) -> u64 {
@@ -117,6 +123,14 @@ pub fn inode(path: &CStr) -> u64 {
     let path = path.as_ptr() as usize;
     // SAFETY: the buffer is a whole `struct stat`.
     unsafe { raw(libc::SYS_newfstatat, [AT_FDCWD, path, status.as_mut_ptr() as usize]) };
+    status[core::mem::offset_of!(libc::stat, st_ino) / 8]
+}
+
+/// 0 if the kernel does not tell.
+pub fn descriptor_inode(fd: i32) -> u64 {
+    let mut status = [0_u64; size_of::<libc::stat>() / 8];
+    // SAFETY: the buffer is a whole `struct stat`.
+    unsafe { raw(libc::SYS_fstat, [fd as usize, status.as_mut_ptr() as usize]) };
     status[core::mem::offset_of!(libc::stat, st_ino) / 8]
 }
 

@@ -8,7 +8,7 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use jtrace_protocol::layout::{MAX_FUNCTIONS, Owner, Slot};
-use jtrace_protocol::record::Message;
+use jtrace_protocol::message::{ForeignLibc, Forked, ProgramLoaded, ThreadEnding, ThreadStarted};
 use jtrace_protocol::ring::Producer;
 
 pub(crate) type Switches = [AtomicU8; MAX_FUNCTIONS];
@@ -27,6 +27,13 @@ pub(crate) struct Forking {
     pub shares_memory: bool,
 }
 
+/// How a thread's process came to be, if the thread is its first.
+#[derive(Clone, Copy, PartialEq)]
+enum NewProcess {
+    Loaded,
+    Forked(Forked),
+}
+
 /// Lives in initial-exec TLS, and starts as all zeros. Signal handlers use it too, hence the cells.
 #[repr(C)]
 pub struct Thread {
@@ -40,6 +47,7 @@ pub struct Thread {
     pub(crate) timer: Timer,
     pub foreign: crate::foreign::Foreign,
     pub(crate) bindings: crate::hooks::buffered::Bindings,
+    pub(crate) wakes: crate::hooks::wakes::KnownWakes,
     pub(crate) forking: Cell<Forking>,
     /// The pid of the child that has borrowed the ring, or 0.
     borrower: Cell<u32>,
@@ -78,7 +86,7 @@ impl Thread {
             self.join(|| {
                 let session = session::start()?;
                 session.begin_process();
-                Some((Message::Exec, sys::getppid(), session.command))
+                Some(NewProcess::Loaded)
             });
         }
         self.notice_fork();
@@ -113,8 +121,8 @@ impl Thread {
         self.borrower.get() != 0
     }
 
-    /// Claims a slot. `begin` runs first, and returns the message that announces a new process, if any.
-    fn join(&self, begin: impl FnOnce() -> Option<(Message, u32, &'static [u8])>) {
+    /// Claims a slot. `begin` runs first, and says whether it has begun a new process.
+    fn join(&self, begin: impl FnOnce() -> Option<NewProcess>) {
         sys::with_signals_blocked(|| {
             if self.joined.get() {
                 return; // A signal handler got here first.
@@ -123,29 +131,26 @@ impl Thread {
             let errno = errno_location();
             // SAFETY: this thread's `errno`.
             let saved_errno = unsafe { errno.read() };
-            let announcement = begin();
+            let new_process = begin();
             if let Some(session) = session::current() {
                 let owner = Owner { pid: PID.load(Relaxed), tid: sys::gettid() };
+                let began = session.now();
                 let knows_itself = ![libc::SYS_getpid, libc::SYS_gettid].into_iter().any(sys::is_barred);
                 let slot = knows_itself.then(|| slots::claim(session, owner)).flatten();
                 self.errno.set(errno);
                 self.slot.set(slot);
                 self.bindings.forget();
                 self.producer.attach(slot.map(|slot| &slot.calls));
-                self.announce(PROCESS.load(Relaxed), owner);
-                if let Some((message, parent, text)) = announcement {
-                    let words = [
-                        PROCESS.load(Relaxed).into(),
-                        parent.into(),
-                        arch::stub_return() as u64,
-                        arch::thunks() as u64,
-                    ];
-                    self.message(message, words, text);
+                self.announce(PROCESS.load(Relaxed), owner, session.now().wrapping_sub(began));
+                match new_process {
+                    Some(NewProcess::Loaded) => self.announce_program(session),
+                    Some(NewProcess::Forked(forked)) => self.send(forked),
+                    None => {}
                 }
                 if !loader::is_glibc() {
-                    self.message(Message::ForeignLibc, [], b"");
+                    self.send(ForeignLibc {});
                 } else if slot.is_some() {
-                    if let Some((Message::Exec, ..)) = announcement {
+                    if new_process == Some(NewProcess::Loaded) {
                         modules::announce_start(self);
                     }
                     self.stacks.begin(session);
@@ -162,9 +167,18 @@ impl Thread {
         });
     }
 
-    fn announce(&self, process: u32, owner: Owner) {
-        let words = [process.into(), owner.pack(), PID_NAMESPACE.load(Relaxed), sys::thread_cpu_ns()];
-        self.message(Message::Thread, words, b"");
+    fn announce(&self, process: u32, owner: Owner, joining_ticks: u64) {
+        let pid_namespace = PID_NAMESPACE.load(Relaxed);
+        self.send(ThreadStarted { process, owner, pid_namespace, usage: sys::thread_usage(), joining_ticks });
+    }
+
+    fn announce_program(&self, session: &Session) {
+        let program = ProgramLoaded {
+            parent_pid: sys::getppid(),
+            stub_return: arch::stub_return() as u64,
+            first_thunk: arch::thunks() as u64,
+        };
+        self.send_with_text(program, session.command);
     }
 
     /// While a fork is in progress, moves the ring to the process that we turn out to be in.
@@ -183,34 +197,35 @@ impl Thread {
             }
             let (parent, owner) = (PROCESS.load(Relaxed), Owner { pid, tid: sys::gettid() });
             if borrower == 0 {
-                return self.announce(parent, owner);
+                return self.announce(parent, owner, 0);
             }
-            let process = session.new_process_number();
-            self.announce(process, owner);
-            self.message(Message::Fork, [process.into(), parent.into()], b"");
+            self.announce(session.new_process_number(), owner, 0);
+            self.send(Forked { parent_process: parent, parent_pid: forking.pid });
         }
     }
 
     fn join_as_child(&self, session: &Session) {
         sys::with_signals_blocked(|| {
-            if self.forking.replace(Forking { pid: 0, shares_memory: false }).pid == 0 {
+            let parent_pid = self.forking.replace(Forking { pid: 0, shares_memory: false }).pid;
+            if parent_pid == 0 {
                 return; // A signal handler got here first.
             }
             self.producer.attach(None);
             self.slot.set(None);
             self.borrower.set(0);
             self.joined.set(false);
-            self.join(|| Some((Message::Fork, session.begin_process(), b"")));
+            self.join(|| {
+                Some(NewProcess::Forked(Forked { parent_process: session.begin_process(), parent_pid }))
+            });
         });
     }
 
     /// Says that the thread is ending, and what it used.
-    pub fn report_end(&self, whole_process: bool) {
-        self.message(
-            Message::ThreadEnding,
-            [sys::thread_cpu_ns(), whole_process.into(), &raw const whole_process as u64],
-            &sys::thread_name(),
-        );
+    pub fn report_end(&self, ends_process: bool) {
+        let name = sys::thread_name();
+        let ending =
+            ThreadEnding { usage: sys::thread_usage(), ends_process, stack_pointer: name.as_ptr() as u64 };
+        self.send_with_text(ending, &name);
     }
 }
 

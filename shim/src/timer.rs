@@ -4,6 +4,8 @@
 //! its signal never lands inside a system call, where kernels before 5.9 (5.16 on AArch64) would turn it
 //! into `EINTR` or a short write. Time inside calls is accounted for by `stacks`.
 //!
+//! Perf events give a thread no sample in its first period, so beside them the timer fires once, to cover that.
+//!
 //! The signal is glibc's own 33, which a program can neither block, catch nor reset through glibc.
 
 use crate::hooks::signals::restart_commit;
@@ -13,7 +15,8 @@ use crate::{arch, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::arch::CONTEXT_REGISTERS;
-use jtrace_protocol::record::Message;
+use jtrace_protocol::message::{Registers, TimerSample};
+use jtrace_protocol::record::Encoded;
 
 const SIGNAL: i32 = 33;
 pub const SIGNAL_BIT: u64 = 1 << (SIGNAL - 1);
@@ -25,6 +28,9 @@ const SA_RESTORER: u64 = 0x0400_0000;
 const STACK_BYTES: usize = 128 << 10;
 /// The kernel's largest ordinary signal frame, and our handler.
 const LEAST_STACK_BYTES: usize = 6 << 10;
+
+/// A handler with this much of an alternate stack left can do without the room of one more signal frame.
+const AMPLE_STACK_BYTES: usize = 48 << 10;
 
 /// glibc's handler, by which `setuid` reaches all threads.
 static CHAINED: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
@@ -41,6 +47,25 @@ pub(crate) struct Timer {
 
 pub fn is_in_use() -> bool {
     session::current().is_some_and(|session| session.control.timer_period_ns.load(Relaxed) != 0)
+}
+
+/// Handlers that ask for an alternate stack begin with our signal blocked, since that stack may be small.
+///
+/// # Safety
+/// As for `restart_commit`.
+pub unsafe fn unblock_if_there_is_room(context: *const usize) {
+    // SAFETY: `ucontext_t` has its `stack_t` after two words.
+    let (start, bytes) = unsafe { (context.add(2).read(), context.add(4).read()) };
+    let has_room = (AMPLE_STACK_BYTES..bytes).contains(&(context as usize).wrapping_sub(start));
+    let is_sampler =
+        || session::current().is_some_and(|session| session.control.timer_fires_once.load(Relaxed) == 0);
+    if has_room && is_in_use() && is_sampler() {
+        let ours = SIGNAL_BIT;
+        // SAFETY: a mask of the kernel's size.
+        unsafe {
+            sys::raw(libc::SYS_rt_sigprocmask, [libc::SIG_UNBLOCK as usize, &raw const ours as usize, 0, 8])
+        };
+    }
 }
 
 /// glibc installs its handler at the first `pthread_create`, whatever was there.
@@ -84,12 +109,18 @@ unsafe extern "C" fn handler(signal: i32, info: &Info, context: *mut usize) {
         }
         return;
     }
-    let (thread, cpu) = (thread::current(), sys::thread_cpu_ns());
-    thread.timer.checked_at.set(cpu);
+    let thread = thread::current();
+    let usage = sys::thread_usage();
+    thread.timer.checked_at.set(usage.cpu_ns);
     if let Some(session) = session::current().filter(|session| session.is_open()) {
         // SAFETY: words of the kernel's context.
         let [pc, sp, fp, lr] = CONTEXT_REGISTERS.map(|at| unsafe { context.add(at).read() } as u64);
-        thread.push_stack(session, Message::TimerSample, &[pc, sp, fp, lr, cpu, info.overruns as u64 + 1]);
+        let sample = TimerSample {
+            registers: Registers { pc, sp, fp, lr },
+            usage,
+            periods: (info.overruns as u32).saturating_add(1),
+        };
+        thread.push_stack(session, &mut Encoded::new(&sample), sp);
     }
 }
 
@@ -144,16 +175,31 @@ impl Timer {
             // SAFETY: our own mapping, which `stop` frees.
             _ => unsafe { set_alternate_stack(self.stack.get(), STACK_BYTES, 0) },
         };
-        if !has_room {
+        if has_room {
+            self.arm(session);
+        } else {
             session.control.timers_refused.fetch_add(1, Relaxed);
+            self.disarm();
         }
-        self.arm(if has_room { session.control.timer_period_ns.load(Relaxed) } else { 0 });
     }
 
-    pub fn arm(&self, period_ns: u64) {
+    /// The first sample is at any tick of the first period, so a thread that is shorter gets its share of samples.
+    fn arm(&self, session: &Session) {
+        let period_ns = session.control.timer_period_ns.load(Relaxed);
+        let tick_ns = session.control.kernel_tick_ns.load(Relaxed).max(1);
+        let chance = session.now().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let ticks_before_first = chance % (period_ns / tick_ns).max(1);
+        let fires_once = session.control.timer_fires_once.load(Relaxed) != 0;
         // User time moves in whole ticks. Where it lands exactly on an expiry, the kernel may leave the timer due,
         // and fire it at a tick inside a system call. The extra nanosecond keeps the two from meeting.
-        let first_ns = period_ns + u64::from(period_ns != 0);
+        self.set(ticks_before_first * tick_ns + 1, if fires_once { 0 } else { period_ns });
+    }
+
+    pub fn disarm(&self) {
+        self.set(0, 0);
+    }
+
+    fn set(&self, first_ns: u64, period_ns: u64) {
         let setting = [period_ns, first_ns].map(|ns| [ns / 1_000_000_000, ns % 1_000_000_000]);
         if let Some(id) = self.id.get().checked_sub(1) {
             // SAFETY: a whole `struct itimerspec`.

@@ -40,13 +40,13 @@ fn main() -> anyhow::Result<()> {
         }
         .into(),
     );
-    emit(Text { id: copy, text: "[CUDA memcpy Host-to-Device]".into() }.into());
+    emit(Text::new(copy, "[CUDA memcpy Host-to-Device]").into());
     for (name, id) in names.iter().zip(1..) {
-        let frames = vec![Frame { function: name.clone(), file: name.clone(), line: id, runtime: false }];
+        let frames = vec![Frame { function: name.clone(), file: name.clone(), line: id, ..Frame::default() }];
         emit(Function { id, name: name.clone(), ..Default::default() }.into());
-        emit(Text { id, text: name.clone() }.into());
-        emit(Text { id: 100 + id, text: format!("{name}(float*)") }.into());
-        emit(Location { id, module: "app".into(), address: id.into(), frames }.into());
+        emit(Text::new(id, name).into());
+        emit(Text::new(100 + id, format!("{name}(float*)")).into());
+        emit(Location { id, module: "app".into(), address: id.into(), frames, ..Location::default() }.into());
         emit(Stack { id, caller: id - 1, location: id, cut: false }.into());
     }
     (0..STEPS)
@@ -54,7 +54,29 @@ fn main() -> anyhow::Result<()> {
         .for_each(&mut emit);
 
     let time = u64::from(STEPS) * STEP_NS;
-    (1..=2).for_each(|thread| emit(ThreadEnd { thread, time, cpu_ns: 0, name: names[0].clone() }.into()));
+    let function = Function {
+        id: 1001,
+        name: "sendfile".into(),
+        transfer: Transfer::Reads as i32,
+        ..Default::default()
+    };
+    let copied = CopySource { thread: 1, time, function: function.id, caller: 1, file: 1, bytes: 4096 };
+    emit(function.into());
+    emit(copied.into());
+    let account = Some(Account { queued_ns: 5 * STEP_NS, faults: 3, ..Default::default() });
+    for thread in 1..=2 {
+        emit(
+            ThreadEnd {
+                thread,
+                time,
+                name: names[0].clone(),
+                account,
+                start_function: thread - 1,
+                cpu_ns: 0,
+            }
+            .into(),
+        );
+    }
     emit(RunEnd { duration_ns: time, recorded_ns: time, exit_code: Some(0), ..Default::default() }.into());
     Ok(writer.finish().map(drop)?)
 }

@@ -11,6 +11,9 @@ ROOT = HERE.parent.parent
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
 JTRACE = os.environ.get("JTRACE_TEST_BIN", BUILT / "jtrace")
 
+# The rows of wall_sum that no export has.
+IN_NO_SAMPLE = ("(queued)", "(stopped)", "(tracing)", "(unexplained)")
+
 HOSTILE = [
     "</script><script>window.hacked=1</script>",
     "<img src=x onerror=window.hacked=1>",
@@ -67,7 +70,7 @@ class Saved:
         return json.loads(jtrace("stats", *self.files, "--format", "json", *options).stdout)
 
     def totals(self, report, column="total_ns"):
-        return totals([row for row in self.reports[report] if row.get("name") != "(unexplained)"], column)
+        return totals([row for row in self.reports[report] if row.get("name") not in IN_NO_SAMPLE], column)
 
     def export(self, output, *options):
         jtrace("export", *self.files, "-o", output, *options)

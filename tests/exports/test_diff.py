@@ -6,7 +6,8 @@ import shutil
 import pytest
 from support import HOSTILE, ROOT, build, jtrace, made_up
 
-SOURCE = (ROOT / "tests/programs/pipeline.cpp").read_text()
+# The sleep is long enough for its removal to outweigh any drift in the machine's speed.
+SOURCE = (ROOT / "tests/programs/pipeline.cpp").read_text().replace("usleep(400)", "usleep(3000)")
 
 
 def changes(*arguments, **options):
@@ -17,7 +18,7 @@ def changes(*arguments, **options):
 def runs(tmp_path_factory):
     """The fix is in a program of another name, whose lines and addresses have all moved."""
     folder = tmp_path_factory.mktemp("diff")
-    fixed = "\n\n" + SOURCE.replace("return usleep(400) + 1;", 'asm volatile(""); return 1;')
+    fixed = "\n\n" + SOURCE.replace("return usleep(3000) + 1;", 'asm volatile(""); return 1;')
     for name, source in [("pipeline.cpp", SOURCE), ("fixed.cpp", fixed)]:
         (folder / name).write_text(source)
         (folder / "bin").mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """Where an export goes, and what is left when it fails."""
 
+import gzip
 import os
 import pty
 import resource
@@ -8,7 +9,7 @@ import signal
 import subprocess
 
 import pytest
-from support import JTRACE, ROOT, build, jtrace
+from support import IN_NO_SAMPLE, JTRACE, ROOT, build, jtrace
 
 FORMATS = ["html", "perfetto", "sqlite", "pprof", "folded", "parquet"]
 
@@ -85,9 +86,22 @@ def test_a_terminal_shows_progress_and_a_signal_leaves_no_file(long_run, tmp_pat
     assert (child.wait(), files_in(tmp_path)) == (-signal.SIGTERM, [])
 
 
+@pytest.mark.parametrize("form", ["html", "sqlite", "pprof", "parquet"])
+def test_an_export_with_command_lines_says_so(pipeline, tmp_path, form):
+    arguments = ["export", *pipeline.files, "--format", form, "-o", tmp_path / "out", "--force"]
+    assert "holds command lines" in jtrace(*arguments).stderr
+    assert "command lines" not in jtrace(*arguments, "--no-arguments").stderr
+
+
+@pytest.mark.parametrize("form", ["sqlite", "pprof"])
+def test_an_export_keeps_the_note_on_its_filters(pipeline, tmp_path, form):
+    data = pipeline.export(tmp_path / "out", "--format", form, "--thread", "capture").read_bytes()
+    assert b"left out by --thread" in (gzip.decompress(data) if form == "pprof" else data)
+
+
 def test_filters_narrow_an_export_as_they_do_stats(pipeline):
     options = ["--thread", "capture", "--to", "100ms"]
     folded = jtrace("export", *pipeline.files, "--format", "folded", "-o", "-", *options).stdout
-    rows = [row for row in pipeline.stats(*options)["wall_sum"] if row["name"] != "(unexplained)"]
+    rows = [row for row in pipeline.stats(*options)["wall_sum"] if row["name"] not in IN_NO_SAMPLE]
     assert "cam::grab" in folded and "isp::" not in folded
     assert sum(int(line.split()[-1]) for line in folded.splitlines()) == sum(row["self_ns"] for row in rows)

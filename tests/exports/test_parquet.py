@@ -63,6 +63,8 @@ def check(ask, saved):
         assert totals(ask(QUERIES["lock_sum"]), "total_ns", key) == totals(
             saved.reports["lock_sum"], "total_ns", key
         )
+    for column in ("queued_ns", "faults", "unexplained_ns", "sampled_cpu_ns"):
+        same(ask("SELECT * FROM threads"), "thread_sum", column)
     assert (
         totals(ask(QUERIES["rank_sum"]), "work_ns", "rank")[7]
         == totals(saved.reports["rank_sum"], "work_ns", "rank")[7]

@@ -1,5 +1,8 @@
+mod like_notes;
+mod missing_library;
 mod names;
 mod nvidia;
+mod openmp;
 mod patching;
 mod read_limit;
 mod real_programs;

@@ -75,6 +75,9 @@ fn counts_agree_with_callgrind() {
                 pair[1].trim_start_matches("calls=").split(' ').next().unwrap().parse::<u64>().unwrap()
             })
             .sum();
-        assert!(truth != 0 && reports.calls("func_sum", name) == truth, "{name}: {truth}");
+        let overloads =
+            reports.rows("func_sum").iter().filter(|row| row["name"].as_str().unwrap().starts_with(name));
+        let calls: f64 = overloads.map(|row| number(&row["calls"])).sum();
+        assert!(truth != 0 && calls as u64 == truth, "{name}: {truth}");
     }
 }

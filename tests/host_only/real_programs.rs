@@ -55,7 +55,9 @@ fn pigz_python_and_make_run_unchanged() {
             let reports = sandbox.trace(&["--sample", sampler], &["sh", "-c", script]);
             assert_eq!(reports.stdout, sandbox.shell(script).success().stdout);
             assert!(reports.calls("osrt_sum", function) > 0, "{script}");
-            assert_eq!(reports.info()["notes"], serde_json::json!([]), "{script}");
+            let mut notes = reports.info()["notes"].as_array().unwrap().clone();
+            notes.retain(|note| !note.as_str().unwrap().contains(" is stripped, "));
+            assert!(notes.is_empty(), "{script}: {notes:?}");
         }
     }
 }

@@ -1,7 +1,8 @@
 // A search indexer made of forked workers, with four planted problems whose size it measures itself.
-// build: $CC -O2 -g -fomit-frame-pointer $SRC -o $OUT
+// build: $CC -O2 -g -fomit-frame-pointer -pthread $SRC -o $OUT
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -14,7 +15,7 @@
 #define NOINLINE __attribute__((noinline, noipa))
 enum { WORKERS = 2, BATCHES = 12, WORDS = 1 << 17, PROBES = 1000 };
 
-static struct { _Atomic long rank_ns, wait_ns, sleep_ns, probes; } *truth;
+static struct { _Atomic long rank_ns, wait_ns, sleep_ns, probes; pthread_barrier_t ready; } *truth;
 
 static long now(clockid_t clock) {
     struct timespec time;
@@ -59,10 +60,14 @@ NOINLINE void publish(int fd) {
 
 int main(void) {
     truth = mmap(NULL, sizeof *truth, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    // The workers come to the lock together, however the processors are shared.
+    pthread_barrierattr_t shared;
+    pthread_barrierattr_init(&shared), pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&truth->ready, &shared, WORKERS);
     for (int worker = 0; worker < WORKERS; worker++) {
         if (fork()) continue;
         int fd = open("index.lock", O_CREAT | O_RDWR, 0644), *words = malloc(WORDS * sizeof *words);
-        for (int batch = 0; batch < BATCHES; batch++) rank_words(words), probe_cache(), publish(fd);
+        for (int batch = 0; batch < BATCHES; batch++) rank_words(words), probe_cache(), pthread_barrier_wait(&truth->ready), publish(fd);
         _exit(0);
     }
     while (wait(NULL) > 0) {}

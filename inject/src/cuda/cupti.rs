@@ -5,7 +5,8 @@ use super::{KERNELS, begin_call, flusher, on_profiler_call, send};
 use core::ffi::c_char;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use jtrace_protocol::cuda::activity::{self, callback, copy, kernel};
-use jtrace_protocol::cuda::{DRIVER_BASE, Kind, RUNTIME_BASE, WRAPPED_BASE};
+use jtrace_protocol::cuda::{DRIVER_BASE, RUNTIME_BASE, WRAPPED_BASE};
+use jtrace_protocol::message::{CuptiClock, CuptiYielded, GpuActivity, KernelNamed};
 use jtrace_protocol::nvtx::name_hash;
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::{loader, sys, thread};
@@ -67,7 +68,7 @@ pub fn yield_to_program() {
     if !IS_TAKEN.swap(true, Relaxed) && SUBSCRIBER.load(Relaxed) != 0 {
         flusher::exclusively(stop);
         flusher::finish();
-        send(Kind::Yielded, [], b"");
+        send(CuptiYielded {}, b"");
     }
 }
 
@@ -121,19 +122,25 @@ unsafe extern "C" fn take_buffer(context: usize, stream: u32, buffer: usize, _: 
     // SAFETY: each call as CUPTI's documentation has it, and fields of the records that it gives.
     thread::current().unrecorded(|| unsafe {
         _ = call!(cuptiActivityGetNumDroppedRecords, context, stream, &raw mut dropped);
-        send(Kind::Clock, [get!(cuptiGetTimestamp -> u64).unwrap_or(0), dropped as u64], b"");
+        send(
+            CuptiClock {
+                now_ns: get!(cuptiGetTimestamp -> u64).unwrap_or(0),
+                dropped_records: dropped as u64,
+            },
+            b"",
+        );
         while used != 0 && call!(cuptiActivityGetNextRecord, buffer, used, &raw mut record).is_ok() {
             let (key, bytes) = match record.cast::<u32>().read() {
                 activity::KERNEL => {
                     let name = bytes_at(record.add(kernel::NAME).cast::<*const c_char>().read());
                     let key = name_hash(name.iter().copied());
-                    KERNELS.once(key, || send(Kind::KernelName, [key], name));
+                    KERNELS.once(key, || send(KernelNamed { kernel: key }, name));
                     (key, activity::BYTES_READ)
                 }
                 kind if KINDS.contains(&kind) => (0, copy::BYTES_READ),
                 _ => continue,
             };
-            send(Kind::Activity, [key], core::slice::from_raw_parts(record, bytes));
+            send(GpuActivity { kernel: key }, core::slice::from_raw_parts(record, bytes));
         }
         if let older @ 1.. = SPARE.swap(buffer, AcqRel) {
             sys::unmap(older, BUFFER_BYTES);

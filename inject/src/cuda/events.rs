@@ -6,8 +6,8 @@
 use super::driver::{call, get};
 use super::{flusher, send};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
-use jtrace_protocol::cuda::Kind;
 use jtrace_protocol::cuda::activity::BYTES_READ;
+use jtrace_protocol::message::{EventBias, GpuTimed, GpuUntimed};
 use jtrace_shim::{Unshared, session};
 
 const TIMERS: usize = 16384;
@@ -136,7 +136,7 @@ impl Anchor {
                 for _ in 0..5 {
                     self.events.into_iter().try_for_each(|event| call!(cuEventRecord, event, self.stream))?;
                     call!(cuEventSynchronize, self.events[1])?;
-                    send(Kind::Bias, [elapsed_ns(self.events[0], self.events[1])? as u64], b"");
+                    send(EventBias { ns: elapsed_ns(self.events[0], self.events[1])? as u64 }, b"");
                 }
             }
             call!(cuEventRecord, self.events[0], self.stream)?;
@@ -179,16 +179,16 @@ fn collect(waits: bool, gives_up: bool) {
             }
             let placed = |duration| {
                 anchor_of(*context).and_then(|anchor| {
-                    Ok([
-                        work.kernel,
-                        anchor.time,
-                        elapsed_ns(*start, anchor.events[0])? as u64,
-                        duration as u64,
-                    ])
+                    Ok(GpuTimed {
+                        kernel: work.kernel,
+                        anchor_ticks: anchor.time,
+                        ns_before_anchor: elapsed_ns(*start, anchor.events[0])?,
+                        duration_ns: duration as u64,
+                    })
                 })
             };
             match elapsed_ns(*start, *end).and_then(placed) {
-                Ok(words) => send(Kind::Timed, words, &work.record),
+                Ok(timed) => send(timed, &work.record),
                 Err(NOT_READY) if !gives_up => continue,
                 Err(_) => _ = UNTIMED.fetch_add(1, Relaxed),
             }
@@ -198,7 +198,7 @@ fn collect(waits: bool, gives_up: bool) {
     }
     NEXT.store(0, Relaxed);
     if let untimed @ 1.. = UNTIMED.swap(0, Relaxed) {
-        send(Kind::Untimed, [untimed], b"");
+        send(GpuUntimed { pieces: untimed }, b"");
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::send;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
-use jtrace_protocol::cuda::{FLUSH_MS, Kind};
+use jtrace_protocol::cuda::FLUSH_MS;
+use jtrace_protocol::message::GpuFlushed;
 use jtrace_shim::{loader, sys, thread};
 
 /// Takes whether it is the last one.
@@ -38,7 +39,7 @@ pub extern "C" fn finish() {
     exclusively(|| {
         flush(true);
         PID.store(0, Relaxed);
-        send(Kind::Flushed, [], b"");
+        send(GpuFlushed {}, b"");
     });
 }
 

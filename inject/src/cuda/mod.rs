@@ -12,17 +12,13 @@ mod wrappers;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use cupti::yield_to_program;
-use jtrace_protocol::cuda::Kind;
 use jtrace_protocol::layout::CAPTURE_PROFILER;
-use jtrace_protocol::record::Message;
+use jtrace_protocol::message::{Body, CudaFunctionNamed, UsingCupti, WantsCupti, WantsEvents};
 use jtrace_shim::thread::{self, Thread};
 pub use wrappers::link;
 
-fn send<const N: usize>(kind: Kind, values: [u64; N], text: &[u8]) {
-    let words: [u64; 5] = core::array::from_fn(|at| {
-        at.checked_sub(1).map_or(kind as u64, |at| values.get(at).copied().unwrap_or(0))
-    });
-    thread::current().message(Message::Cuda, words, text);
+fn send(message: impl Body, text: &[u8]) {
+    thread::current().send_with_text(message, text);
 }
 
 /// Keys that the collector has been told the names of. A collision only repeats a name.
@@ -59,7 +55,7 @@ fn begin_call(
 ) -> bool {
     #[unsafe(link_section = ".bss.large")]
     static FUNCTIONS: Named<8192> = Named::new();
-    FUNCTIONS.once(function.into(), || send(Kind::FunctionName, [function.into()], name()));
+    FUNCTIONS.once(function.into(), || send(CudaFunctionNamed { function }, name()));
     thread.begin_foreign(function, site, correlation.into())
 }
 
@@ -76,15 +72,15 @@ extern "C" fn InitializeInjection() -> i32 {
     let thread = thread::current();
     let Some(session) = thread.session() else { return 1 };
     thread.unrecorded(|| {
-        let asked = [Kind::WantsCupti as u64, driver::version().into(), cupti::is_taken().into()];
+        let asked = WantsCupti { driver_version: driver::version(), program_uses_cupti: cupti::is_taken() };
         // SAFETY: the reply is a path.
-        match thread.ask(session, Message::Cuda, asked, |path| unsafe { cupti::start(path.cast()) }) {
+        match thread.ask(session, asked, |path| unsafe { cupti::start(path.cast()) }) {
             Some(Ok(())) => {
-                send(Kind::UsingCupti, [], b"");
+                send(UsingCupti {}, b"");
                 flusher::start(cupti::flush);
             }
             failure => {
-                send(Kind::WantsEvents, [failure.and_then(Result::err).unwrap_or(0) as u64], b"");
+                send(WantsEvents { cupti_error: failure.and_then(Result::err).unwrap_or(0) }, b"");
                 jtrace_shim::patch_new_modules(thread, session);
                 if wrappers::are_linked() {
                     flusher::start(events::flush);

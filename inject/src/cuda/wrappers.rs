@@ -6,7 +6,8 @@ use super::events::{self, Work};
 use super::{KERNELS, begin_call, on_profiler_call, send};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::cuda::activity::{self, copy, kernel};
-use jtrace_protocol::cuda::{DRIVER_CALLS, Does, Kind, LINK_BASE, WRAPPED_BASE};
+use jtrace_protocol::cuda::{DRIVER_CALLS, Does, LINK_BASE, WRAPPED_BASE};
+use jtrace_protocol::message::KernelNamed;
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::thread;
 
@@ -93,7 +94,7 @@ fn wrap(index: usize, arguments: &Arguments) -> i32 {
     };
     if does == Does::NamesKernel && result == 0 {
         // SAFETY: the driver has just stored the one and read the other.
-        unsafe { send(Kind::KernelName, [(a as *const u64).read()], bytes_at(c as _)) };
+        unsafe { send(KernelNamed { kernel: (a as *const u64).read() }, bytes_at(c as _)) };
     }
     thread.end_foreign(result);
     result
@@ -232,6 +233,6 @@ unsafe fn introduce(kernel: usize) {
             };
         _ = function.and_then(|function| call!(cuFuncLoad, function));
         // Before CUDA 12.3 the name is known only from the call that found the kernel.
-        _ = name.map(|name| send(Kind::KernelName, [kernel as u64], bytes_at(name as _)));
+        _ = name.map(|name| send(KernelNamed { kernel: kernel as u64 }, bytes_at(name as _)));
     }
 }

@@ -27,10 +27,14 @@ struct Anchor {
     ns: u64,
 }
 
+/// A copy converts as the original did when it was made.
+#[derive(Clone, Copy)]
 pub struct Clock {
     uses_counter: bool,
     /// `CLOCK_MONOTONIC` at the start of the run.
     zero: u64,
+    /// How far `CLOCK_REALTIME` was ahead of that.
+    day_ahead_ns: u64,
     /// Where the measurement of the rate began.
     first: Anchor,
     /// A point of the line in use, in nanoseconds since `zero`.
@@ -40,8 +44,30 @@ pub struct Clock {
     next_correction: u64,
 }
 
+fn read_ns(clock: ClockId) -> u64 {
+    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
 pub fn monotonic_ns() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+    read_ns(ClockId::CLOCK_MONOTONIC)
+}
+
+pub(crate) fn own_cpu_ns() -> u64 {
+    read_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// Whether a record belongs to a later round. A time that is far ahead is wild, and must not hold its ring up.
+#[inline(always)]
+pub(crate) fn is_after_cutoff(ticks: u64, cutoff: u64) -> bool {
+    (1..1 << 34).contains(&ticks.wrapping_sub(cutoff))
+}
+
+/// The kernel looks at CPU timers only at its tick, whose length is the coarse clock's step.
+pub(crate) fn kernel_tick_ns() -> u64 {
+    ClockId::CLOCK_MONOTONIC_COARSE
+        .res()
+        .map_or(10_000_000, |step| Duration::from(step).as_nanos() as u64)
+        .max(1)
 }
 
 fn is_counter_trusted() -> bool {
@@ -66,7 +92,8 @@ impl Clock {
         let uses_counter =
             choice == ClockChoice::Counter || (choice == ClockChoice::Auto && is_counter_trusted());
         let first = anchor();
-        Self { uses_counter, zero: 0, first, base: first, slope: 1 << 32, next_correction: 0 }
+        let day_ahead_ns = read_ns(ClockId::CLOCK_REALTIME).saturating_sub(monotonic_ns());
+        Self { uses_counter, zero: 0, day_ahead_ns, first, base: first, slope: 1 << 32, next_correction: 0 }
     }
 
     pub fn start(&mut self) {
@@ -90,7 +117,7 @@ impl Clock {
             .unwrap_or(measured)
     }
 
-    /// Call it only between rounds, when all records so far have been converted.
+    /// Call it between rounds.
     pub(crate) fn correct(&mut self) {
         if !self.uses_counter || self.now() < self.next_correction {
             return;
@@ -112,6 +139,12 @@ impl Clock {
         if self.uses_counter { switch::COUNTER } else { switch::SYSTEM_CLOCK }
     }
 
+    /// For a deadline by the time of day or by the monotonic clock, which never gets as far as that.
+    pub(crate) fn time_of_deadline(&self, deadline_ns: u64) -> u64 {
+        let ahead_ns = if deadline_ns > self.day_ahead_ns / 2 { self.day_ahead_ns } else { 0 };
+        self.since_start(deadline_ns.saturating_sub(ahead_ns))
+    }
+
     pub fn uses_counter(&self) -> bool {
         self.uses_counter
     }
@@ -125,7 +158,7 @@ impl Clock {
     }
 
     #[inline(always)]
-    pub(crate) fn to_ns(&self, ticks: u64) -> u64 {
+    pub(crate) fn to_ns(self, ticks: u64) -> u64 {
         let since =
             ((ticks.wrapping_sub(self.base.ticks) as i64 as i128 * self.slope as i64 as i128) >> 32) as i64;
         (self.base.ns as i64).wrapping_add(since).clamp(0, MAX_TIME as i64) as u64
@@ -133,6 +166,16 @@ impl Clock {
 
     pub(crate) fn since_start(&self, monotonic_ns: u64) -> u64 {
         monotonic_ns.saturating_sub(self.zero)
+    }
+
+    pub(crate) fn length_ns(&self, ticks: u64) -> u64 {
+        ((u128::from(ticks) * u128::from(self.slope)) >> 32).min(MAX_TIME.into()) as u64
+    }
+
+    /// One whose ticks are the nanoseconds since the run began.
+    #[cfg(test)]
+    pub(crate) fn plain() -> Self {
+        Self { base: Anchor { ticks: 0, ns: 0 }, ..Self::new(ClockChoice::System) }
     }
 
     pub fn tick_ns(&self) -> f64 {

@@ -1,222 +1,245 @@
 //! One run, from the collector's side: set up, take a round at a time, finish.
 
-use crate::clock::{Clock, ClockChoice};
+use crate::clock::{Clock, kernel_tick_ns, own_cpu_ns};
 use crate::cost::Costs;
-use crate::memory::{self, Shared};
-use crate::model::Model;
+use crate::facts::{Load, What};
 use crate::pace::{LEAST_WAKEABLE_NS, Pace};
-use crate::perf::{CpuSample, Perf};
-use crate::procfs;
-use crate::rings::Rings;
+use crate::pipeline::{Pipeline, Pressure, Setup};
+use crate::settings::{Root, Sampler, Sampling, Settings};
+use crate::shared_memory::{self, Shared};
+use crate::sources::perf::Perf;
+use crate::sources::procfs;
+use crate::sources::rings::Rings;
+use crate::sources::stops::JobStops;
 use anyhow::Context;
-use globset::GlobSet;
-use jtrace_trace::{Run, RunEnd, Sink};
+use jtrace_protocol::layout::Control;
+use jtrace_protocol::ring::WAKE_AT;
+use jtrace_trace::{LiveSink, ProcessId, Run, RunEnd};
+use nix::sys::signal::Signal;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::*;
+use std::thread::Scope;
 use std::time::Duration;
 
 /// A stack costs the program about a microsecond, so this keeps stacks to 1% of its time in calls.
 const STACK_INTERVAL_NS: f64 = 100_000.0;
 const PROBE_INTERVAL_NS: u64 = 20_000_000;
+const TIDY_INTERVAL_NS: u64 = 500_000_000;
 /// Frames beyond a stack's copy must be read before they change.
 const DEEP_STACK_NAP_NS: u64 = 1_000_000;
+const DEEP_STACKS_LAST_NS: u64 = 200_000_000;
+const HELD_UP_NAP_NS: u64 = 50_000;
 /// Every new thread inherits one perf event for each processor.
 const MAX_PERF_PROCESSORS: usize = 64;
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Sampler {
-    Auto,
-    Perf,
-    Timer,
-    Off,
-}
-
-/// Which kinds of call to record.
-#[derive(Clone, Copy)]
-pub struct Trace {
-    pub os: bool,
-    pub allocator: bool,
-    pub mpi: bool,
-    pub nvtx: bool,
-    pub cuda: bool,
-}
-
-/// What starts and ends recording.
-#[derive(Clone, PartialEq, Eq, Debug)]
-pub enum CaptureRange {
-    Profiler,
-    Nvtx(String),
-    Signal,
-}
-
-pub struct Settings {
-    pub capture_range: Option<CaptureRange>,
-    pub cuda: crate::cupti::Choice,
-    pub trace: Trace,
-    pub functions: Vec<jtrace_symbols::choice::Pattern>,
-    pub skip: GlobSet,
-    pub delay: Duration,
-    pub duration: Option<Duration>,
-    pub clock: ClockChoice,
-    pub sampler: Sampler,
-    pub frequency_hz: u32,
-}
-
-/// The first process, which must not run on until the collector exists.
-pub enum Root {
-    /// Our child, about to start this program.
-    Launched {
-        pid: u32,
-        program: PathBuf,
-    },
-    ByHand {
-        pid: u32,
-    },
-}
+const NO_THREAD: &str = "cannot start a thread; see `ulimit -u` and `ulimit -v`";
 
 pub struct Collector<'run> {
     shared: &'run mut Shared,
-    rings: Rings,
-    model: Model<'run>,
-    costs: Costs,
+    pipeline: Pipeline<'run>,
     perf: Option<Perf>,
-    samples: Vec<CpuSample>,
-    next_probe: u64,
+    job_stops: JobStops,
     pace: Pace,
+    next_probe: u64,
+    next_tidying: u64,
+    deep_stacks_until: u64,
+    /// When the collector's own CPU time was last read, and what it was.
+    own_cpu: (u64, u64),
+}
+
+fn open_perf(settings: &Settings, root: &Root, period_ns: u64) -> anyhow::Result<Option<Perf>> {
+    let (Root::Launched { pid, .. } | Root::ByHand { pid }) = root;
+    let open = || Perf::open(*pid, period_ns, matches!(root, Root::Launched { .. }));
+    Ok(match settings.sampler {
+        Sampler::Perf => Some(open().context("this user cannot use perf events here; use --sample timer")?),
+        Sampler::Auto if Perf::processors() <= MAX_PERF_PROCESSORS => open().ok(),
+        _ => None,
+    })
+}
+
+fn tell_library(control: &Control, sampling: Sampling, clock: &Clock) {
+    control.clock.store(clock.switch().into(), Relaxed);
+    control.kernel_tick_ns.store(kernel_tick_ns(), Relaxed);
+    control.timer_period_ns.store(sampling.timer_period_ns(), Relaxed);
+    control.timer_fires_once.store(matches!(sampling, Sampling::Perf { .. }).into(), Relaxed);
+    if sampling != Sampling::Off {
+        control.stack_interval.store((STACK_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
+    }
 }
 
 impl<'run> Collector<'run> {
     pub fn begin(
+        scope: &'run Scope<'run, '_>,
         shared: &'run mut Shared,
         settings: Settings,
         root: Root,
         run: Run,
-        sink: &'run mut dyn Sink,
+        sink: &'run mut dyn LiveSink,
     ) -> anyhow::Result<Self> {
-        let (mut clock, control, mut rings) = (Clock::new(settings.clock), shared.control, Rings::default());
-        let costs = Costs::measure(&clock);
-        rings.add_arena(shared).context("cannot make System V shared memory; `ipcs -l` shows its limits")?;
-        shared.start_heartbeat().context("cannot start a thread; see `ulimit -u`")?;
+        let control = shared.control;
+        let mut clock = Clock::new(settings.clock);
+        let mut costs = Costs::measure(&clock);
+        let mut rings = Rings::default();
+        rings
+            .add_arena(shared)
+            .context("cannot make System V shared memory; see `ipcs -l` and `ulimit -v`")?;
+        shared.start_heartbeat().context(NO_THREAD)?;
 
-        let period_ns = 1_000_000_000 / u64::from(settings.frequency_hz.max(1));
-        let (Root::Launched { pid, .. } | Root::ByHand { pid }) = root;
-        let open_perf = || Perf::open(pid, period_ns, matches!(root, Root::Launched { .. }));
-        let perf = match settings.sampler {
-            Sampler::Perf => {
-                Some(open_perf().context("this user cannot use perf events here; use --sample timer")?)
-            }
-            Sampler::Auto if Perf::processors() <= MAX_PERF_PROCESSORS => open_perf().ok(),
-            _ => None,
+        let by_perf = Sampling::by_perf(settings.frequency_hz, kernel_tick_ns());
+        let perf = open_perf(&settings, &root, by_perf.period_ns())?;
+        costs.perf_events = perf.as_ref().map_or(0, Perf::events);
+        let sampling = match perf {
+            Some(_) => by_perf,
+            None if settings.sampler == Sampler::Off => Sampling::Off,
+            None => Sampling::by_timer(settings.frequency_hz, kernel_tick_ns()),
         };
         clock.start();
-        let (sampler, frequency_hz) = match (settings.sampler, &perf) {
-            (Sampler::Off, _) => ("off", 0),
-            (_, Some(_)) => ("perf", settings.frequency_hz),
-            (_, None) => {
-                control.timer_period_ns.store(period_ns, Relaxed);
-                // The kernel looks at CPU timers only at its tick, whose length is the coarse clock's step.
-                let tick =
-                    Duration::from(nix::time::ClockId::CLOCK_MONOTONIC_COARSE.res()?).as_nanos() as u64;
-                ("timer", (1_000_000_000 / period_ns.max(tick)) as u32)
-            }
+        tell_library(control, sampling, &clock);
+        let frequency_hz = match sampling {
+            Sampling::Off => 0,
+            Sampling::Timer { period_ns, .. } => (1e9 / period_ns as f64).round() as u32,
+            Sampling::Perf { .. } => settings.frequency_hz,
         };
-        if settings.sampler != Sampler::Off {
-            control.stack_interval.store((STACK_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
-        }
-        control.clock.store(clock.switch().into(), Relaxed);
-
-        let run =
-            Run { sampler: sampler.into(), frequency_hz, clock_resolution_ns: clock.resolution_ns(), ..run };
-        let mut model = Model::new(
-            sink,
-            clock,
-            control,
-            &settings,
-            &costs,
-            if frequency_hz == 0 { 0 } else { period_ns },
+        sink.accept(
+            &Run {
+                sampler: sampling.name().into(),
+                frequency_hz,
+                clock_resolution_ns: clock.resolution_ns(),
+                processors: crate::sources::procfs::usable_processors() as u32,
+                has_steps: sampling != Sampling::Off && crate::processes::records_all_wakes(&settings),
+                ..run
+            }
+            .into(),
         );
-        control.patching.store(model.patching_mode(), Relaxed);
-        model.output.emit(run);
+
+        let setup = Setup { settings: &settings, control, clock, costs, sampling, rings };
+        let mut pipeline = Pipeline::start(scope, setup, sink).context(NO_THREAD)?;
         if let Some(name) = crate::cupti::rival_variable() {
-            model.output.note_gap(format!(
+            pipeline.tables().notes.say_gap(format!(
                 "{} names another tool, which gets those calls. Unset it for jtrace to see them.",
                 name.display()
             ));
         }
-        match root {
-            Root::Launched { pid, program } => model.expect_program(pid, program),
-            Root::ByHand { pid } => control.root_pid.store(pid, Relaxed),
-        }
-        model.update_switches(0);
+        let child = match root {
+            Root::Launched { pid, program } => {
+                pipeline.processes.expect_program(pid, program);
+                Some(pid)
+            }
+            Root::ByHand { pid } => {
+                control.root_pid.store(pid, Relaxed);
+                None
+            }
+        };
         Ok(Self {
             shared,
-            rings,
-            model,
-            costs,
+            pipeline,
             perf,
-            samples: Vec::new(),
-            next_probe: 0,
+            job_stops: JobStops::new(child),
             pace: Pace::default(),
+            next_probe: 0,
+            next_tidying: TIDY_INTERVAL_NS,
+            deep_stacks_until: 0,
+            own_cpu: (0, own_cpu_ns()),
         })
     }
 
     /// For `--capture-range signal`.
     pub fn toggle_capture(&mut self) {
-        self.model.toggle_capture();
+        self.pipeline.processes.toggle_capture(self.pipeline.clock.now());
     }
 
     /// Takes what has been recorded, then sleeps until there is more or `is_urgent` may have changed.
     pub fn step(&mut self, is_urgent: impl Fn() -> bool) {
         let control = self.shared.control;
-        let (rung, began) = (control.doorbell.load(Acquire), self.model.clock.now());
-        let fullest = self.round(false);
-        let (now, window) = (self.model.clock.now(), self.model.window.clone());
-        self.model.update_switches(now);
-        let longest_ns = match &self.perf {
-            _ if self.model.has_deep_stacks(now) => DEEP_STACK_NAP_NS,
-            Some(perf) => PROBE_INTERVAL_NS.min(perf.lasts_ns / 4),
-            None => PROBE_INTERVAL_NS,
-        };
-        let edges = [window.start, window.end].into_iter().filter(|edge| *edge > now);
-        let nap_ns =
-            edges.fold(self.pace.next_round(began, fullest, longest_ns), u64::min).saturating_sub(now);
+        let rung = control.doorbell.load(Acquire);
+        let began = self.pipeline.clock.now();
+        let pressure = self.round(began >= self.next_probe);
+        let nap_ns = self.nap_ns(began, &pressure);
         if nap_ns == 0 || is_urgent() || self.root_is_waiting() {
             return;
         }
         control.collector_asleep.store((nap_ns >= LEAST_WAKEABLE_NS).into(), Relaxed);
-        memory::wait(&control.doorbell, rung, Duration::from_nanos(nap_ns));
+        shared_memory::wait(&control.doorbell, rung, Duration::from_nanos(nap_ns));
         control.collector_asleep.store(0, Relaxed);
     }
 
-    fn round(&mut self, is_thorough: bool) -> u64 {
-        let (now, model) = (self.model.clock.now(), &mut self.model);
-        let probes_all = is_thorough || now >= self.next_probe;
-        self.rings.probe(probes_all, model);
-        let gone = if probes_all { model.find_gone() } else { Vec::new() };
-        if probes_all {
+    fn nap_ns(&mut self, began: u64, pressure: &Pressure) -> u64 {
+        let now = self.pipeline.clock.now();
+        if pressure.has_deep_stacks {
+            self.deep_stacks_until = now + DEEP_STACKS_LAST_NS;
+        }
+        let longest_ns = match &self.perf {
+            _ if now < self.deep_stacks_until => DEEP_STACK_NAP_NS,
+            Some(perf) => PROBE_INTERVAL_NS.min(perf.lasts_ns / 4),
+            None => PROBE_INTERVAL_NS,
+        };
+        let next_round = self
+            .pace
+            .next_round(began, pressure.fullest, longest_ns)
+            .min(self.pipeline.processes.next_edge(began));
+        let nap_ns = next_round.saturating_sub(now);
+        if pressure.is_held_up { nap_ns.min(HELD_UP_NAP_NS) } else { nap_ns }
+    }
+
+    fn round(&mut self, is_probe: bool) -> Pressure {
+        let began = self.pipeline.clock.now();
+        let job_stop = self.job_stops.since_last_round(began, is_probe);
+        if is_probe || job_stop.is_some() {
+            self.pipeline.processes.look_for_stops(job_stop, began);
+        }
+        if is_probe {
+            self.report_own_cpu(began);
+        }
+        let gone = self.pipeline.processes.find_gone(is_probe);
+        let searched_ns = self.pipeline.clock.now().saturating_sub(began);
+        let cutoff = self.pipeline.clock.ticks();
+        let perf_fill = self.drain_perf();
+        let mut pressure = self.pipeline.advance(cutoff, gone, is_probe);
+        // Perf's buffers are emptied at a quarter full, as rings are at half of `WAKE_AT`.
+        pressure.fullest = pressure.fullest.max((perf_fill * 2.0 * WAKE_AT as f64) as u64);
+        if is_probe {
             // With thousands of threads, probing must not become the collector's main work.
-            self.next_probe =
-                now + PROBE_INTERVAL_NS.max(50 * model.clock.now().saturating_sub(now)).min(1_000_000_000);
+            self.next_probe = began + (50 * searched_ns).clamp(PROBE_INTERVAL_NS, 1_000_000_000);
         }
-        let cutoff = model.clock.ticks();
-        let (fullest, end) = (self.rings.begin_round(cutoff, probes_all, model), model.clock.to_ns(cutoff));
-        if let Some(perf) = &mut self.perf {
-            perf.drain(&mut self.samples);
-            self.samples.sort_unstable_by_key(|sample| sample.monotonic_ns);
+        if began >= self.next_tidying {
+            self.next_tidying = began + TIDY_INTERVAL_NS;
+            self.tidy(began);
         }
-        let due = self.samples.partition_point(|sample| model.clock.since_start(sample.monotonic_ns) <= end);
-        for sample in self.samples.drain(..due) {
-            self.rings.merge_until(model.clock.since_start(sample.monotonic_ns), model);
-            model.perf_sample(&sample);
+        self.pipeline.rings.offer_slots(self.shared);
+        self.pipeline.clock.correct();
+        pressure
+    }
+
+    /// Returns the share of the fullest buffer that was in use.
+    fn drain_perf(&mut self) -> f64 {
+        let records = &mut self.pipeline.perf_records;
+        let fill = self.perf.as_mut().map_or(0.0, |perf| perf.drain(records));
+        records.sort_by_key(|record| record.monotonic_ns);
+        fill
+    }
+
+    fn report_own_cpu(&mut self, now: u64) {
+        let cpu_ns = own_cpu_ns();
+        let (since, earlier_cpu_ns) = std::mem::replace(&mut self.own_cpu, (now, cpu_ns));
+        self.pipeline.tell(
+            now,
+            ProcessId::NONE,
+            What::Load(Load {
+                since,
+                collector_ns: cpu_ns.saturating_sub(earlier_cpu_ns),
+                ..Load::default()
+            }),
+        );
+    }
+
+    fn tidy(&mut self, now: u64) {
+        for (slot, owner) in self.pipeline.rings.silent_slots(now) {
+            if !procfs::thread_exists(owner.pid, owner.tid) {
+                self.pipeline.rings.free(slot);
+            }
         }
-        self.rings.merge_until(u64::MAX, model);
-        self.rings.end_round(self.shared, model, probes_all);
-        model.end_round(gone, end);
-        model.output.end_round();
-        model.clock.correct();
-        fullest
+        let tables = self.pipeline.tables();
+        tables.modules.close_unused(tables);
     }
 
     /// By hand: the first process's status, once it is waiting for the summaries.
@@ -239,49 +262,47 @@ impl<'run> Collector<'run> {
         // A process is not attached during `exec`, and a child is not known until a round has seen it.
         let was_attached = self.shared.is_attached_elsewhere();
         self.round(true);
-        let running: Vec<u32> = self.model.pids().filter(|pid| procfs::is_running(*pid)).collect();
+        let running = Vec::from_iter(self.pipeline.processes.pids().filter(|pid| procfs::is_running(*pid)));
         (was_attached || !running.is_empty() || self.shared.is_attached_elsewhere()).then_some(running)
     }
 
     pub fn note(&mut self, text: String) {
-        self.model.output.note_always(text);
+        self.pipeline.tables().notes.say(text);
+    }
+
+    fn note_what_the_library_missed(&self) {
+        let control = self.shared.control;
+        let notes = &self.pipeline.tables().notes;
+        if control.lost_calls.load(Relaxed) != 0 {
+            notes.say("some calls found no ring: a limit on shared memory or address space, a change of user, or a stopped jtrace.");
+        }
+        if control.timers_refused.load(Relaxed) != 0 && self.perf.is_none() {
+            notes.say("some threads were not sampled: no timer was to be had, or their alternate signal stack is under 6 KB.");
+        }
+        if control.sandboxed.load(Relaxed) != 0 {
+            notes.say_gap("a seccomp filter bars system calls that jtrace needs, so behind it new threads and programs may be missing, and CPU time may count as waiting.");
+        }
     }
 
     pub fn finish(mut self, status: Option<ExitStatus>) {
-        let control = self.shared.control;
-        let duration_ns = self.model.clock.now();
-        let recorded_ns = self.model.stop_recording(duration_ns);
+        let duration_ns = self.pipeline.clock.now();
+        let recorded_ns = self.pipeline.stop_recording(duration_ns);
         self.round(true);
-        let lost_calls = control.lost_calls.load(Relaxed);
-        if lost_calls != 0 {
-            self.note("some calls found no ring: a limit on shared memory or address space, a change of user, or a stopped jtrace.".into());
-        }
-        if control.timers_refused.load(Relaxed) != 0 {
-            self.note("some threads were not sampled: no timer was to be had, or their alternate signal stack is under 6 KB.".into());
-        }
-        if control.sandboxed.load(Relaxed) != 0 {
-            self.model.output.note_gap("a seccomp filter bars system calls that jtrace needs, so behind it new threads and programs may be missing, and CPU time may count as waiting.".into());
-        }
-        let function_cost_ns = self.model.function_cost_ns();
-        let (mut output, work) = self.model.finish(duration_ns);
-        let signal_name = |number| {
-            nix::sys::signal::Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string())
-        };
-        output.emit(RunEnd {
+        self.note_what_the_library_missed();
+        let control = self.shared.control;
+        let signal_name =
+            |number| Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string());
+        self.pipeline.finish(RunEnd {
             duration_ns,
             recorded_ns,
             exit_code: status.and_then(|status| status.code()),
             signal: status.and_then(|status| status.signal()).map(signal_name),
-            lost_calls,
+            lost_calls: control.lost_calls.load(Relaxed),
             lost_stacks: control
                 .lost_stacks
                 .load(Relaxed)
                 .saturating_add(self.perf.as_ref().map_or(0, |perf| perf.lost)),
-            overhead_ns: self.costs.total_ns(&work),
-            call_cost_ns: self.costs.call_ns(),
-            call_bias_ns: self.costs.bias_ns(),
-            is_incomplete: output.is_incomplete,
-            function_cost_ns,
+            ..RunEnd::default()
         });
         // Closing an event waits for the kernel, and would hold up the summaries.
         std::mem::forget(self.perf);

@@ -1,27 +1,46 @@
-//! Estimates what tracing cost the program, from two costs that are measured on this machine at the start.
+//! What each thing that tracing does costs the program, from a few costs that are measured on this machine.
 //!
-//! The factors are fitted to `scripts/bench`, which prints the estimate beside the measured slowdown.
+//! The factors are fitted to `scripts/bench cost`, which prints the estimate beside the measured slowdown.
 
 use crate::clock::{Clock, monotonic_ns};
+use crate::shared_memory::PAGE;
 use nix::time::{ClockId, clock_gettime};
 use std::hint::black_box;
+use std::sync::OnceLock;
 
-#[derive(Default)]
-pub struct Work {
+/// What tracing has done on one thread.
+#[derive(Clone, Copy, Default)]
+pub struct Effort {
     pub timed_calls: u64,
     pub counted_calls: u64,
+    pub messages: u64,
     pub stacks: u64,
-    pub samples: u64,
+    pub stack_bytes: u64,
+    /// Samples by the timer or by perf events.
+    pub interruptions: u64,
+    /// Context switches that perf events saw.
+    pub switches: u64,
+    pub cuda_calls: u64,
+    pub cuda_launches: u64,
+    pub event_pairs: u64,
     pub threads: u64,
+    pub forks: u64,
     pub programs: u64,
+    pub modules: u64,
 }
 
 pub struct Costs {
     clock_read_ns: f64,
     system_call_ns: f64,
+    /// A thousand multiplications, each of which needs the one before.
+    arithmetic_ns: f64,
+    /// It is measured when first needed, so that the program need not wait for that.
+    fault_ns: OnceLock<f64>,
+    /// How many each new thread inherits.
+    pub perf_events: u64,
 }
 
-fn least_ns(repeats: u32, work: impl Fn()) -> f64 {
+fn least_ns(repeats: u32, mut work: impl FnMut()) -> f64 {
     let once = |_| {
         let start = monotonic_ns();
         (0..repeats).for_each(|_| work());
@@ -30,21 +49,51 @@ fn least_ns(repeats: u32, work: impl Fn()) -> f64 {
     (0..3).map(once).min().unwrap_or(0) as f64 / f64::from(repeats)
 }
 
+fn measure_fault_ns() -> f64 {
+    const PAGES: u32 = 32;
+    let page = *PAGE as usize;
+    // The allocator maps a block of this size afresh, and touches none of it.
+    let mut fresh = vec![0_u8; 64 << 20];
+    let mut pages = fresh.iter_mut().step_by(page).skip(1);
+    least_ns(PAGES, || pages.next().into_iter().for_each(|byte| *black_box(byte) = 1))
+}
+
 impl Costs {
     pub fn measure(clock: &Clock) -> Self {
         Self {
             clock_read_ns: least_ns(500, || _ = black_box(clock.ticks())),
             system_call_ns: least_ns(50, || _ = black_box(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID))),
+            arithmetic_ns: least_ns(2, || {
+                _ = black_box((0..1000).fold(black_box(3_u64), |number, _| number.wrapping_mul(number) ^ 1))
+            }),
+            fault_ns: OnceLock::new(),
+            perf_events: 0,
         }
     }
 
-    /// The hooks' own instructions, scaled to this processor's speed.
-    fn hooks_ns(&self) -> f64 {
-        (self.system_call_ns / 40.0).clamp(5.0, 20.0)
+    /// For tests.
+    pub fn usual() -> Self {
+        Self {
+            clock_read_ns: 10.0,
+            system_call_ns: 200.0,
+            arithmetic_ns: 1300.0,
+            fault_ns: 1000.0.into(),
+            perf_events: 0,
+        }
     }
 
+    /// The least that a page fault takes.
+    pub fn fault_ns(&self) -> f64 {
+        *self.fault_ns.get_or_init(measure_fault_ns)
+    }
+
+    fn cycle_ns(&self) -> f64 {
+        self.arithmetic_ns / 4000.0
+    }
+
+    /// The hooks' own instructions mostly run beside a slow clock read, and show beside a quick one.
     pub fn call_ns(&self) -> f64 {
-        2.0 * self.clock_read_ns + self.hooks_ns()
+        (2.6 * self.clock_read_ns).max(self.clock_read_ns + 50.0 * self.cycle_ns())
     }
 
     /// What an empty function's duration reads as.
@@ -52,10 +101,35 @@ impl Costs {
         self.call_ns() / 2.0
     }
 
-    pub fn total_ns(&self, work: &Work) -> u64 {
-        let system_calls = 4 * work.stacks + 25 * work.samples + 40 * work.threads + 1500 * work.programs;
-        let calls =
-            work.timed_calls as f64 * self.call_ns() + work.counted_calls as f64 * self.hooks_ns() / 2.0;
-        (calls + system_calls as f64 * self.system_call_ns) as u64
+    /// The part that is on the thread's own CPU clock and in none of its calls or samples.
+    pub fn unsampled_ns(&self, effort: &Effort) -> u64 {
+        let calls = effort.timed_calls as f64 * (self.call_ns() - self.bias_ns());
+        let counts = effort.counted_calls as f64 * 8.0 * self.cycle_ns();
+        let messages = effort.messages as f64 * self.call_ns();
+        let stacks = effort.stacks as f64 * 4.0 * self.system_call_ns
+            + effort.stack_bytes as f64 * self.cycle_ns() / 4.0;
+        (calls + counts + messages + stacks) as u64
+    }
+
+    pub fn total_ns(&self, effort: &Effort) -> u64 {
+        let inherited_events = self.perf_events * effort.threads.saturating_sub(effort.programs);
+        let system_calls = 2 * (effort.interruptions + effort.switches + inherited_events)
+            + 30 * effort.threads
+            + 20 * effort.forks
+            + 150 * effort.programs
+            + 4 * effort.modules;
+        // What the kernel does with memory and interrupts costs about as its page faults do.
+        let faults = 2 * (effort.interruptions + inherited_events)
+            + 4 * effort.threads
+            + 48 * effort.forks
+            + 110 * effort.programs;
+        let cycles = 3000 * effort.cuda_calls + 4500 * effort.cuda_launches + 12_000 * effort.event_pairs;
+        let in_calls = effort.timed_calls as f64 * self.bias_ns();
+        let in_faults = if faults == 0 { 0.0 } else { faults as f64 * self.fault_ns() };
+        let rest = in_calls
+            + in_faults
+            + system_calls as f64 * self.system_call_ns
+            + cycles as f64 * self.cycle_ns();
+        self.unsampled_ns(effort).saturating_add(rest as u64)
     }
 }

@@ -64,7 +64,7 @@ fn check_tegra(driver_version: u32) -> Result<(), String> {
 }
 
 impl Choice {
-    /// `loaded` are the program's libraries. An error says why not, with the mend.
+    /// `loaded` are the program's libraries. An error says why not, and what to do.
     pub fn find(&self, driver_version: u32, loaded: &[&Path]) -> Result<PathBuf, String> {
         if self.mode == Mode::Events {
             return Err("--cuda events asked for that".into());
@@ -108,8 +108,7 @@ impl Choice {
 
 /// A variable that makes NVTX or the driver load another tool instead of us.
 pub fn rival_variable() -> Option<&'static OsStr> {
-    [VARIABLE, jtrace_protocol::nvtx::VARIABLE]
-        .map(OsStr::from_bytes)
-        .into_iter()
-        .find(|name| std::env::var_os(name).is_some())
+    let names = [VARIABLE, jtrace_protocol::nvtx::VARIABLE].map(OsStr::from_bytes);
+    // `getenv` would not do: under an outer jtrace, it answers for these names.
+    names.into_iter().find(|name| std::env::vars_os().any(|(set, _)| set == *name))
 }

@@ -1,25 +1,49 @@
 //! Drains a traced program's rings and resolves them into one stream of events.
 //!
-//! `rings` merges all threads' records by time, so `model` learns of descriptors, libraries, forks and
-//! locks in the order in which they happened. Nothing that a program wrote is trusted.
+//! Data flows one way, and no module imports a later one:
+//!
+//! 1. `sources` read the rings, perf events and `/proc`.
+//! 2. `processes` takes the few messages that concern whole processes.
+//! 3. `threads` does the work on each thread's records, on a pool.
+//! 4. `merged` sets several threads' facts side by side, and feeds the sink.
+//!
+//! All of them use `tables`, which give things their ids. `pipeline` connects them. Nothing that a program wrote is
+//! trusted.
 
-mod catalog;
 mod clock;
 mod collector;
 mod cost;
 pub mod cupti;
-mod memory;
-mod model;
-mod output;
+mod emitted;
+mod facts;
+mod merged;
+mod outlet;
 mod pace;
-mod perf;
-mod procfs;
+mod pipeline;
+mod pool;
+mod processes;
 pub mod rig;
-mod rings;
+mod roster;
+mod settings;
+mod shared_memory;
+mod sources;
+mod tables;
+mod threads;
 pub mod untraceable;
 
 pub use clock::{Clock, ClockChoice};
-pub use collector::{CaptureRange, Collector, Root, Sampler, Settings, Trace};
-pub use memory::{Doorbell, Shared};
-pub use perf::Perf;
-pub use procfs::{can_read_memory, command_of, is_running};
+pub use collector::Collector;
+pub use jtrace_patch::Pattern;
+pub use settings::{CaptureRange, Root, Sampler, Settings, Trace};
+pub use shared_memory::{Doorbell, Shared};
+pub use sources::perf::Perf;
+pub use sources::procfs::{can_read_memory, command_of, is_running};
+
+#[cfg(test)]
+mod testing {
+    use proptest::test_runner::{Config, RngSeed};
+
+    pub fn seeded(cases: u32) -> Config {
+        Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+}

@@ -1,9 +1,12 @@
 //! Folded stacks, the text that flame graph tools read: `main;work;leaf NANOSECONDS`.
 
-use crate::Runs;
-use jtrace_report::profile;
-use jtrace_report::text::printable;
-use std::collections::BTreeMap;
+use crate::runs::Runs;
+use jtrace_report::caps::{MAX_PATHS, OTHER_STACKS};
+use jtrace_report::path_tree::PathTreeBuilder;
+use jtrace_report::profile::{self, Slice};
+use jtrace_report::tally::grow;
+use jtrace_report::text::{grouped, printable};
+use jtrace_report::times::Times;
 use std::io::Write;
 
 /// Which time a folded stack counts.
@@ -13,6 +16,17 @@ pub enum Weight {
     Busy,
     Cpu,
     Wait,
+}
+
+impl Weight {
+    fn of(self, times: &Times) -> u64 {
+        match self {
+            Self::Wall => times.total(),
+            Self::Busy => times.busy(),
+            Self::Cpu => times.cpu,
+            Self::Wait => times.wait(),
+        }
+    }
 }
 
 /// The format has no quoting, so whatever a reader would take for its syntax is written as `\xNN`.
@@ -30,22 +44,26 @@ fn frame(name: &str) -> String {
     }
 }
 
-pub fn write(runs: &Runs, weight: Weight, out: &mut dyn Write) -> anyhow::Result<()> {
-    let mut stacks = BTreeMap::<Vec<&str>, u64>::new();
-    for run in runs.summaries {
-        for profile::Slice { path, times, .. } in profile::slices(std::slice::from_ref(run), runs.view) {
-            let sum =
-                stacks.entry(path.places.iter().map(|place| place.name.function).collect()).or_default();
-            *sum = sum.saturating_add(match weight {
-                Weight::Wall => times.total(),
-                Weight::Busy => times.busy(),
-                Weight::Cpu => times.cpu,
-                Weight::Wait => times.wait(),
-            });
+/// Returns a sentence for the user if some stacks found no room.
+pub fn write(runs: &Runs, weight: Weight, out: &mut dyn Write) -> anyhow::Result<Option<String>> {
+    let mut builder = PathTreeBuilder::new(MAX_PATHS, OTHER_STACKS);
+    let mut ns_by_node = Vec::new();
+    for Slice { path, times, .. } in profile::longest_slices_first(runs.summaries, runs.view) {
+        let node = builder.insert(path.places.iter().map(|place| place.name.function));
+        ns_by_node.resize(builder.node_count(), 0);
+        grow(&mut ns_by_node[node], weight.of(&times));
+    }
+    let has_folded = builder.has_folded;
+    let stacks = builder.finish();
+    for node in stacks.depth_first(|a, b| stacks.frame(a).cmp(stacks.frame(b))) {
+        let ns = ns_by_node[node as usize];
+        if ns != 0 {
+            let frames = Vec::from_iter(stacks.path(node as usize).into_iter().map(frame));
+            writeln!(out, "{} {ns}", frames.join(";"))?;
         }
     }
-    for (stack, ns) in stacks.into_iter().filter(|(_, ns)| *ns != 0) {
-        writeln!(out, "{} {ns}", stack.into_iter().map(frame).collect::<Vec<_>>().join(";"))?;
-    }
-    Ok(())
+    let cap = grouped(MAX_PATHS as u64);
+    Ok(has_folded.then(|| {
+        format!("there are over {cap} paths, so those with the least time are added up as {OTHER_STACKS}")
+    }))
 }

@@ -5,8 +5,6 @@
 
 mod folded;
 mod html;
-mod interner;
-mod output;
 #[cfg(feature = "tables")]
 mod parquet;
 mod perfetto;
@@ -17,7 +15,7 @@ mod sqlite;
 mod thinning;
 
 pub use folded::Weight;
-pub use output::{Destination, mend_for_writing, remove_unfinished};
+pub use jtrace_output::Destination;
 pub use runs::Runs;
 pub use thinning::Durations;
 
@@ -99,20 +97,21 @@ pub fn export(
 ) -> anyhow::Result<Vec<String>> {
     format.check(destination)?;
     let thinning = |usual| runs.durations.thinning(options.max_spans.unwrap_or(usual));
-    let thinned = match format {
-        Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out)),
-        Format::Perfetto => {
-            destination.stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS), out))
-        }
-        Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| None),
-        Format::Folded => destination.stream(|out| folded::write(runs, options.weight, out)).map(|()| None),
+    let mut remarks = match format {
+        Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out))?,
+        Format::Perfetto => Vec::from_iter(
+            destination.stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS), out))?,
+        ),
+        Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| Vec::new())?,
+        Format::Folded => Vec::from_iter(destination.stream(|out| folded::write(runs, options.weight, out))?),
         #[cfg(feature = "tables")]
-        Format::Sqlite => sqlite::write(runs, destination).map(|()| None),
+        Format::Sqlite => sqlite::write(runs, destination).map(|()| Vec::new())?,
         #[cfg(feature = "tables")]
-        Format::Parquet => parquet::write(runs, destination).map(|()| None),
+        Format::Parquet => parquet::write(runs, destination).map(|()| Vec::new())?,
         #[cfg(not(feature = "tables"))]
         Format::Sqlite | Format::Parquet => unreachable!("the check refuses these"),
-    }?;
-    let lack = if format.replays() { runs.lack_of_events() } else { runs.lack_of_samples() };
-    Ok(thinned.into_iter().chain(lack).collect())
+    };
+    remarks.extend(if format.replays() { runs.lack_of_events() } else { runs.lack_of_samples() });
+    remarks.extend(runs.caps_reached());
+    Ok(remarks)
 }

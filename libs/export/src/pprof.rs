@@ -1,22 +1,22 @@
 //! pprof's `profile.proto`, gzipped: the sampled stacks, with wall, CPU, wait and idle time.
 
-use crate::Runs;
-use crate::interner::Interner;
+use crate::runs::Runs;
 use flate2::{Compression, write::GzEncoder};
-use jtrace_report::profile;
+use jtrace_report::interner::Interner;
+use jtrace_report::profile::{self, Slice};
 use jtrace_report::stacks::Place;
 use jtrace_report::text::{command_line, printable};
-use jtrace_report::times::Times;
 use prost::Message;
-use std::collections::BTreeMap;
-use std::io::Write;
+use std::collections::BTreeSet;
+use std::io::{BufWriter, Write};
+
+/// Samples are written one by one under this tag, ahead of the rest of the [`Profile`].
+const SAMPLE_TAG: u32 = 2;
 
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = "1")]
     sample_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
     #[prost(message, repeated, tag = "3")]
     mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "4")]
@@ -101,55 +101,88 @@ struct Function {
     file: u64,
 }
 
-pub fn write(runs: &Runs, out: &mut dyn Write) -> anyhow::Result<()> {
-    let (mut places, mut sums) = (Interner::<Place>::default(), BTreeMap::<_, Times>::new());
-    for run in runs.summaries {
-        for slice in profile::slices(std::slice::from_ref(run), runs.view) {
-            let locations: Vec<_> = slice.path.places.iter().rev().map(|place| places.id(*place).0).collect();
-            *sums.entry((locations, slice.path.calling, run.definitions.run.rank)).or_default() +=
-                slice.times;
-        }
+/// What the samples refer to.
+#[derive(Default)]
+struct Names<'run> {
+    strings: Interner<String>,
+    places: Interner<Place<'run>>,
+}
+
+impl<'run> Names<'run> {
+    /// pprof prints names on a terminal as they are.
+    fn string(&mut self, text: &str) -> u64 {
+        self.strings.index(printable(text)) as u64
     }
-    let (mut profile, mut strings) = (Profile::default(), Interner::default());
-    // pprof prints names on a terminal as they are.
-    let mut string = |text: &str| strings.index(printable(text)) as u64;
-    string("");
-    for name in ["wall", "cpu", "wait", "idle"] {
-        profile.sample_types.push(ValueType { name: string(name), unit: string("nanoseconds") });
+
+    fn label(&mut self, key: &str, text: &str) -> Label {
+        Label { key: self.string(key), text: self.string(text) }
     }
-    profile.default_sample_type = string("wall");
-    for ((locations, call, rank), times) in sums {
-        let labels = [("call", call.map(String::from)), ("rank", rank.map(|rank| rank.to_string()))]
-            .into_iter()
-            .filter_map(|(key, text)| Some(Label { text: string(&text?), key: string(key) }))
-            .collect();
-        let values = vec![times.total(), times.cpu, times.wait(), times.idle()];
-        profile.samples.push(Sample { locations, values, labels });
+
+    /// pprof adds up the samples that have the same stack and labels.
+    fn sample(&mut self, Slice { path, times, .. }: Slice<'run>, rank: Option<u32>) -> Sample {
+        let locations = path.places.iter().rev().map(|place| self.places.id(*place).0).collect();
+        let mut labels = Vec::from_iter(path.calling.map(|call| self.label("call", call)));
+        labels.extend(rank.map(|rank| self.label("rank", &rank.to_string())));
+        Sample { locations, values: vec![times.total(), times.cpu, times.wait(), times.idle()], labels }
     }
-    let (mut modules, mut functions) = (Interner::default(), Interner::default());
-    for (place, id) in places.keys.iter().zip(1..) {
-        let (mapping, is_new) = modules.id(place.name.module);
-        if is_new {
-            profile.mappings.push(Mapping {
-                id: mapping,
-                file: string(place.name.module),
-                has_functions: true,
+
+    fn define_places(&mut self, profile: &mut Profile) {
+        let mut modules = Interner::default();
+        let mut functions = Interner::default();
+        for (place, id) in std::mem::take(&mut self.places).into_keys().into_iter().zip(1..) {
+            let (mapping, is_new) = modules.id(place.name.module);
+            if is_new {
+                let file = self.string(place.name.module);
+                profile.mappings.push(Mapping { id: mapping, file, has_functions: true });
+            }
+            let (function, is_new) = functions.id((place.name, place.file));
+            if is_new {
+                let name = self.string(place.name.function);
+                profile.functions.push(Function { id: function, name, file: self.string(place.file) });
+            }
+            profile.locations.push(Location {
+                id,
+                mapping,
+                lines: vec![Line { function, line: place.line }],
             });
         }
-        let (function, is_new) = functions.id((place.name, place.file));
-        if is_new {
-            let (name, file) = (string(place.name.function), string(place.file));
-            profile.functions.push(Function { id: function, name, file });
+    }
+
+    fn into_profile(mut self, runs: &Runs) -> Profile {
+        let mut profile = Profile::default();
+        for name in ["wall", "cpu", "wait", "idle"] {
+            profile
+                .sample_types
+                .push(ValueType { name: self.string(name), unit: self.string("nanoseconds") });
         }
-        profile.locations.push(Location { id, mapping, lines: vec![Line { function, line: place.line }] });
+        profile.default_sample_type = self.string("wall");
+        self.define_places(&mut profile);
+        if let Some(run) = runs.summaries.first().map(|first| &first.definitions.run) {
+            profile.time_nanos = run.started_unix_ns;
+            profile.comments.push(self.string(&command_line(&run.command)));
+        }
+        let notes = BTreeSet::from_iter(runs.summaries.iter().flat_map(|run| &run.definitions.notes));
+        profile.comments.extend(notes.into_iter().map(|note| self.string(note)));
+        profile.duration_nanos = runs.summaries.iter().map(|run| run.duration_ns()).max().unwrap_or(0);
+        profile.strings = self.strings.into_keys();
+        profile
     }
-    if let Some(run) = runs.summaries.first().map(|first| &first.definitions.run) {
-        profile.time_nanos = run.started_unix_ns;
-        profile.comments.push(string(&command_line(&run.command)));
+}
+
+pub fn write(runs: &Runs, out: &mut dyn Write) -> anyhow::Result<()> {
+    let mut names = Names::default();
+    // The format keeps the first string for the empty one.
+    names.string("");
+    let mut packer = BufWriter::new(GzEncoder::new(out, Compression::default()));
+    let mut encoded = Vec::new();
+    for run in runs.summaries {
+        for slice in profile::slices(std::slice::from_ref(run), runs.view) {
+            encoded.clear();
+            let sample = names.sample(slice, run.definitions.run.rank);
+            prost::encoding::message::encode(SAMPLE_TAG, &sample, &mut encoded);
+            packer.write_all(&encoded)?;
+        }
     }
-    profile.duration_nanos = runs.summaries.iter().map(|run| run.duration_ns()).max().unwrap_or(0);
-    profile.strings = strings.keys;
-    let mut packer = GzEncoder::new(out, Compression::default());
-    packer.write_all(&profile.encode_to_vec())?;
-    Ok(packer.try_finish()?)
+    packer.write_all(&names.into_profile(runs).encode_to_vec())?;
+    Ok(packer.into_inner().map_err(|error| error.into_error())?.try_finish()?)
 }

@@ -1,13 +1,14 @@
 //! What an export reads: each run's summary, and its events again on request.
 
-use crate::Durations;
-use jtrace_report::reports::threads;
+use crate::thinning::Durations;
 use jtrace_report::text::file_name;
 use jtrace_report::times::Times;
+use jtrace_report::wait_kinds::WaitKinds;
 use jtrace_report::{Definitions, Summary, View, profile};
 use jtrace_trace::{Event, GpuWork, MAX_TIME, Range, Sample, Sink, Totals};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 pub struct Runs<'run> {
     pub summaries: &'run [Summary],
@@ -26,7 +27,7 @@ pub(crate) struct Source<'run> {
     pub view: &'run View,
     /// Added to its times where all runs share an axis.
     offset: u64,
-    dozers: FxHashSet<u32>,
+    wait_kinds: WaitKinds<'run>,
     read: &'run dyn Fn(usize, &mut dyn Sink) -> anyhow::Result<()>,
 }
 
@@ -34,7 +35,8 @@ impl<'run> Runs<'run> {
     /// Runs that overlapped, as ranks do, are aligned by their hosts' clocks. Others all start at 0.
     pub(crate) fn sources(&self) -> impl Iterator<Item = Source<'run>> {
         let starts = || self.summaries.iter().map(|run| run.definitions.run.started_unix_ns);
-        let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
+        let first = starts().min().unwrap_or(0);
+        let last = starts().max().unwrap_or(0);
         let overlap = self.summaries.iter().any(|run| last - first <= run.duration_ns().min(MAX_TIME));
         self.summaries.iter().enumerate().map(move |(index, summary)| Source {
             index,
@@ -42,7 +44,7 @@ impl<'run> Runs<'run> {
             names: &summary.definitions,
             view: self.view,
             offset: if overlap { summary.definitions.run.started_unix_ns - first } else { 0 },
-            dozers: profile::dozing_threads(summary),
+            wait_kinds: WaitKinds::of(summary),
             read: self.read,
         })
     }
@@ -54,11 +56,15 @@ impl<'run> Runs<'run> {
     }
 
     pub(crate) fn lack_of_samples(&self) -> Option<String> {
-        let is_empty = |run| profile::slices(std::slice::from_ref(run), self.view).is_empty();
-        self.summaries.iter().all(is_empty).then(|| {
+        profile::slices(self.summaries, self.view).next().is_none().then(|| {
             "the export has no stacks: the run was too short, used --sample off, or none match the filters"
                 .into()
         })
+    }
+
+    pub(crate) fn caps_reached(&self) -> BTreeSet<String> {
+        let notes = self.summaries.iter().flat_map(Summary::notes_on_caps);
+        notes.map(|note| note.trim_end_matches('.').into()).collect()
     }
 }
 
@@ -107,8 +113,7 @@ impl<'run> Source<'run> {
 
     /// Divided as the reports divide it.
     pub fn times(&self, sample: &Sample) -> Times {
-        let times = Times::new(sample.cpu_ns, sample.wait(), sample.wait_ns);
-        if self.dozers.contains(&sample.thread) { times.with_sleep_as_idle() } else { times }
+        self.wait_kinds.times_of(sample)
     }
 
     pub fn pid(&self, process: u32) -> u32 {
@@ -120,7 +125,7 @@ impl<'run> Source<'run> {
     }
 
     pub fn thread_name(&self, thread: u32) -> &'run str {
-        threads::name(self.names, thread)
+        self.names.thread_name(thread)
     }
 
     /// `solver`, or `rank 2: solver`.

@@ -1,4 +1,4 @@
-//! CUDA: the words of `Message::Cuda`, which start with a [`Kind`], and what both sides know of the driver.
+//! What both sides know of CUDA's driver and of CUPTI.
 
 pub const VARIABLE: &[u8] = b"CUDA_INJECTION64_PATH";
 
@@ -17,35 +17,6 @@ pub const LINK_BASE: u64 = 1 << 16;
 
 /// Finished GPU work is passed on this often, which bounds what a crash loses.
 pub const FLUSH_MS: u64 = 100;
-
-numbered! {
-    pub enum Kind {
-        /// `[_, driver version]`. The reply is a segment with the path of a CUPTI to try, or none.
-        WantsCupti,
-        /// `[_, CUPTI's error or 0]`. The reply is a plan that wraps [`DRIVER_CALLS`], or none.
-        WantsEvents,
-        UsingCupti,
-        /// The program has begun to use CUPTI itself.
-        Yielded,
-        /// `[_, function number]`, its name.
-        FunctionName,
-        /// `[_, key]`, a kernel's symbol.
-        KernelName,
-        /// `[_, CUPTI's time now, records dropped]`.
-        Clock,
-        /// `[_, a kernel's key]`, the start of one of CUPTI's activity records.
-        Activity,
-        /// `[_, nanoseconds between two events with nothing in between]`.
-        Bias,
-        /// `[_, a kernel's key, a time, how many nanoseconds before that it began, its duration]`, then the
-        /// same start of a record, without times.
-        Timed,
-        /// `[_, pieces of work that could not be timed]`.
-        Untimed,
-        /// All that will come has come.
-        Flushed,
-    }
-}
 
 /// The few fields that we read of CUPTI's records, as offsets. They have not moved from CUDA 10.2 to 13.
 pub mod activity {

@@ -68,8 +68,13 @@ pub struct Control {
     pub patching: AtomicU32,
     /// 1 while the run is being recorded.
     pub open: AtomicU32,
-    /// The CPU time between two timer samples, or 0 for no timer.
+    /// 1 while changes of descriptors are to be reported, which goes on while recording is off.
+    pub follows_descriptors: AtomicU32,
+    /// The CPU time between two timer samples, which is a whole number of ticks, or 0 for no timer.
     pub timer_period_ns: AtomicU64,
+    pub kernel_tick_ns: AtomicU64,
+    /// 1 if the timer gives only a thread's first sample, and perf events the rest.
+    pub timer_fires_once: AtomicU32,
     /// The least time in calls, in ticks, between two stacks of one thread, or 0 for no stacks.
     pub stack_interval: AtomicU64,
     /// By hand, the process that started the collector and waits for it at its end. Otherwise 0.
@@ -114,11 +119,9 @@ pub struct Control {
     pub owners: [AtomicU64; MAX_SLOTS],
 }
 
-/// Process and thread ids, as the owning thread sees them.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub struct Owner {
-    pub pid: u32,
-    pub tid: u32,
+fields! {
+    /// Process and thread ids, as the owning thread sees them.
+    Owner { pid: u32, tid: u32 }
 }
 
 impl Owner {
@@ -135,12 +138,15 @@ impl Owner {
 pub struct Slot {
     /// Calls that were counted and not timed, by function. Only ever raised by the owner.
     pub counts: [AtomicU64; COUNTED_FUNCTIONS],
-    /// The same for stdio calls inside a buffer: calls and bytes. `Message::Tally` says whose they are.
+    /// The same for stdio calls inside a buffer: calls and bytes. `message::TallyBound` says whose they are.
     pub tallies: [[AtomicU64; 2]; TALLIES],
     /// A futex; see `plan`.
     pub reply: AtomicU32,
-    /// A futex: 1 while the thread waits for room in its ring.
+    /// A futex: odd while the thread waits for room in its ring. The collector adds 2 whenever it has made some.
     pub wants_room: AtomicU32,
+    /// Raised before each shared message is committed. Once the collector has found that many, it need not
+    /// search the ring for more.
+    pub shared_messages: AtomicU64,
     /// Where the latest call keeps its caller's frame pointer and then its return address, just below the
     /// caller's stack. With it the collector can read the stack of a call that hangs.
     pub open_frame: Position,

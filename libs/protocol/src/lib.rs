@@ -3,31 +3,20 @@
 //! Both sides come from one build, so nothing here is a lasting format.
 #![no_std]
 
-/// An enum that crosses shared memory as its variant's number.
-macro_rules! numbered {
-    ($(#[$about:meta])* pub enum $name:ident { $($(#[$variant_about:meta])* $variant:ident,)* }) => {
-        $(#[$about])*
-        #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-        pub enum $name { $($(#[$variant_about])* $variant,)* }
-
-        impl $name {
-            pub fn from_number(number: u64) -> Option<Self> {
-                [$(Self::$variant),*].get(number as usize).copied()
-            }
-        }
-    };
-}
+#[macro_use]
+pub mod fields;
 
 pub mod arch;
 pub mod cuda;
 pub mod layout;
+pub mod message;
 pub mod nvtx;
 pub mod plan;
 pub mod record;
 pub mod ring;
 
-/// Raised whenever `layout` or `record` changes.
-pub const VERSION: u64 = 2;
+/// Raised whenever `layout`, `record` or `message` changes.
+pub const VERSION: u64 = 5;
 
 /// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
 pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";

@@ -1,5 +1,5 @@
-//! The words of `Message::Nvtx`: `[Kind, domain, handle, Name, category, colour, payload type, payload]`, and a
-//! name. Domains and registered strings are handles that the library numbers and the collector knows by name.
+//! The parts of `message::Nvtx`. Domains and registered strings are handles that the library numbers and the
+//! collector knows by name.
 
 pub const VARIABLE: &[u8] = b"NVTX_INJECTION64_PATH";
 
@@ -24,8 +24,10 @@ numbered! {
 pub const NARROW: u64 = 0;
 pub const WIDE: u64 = 1;
 
-/// Set in a colour that was given.
-pub const HAS_COLOUR: u64 = 1 << 32;
+fields! {
+    /// As in NVTX's own attributes, with its numbers for the types.
+    Attributes { category: u32, has_colour: bool, colour: u32, payload_type: i32, payload: u64 }
+}
 
 /// What `Control::capture_range` holds for a range of this name. Only the low byte of a character counts, so
 /// narrow and wide names in ASCII agree.

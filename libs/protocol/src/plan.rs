@@ -1,6 +1,6 @@
 //! A patch plan: steps that the collector has worked out and the library carries out.
 //!
-//! After announcing new modules the library sends `Message::WantsPlan`, and waits on its slot's `reply`. That
+//! After announcing new modules the library sends `message::WantsPlan`, and waits on its slot's `reply`. That
 //! becomes [`NO_PLAN`], or the id of a segment of steps plus [`FIRST_SEGMENT`]. It carries the steps out and
 //! asks again, saying how that went.
 //!

@@ -1,6 +1,7 @@
 use jtrace_protocol::arch::interrupted_pc;
-use jtrace_protocol::record::{MAX_TEXT, TAG_ENTER, TAG_MESSAGE, header};
-use jtrace_protocol::ring::{CAPACITY, Consumer, Producer, Ring, restart_point};
+use jtrace_protocol::message::{Message, TallyBound};
+use jtrace_protocol::record::{Decoded, Encoded, MAX_TEXT, Record, TAG_ENTER, header};
+use jtrace_protocol::ring::{CAPACITY, Cursor, Producer, Ring, STACK_RESERVE, restart_point};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use std::collections::VecDeque;
@@ -18,11 +19,29 @@ fn text_of(serial: u64, length: usize) -> Vec<u8> {
 fn push(producer: &Producer, source: u16, serial: u64, text: Option<&[u8]>) -> Option<u64> {
     match text {
         None => producer.push_call([header(TAG_ENTER, source, serial), serial, !serial]),
-        Some(text) => producer.push_message(
-            &[header(TAG_MESSAGE, source, text.len() as u64), serial, !serial, 0, 0, 0, 0, 0, 0, 0],
-            text,
-        ),
+        Some(text) => {
+            let body = TallyBound { function: source, calls: !serial, ..Default::default() };
+            producer.push_message(&mut Encoded::new(&body), serial, text)
+        }
     }
+}
+
+/// The source, the serial and the text that were pushed.
+fn pushed(record: &Record) -> (u16, u64, Option<Vec<u8>>) {
+    let (source, inverse, text) = match record.decode().unwrap() {
+        Decoded::Enter(enter) => (enter.site.function(), enter.subject, None),
+        Decoded::Message(envelope) => {
+            let Some(Message::TallyBound(body)) = envelope.open() else { panic!("another message") };
+            (body.function, body.calls, Some(envelope.text.bytes().collect()))
+        }
+        _ => panic!("another record"),
+    };
+    assert_eq!(inverse, !record.time);
+    (source, record.time, text)
+}
+
+fn unread(ring: &Ring) -> Cursor<'_> {
+    Cursor::new(ring, ring.released(), ring.committed()).unwrap()
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +66,6 @@ proptest! {
     fn a_ring_behaves_as_a_queue(steps in steps()) {
         let (ring, producer) = (new_ring(), Producer::detached());
         producer.attach(Some(ring));
-        let mut consumer = Consumer::new(ring);
         let (mut model, mut serial) = (VecDeque::new(), 0);
         for step in steps.into_iter().chain([Step::Drain(usize::MAX)]) {
             match step {
@@ -56,25 +74,24 @@ proptest! {
                     let attempt = || push(&producer, 0, serial, text.as_deref());
                     let Some(token) = attempt().or_else(|| producer.renew().map(|_| attempt().unwrap())) else {
                         let used = ring.head.0.load(Relaxed) - ring.tail.0.load(Relaxed);
-                        prop_assert!(used > CAPACITY - 2 * MAX_TEXT as u64, "full at {used} bytes");
+                        prop_assert!(used > CAPACITY - STACK_RESERVE - 2 * MAX_TEXT as u64, "full at {used} bytes");
                         break;
                     };
                     model.push_back((serial, token, text));
                     serial += 1;
                 },
                 Step::Drain(count) => {
-                    consumer.refresh().unwrap();
+                    let mut consumer = unread(ring);
                     for (serial, token, text) in model.drain(..count.min(model.len())) {
                         let record = consumer.peek().unwrap().expect("a record was lost");
-                        prop_assert_eq!((record.time, record.word(0), record.token), (serial, !serial, token));
-                        prop_assert_eq!((record.tag == TAG_MESSAGE).then(|| record.text().collect()), text);
+                        prop_assert_eq!((pushed(&record), record.token), ((0, serial, text), token));
                         consumer.advance(&record);
                     }
-                    consumer.release();
+                    ring.release(consumer.position());
                 }
             }
         }
-        prop_assert!(consumer.peek().unwrap().is_none());
+        prop_assert_eq!(unread(ring).bytes_left(), 0);
     }
 
     #[test]
@@ -84,15 +101,34 @@ proptest! {
     ) {
         let ring = new_ring();
         ring.words.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
-        ring.head.0.store(head, Relaxed);
-        let mut consumer = Consumer::new(ring);
-        let _ = consumer.refresh();
+        let Ok(mut consumer) = Cursor::new(ring, 0, head) else {
+            prop_assert!(head > CAPACITY);
+            return Ok(());
+        };
         while let Ok(Some(record)) = consumer.peek() {
             consumer.advance(&record);
         }
-        consumer.release();
-        prop_assert_eq!(ring.tail.0.load(Relaxed), head);
+        prop_assert_eq!(consumer.position(), head);
     }
+}
+
+#[test]
+fn a_ring_full_of_calls_takes_a_stack_and_one_full_of_stacks_takes_calls() {
+    let stack = [0_u8; 2048];
+    // SAFETY: a live array.
+    let push_stack = |producer: &Producer| unsafe {
+        producer.push_stack(&mut Encoded::new(&TallyBound::default()), 0, stack.as_ptr(), stack.len())
+    };
+    let push_call = |producer: &Producer| {
+        push(producer, 0, 0, None).or_else(|| producer.renew().and_then(|_| push(producer, 0, 0, None)))
+    };
+    let producer = Producer::detached();
+    producer.attach(Some(new_ring()));
+    while push_call(&producer).is_some() {}
+    assert!(push_stack(&producer).is_some());
+    producer.attach(Some(new_ring()));
+    while push_stack(&producer).is_some() {}
+    assert!((0..3000).all(|_| push_call(&producer).is_some()));
 }
 
 thread_local!(static PRODUCER: Producer = const { Producer::detached() });
@@ -125,21 +161,21 @@ extern "C" fn on_signal(_: i32, _: *mut libc::siginfo_t, context: *mut usize) {
 fn a_signal_storm_tears_and_loses_no_record() {
     let (ring, done) = (new_ring(), &*Box::leak(Box::new(AtomicBool::new(false))));
     let consumer = std::thread::spawn(move || {
-        let (mut consumer, mut next) = (Consumer::new(ring), [0, 0]);
+        let mut next = [0, 0];
         loop {
             let last_round = done.load(Acquire);
-            if consumer.refresh().unwrap() == 0 {
+            let mut consumer = unread(ring);
+            if consumer.bytes_left() == 0 {
                 std::thread::yield_now();
             }
             while let Some(record) = consumer.peek().unwrap() {
-                let serial = &mut next[record.code as usize];
-                assert_eq!((record.time, record.word(0)), (*serial, !*serial));
-                assert_eq!(record.tag == TAG_MESSAGE, *serial % 3 == 0);
-                assert!(record.tag != TAG_MESSAGE || record.text().eq(TEXT));
-                *serial += 1;
+                let (source, serial, text) = pushed(&record);
+                assert_eq!(serial, next[usize::from(source)]);
+                assert_eq!(text, (serial % 3 == 0).then(|| TEXT.to_vec()));
+                next[usize::from(source)] += 1;
                 consumer.advance(&record);
             }
-            consumer.release();
+            ring.release(consumer.position());
             if last_round {
                 return next;
             }

@@ -1,11 +1,13 @@
 //! Passes on only the events of some processes, some threads and a stretch of time.
 
-use crate::Definitions;
+use crate::definitions::Definitions;
 use crate::text::{command_line, file_name};
 use globset::GlobSet;
-use jtrace_trace::{Calls, Event, LockWait, Sample, Sink, Thread, ThreadEnd};
+use jtrace_trace::{Calls, Event, LockWait, RunEnd, Sample, Sink, Step, Steps, Thread, ThreadEnd};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
+
+const ALL_TIME: Range<u64> = 0..u64::MAX;
 
 pub struct Selection {
     /// Matches a pid, a program's name or a whole command line. Empty for all.
@@ -17,98 +19,132 @@ pub struct Selection {
 
 impl Default for Selection {
     fn default() -> Self {
-        Self { processes: GlobSet::empty(), threads: GlobSet::empty(), time: 0..u64::MAX }
+        Self { processes: GlobSet::empty(), threads: GlobSet::empty(), time: ALL_TIME }
     }
 }
 
 impl Selection {
     pub fn is_everything(&self) -> bool {
-        self.processes.is_empty() && self.threads.is_empty() && self.time == (0..u64::MAX)
+        self.processes.is_empty() && self.threads.is_empty() && self.time == ALL_TIME
+    }
+
+    fn includes(&self, thread: &Thread, run: &Definitions) -> bool {
+        let matches =
+            |set: &GlobSet, texts: &[&str]| set.is_empty() || texts.iter().any(|text| set.is_match(text));
+        let process = run.process_of(thread.id);
+        let pid = process.map_or(0, |process| process.pid);
+        let command = process.map_or(&[][..], |process| &process.command);
+        let program = command.first().map_or("", |path| file_name(path));
+        let end = run.thread_ends.get(&thread.id).map_or(u64::MAX, |end| end.time);
+        matches(&self.processes, &[&pid.to_string(), program, &command_line(command)])
+            && matches(&self.threads, &[&thread.tid.to_string(), run.own_thread_name(thread.id)])
+            && thread.start < self.time.end
+            && self.time.start <= end
     }
 }
 
 pub struct Filter<'sink> {
     threads: FxHashSet<u32>,
     time: Range<u64>,
+    /// An account is of a thread's whole life, so it fits only if all of the thread's samples pass.
+    keeps_accounts: bool,
     sink: &'sink mut dyn Sink,
 }
 
 impl<'sink> Filter<'sink> {
     /// A thread's name is known only at its end, so this needs the definitions from a first reading.
     pub fn new(selection: &Selection, run: &Definitions, sink: &'sink mut dyn Sink) -> Self {
-        let matches =
-            |set: &GlobSet, texts: &[&str]| set.is_empty() || texts.iter().any(|text| set.is_match(text));
-        let is_chosen = |thread: &&Thread| {
-            let (pid, command) =
-                run.process_of(thread.id).map_or((0, &[][..]), |process| (process.pid, &process.command));
-            let end = run.thread_ends.get(&thread.id).map_or(u64::MAX, |end| end.time);
-            matches(
-                &selection.processes,
-                &[
-                    &pid.to_string(),
-                    command.first().map_or("", |name| file_name(name)),
-                    &command_line(command),
-                ],
-            ) && matches(&selection.threads, &[&thread.tid.to_string(), run.thread_name(thread.id)])
-                && thread.start < selection.time.end
-                && selection.time.start <= end
-        };
+        let chosen = run.threads.values().filter(|thread| selection.includes(thread, run));
         Self {
-            threads: run.threads.values().filter(is_chosen).map(|thread| thread.id).collect(),
+            threads: chosen.map(|thread| thread.id).collect(),
             time: selection.time.clone(),
+            keeps_accounts: selection.time == ALL_TIME && !run.has_totals,
             sink,
         }
+    }
+
+    fn has(&self, thread: u32) -> bool {
+        self.threads.contains(&thread)
+    }
+
+    fn clamp(&self, time: u64) -> u64 {
+        time.clamp(self.time.start, self.time.end)
     }
 
     /// Scales an amount by the share of its `length`, which ends at `end`, that is inside the stretch.
     fn clipped(&self, amount: u64, end: u64, length: u64) -> u64 {
         let start = end.saturating_sub(length);
-        let inside = end.min(self.time.end).saturating_sub(start.max(self.time.start));
+        let inside = self.clamp(end) - self.clamp(start);
         (u128::from(amount) * u128::from(inside) / u128::from((end - start).max(1))) as u64
     }
 
+    fn calls(&self, batch: &Calls) -> Event {
+        let calls = batch.calls.iter().filter(|call| self.time.contains(&call.start)).copied().collect();
+        Event::Calls(Calls { thread: batch.thread, calls })
+    }
+
+    fn sample(&self, sample: &Sample) -> Option<Event> {
+        let length = sample.cpu_ns.saturating_add(sample.wait_ns);
+        let cpu_ns = self.clipped(sample.cpu_ns, sample.time, length);
+        let wait_ns = self.clipped(sample.wait_ns, sample.time, length);
+        if cpu_ns == 0 && wait_ns == 0 {
+            return None;
+        }
+        Some(Sample { cpu_ns, wait_ns, time: self.clamp(sample.time), ..*sample }.into())
+    }
+
+    fn steps(&self, steps: &Steps) -> Event {
+        let inside = steps.iter().filter(|step| self.time.contains(&step.time));
+        let clipped =
+            inside.map(|step| Step { duration: step.duration.min(step.time - self.time.start), ..step });
+        Steps::pack(&Vec::from_iter(clipped)).into()
+    }
+
+    fn lock_wait(&self, wait: &LockWait) -> Option<Event> {
+        let total_ns = self.clipped(wait.total_ns, wait.time, wait.total_ns);
+        if total_ns == 0 {
+            return None;
+        }
+        // A wait with several holders goes on in other events.
+        let in_other_events = wait.max_ns.saturating_sub(wait.total_ns);
+        let max_ns = wait.max_ns.min(total_ns + in_other_events).min(self.time.end - self.time.start);
+        Some(LockWait { total_ns, max_ns, time: self.clamp(wait.time), ..wait.clone() }.into())
+    }
+
+    fn thread_end(&self, end: &ThreadEnd) -> Event {
+        // The kernel's figure is for the thread's whole life; with 0, reports add up its samples.
+        let cpu_ns = if self.time == ALL_TIME { end.cpu_ns } else { 0 };
+        let account = end.account.filter(|_| self.keeps_accounts);
+        ThreadEnd { time: self.clamp(end.time), cpu_ns, account, ..end.clone() }.into()
+    }
+
+    /// Findings and `diff` judge by the recorded time, which must be that of the stretch.
+    fn run_end(&self, end: &RunEnd) -> Event {
+        let stretch_ns = self.clamp(end.duration_ns) - self.time.start;
+        RunEnd { recorded_ns: end.recorded_ns.min(stretch_ns), ..end.clone() }.into()
+    }
+
     fn narrowed(&self, event: &Event) -> Option<Event> {
-        let (has, clamp) =
-            (|thread| self.threads.contains(&thread), |time: u64| time.clamp(self.time.start, self.time.end));
+        let if_within = |thread, time| (self.has(thread) && self.time.contains(&time)).then(|| event.clone());
         match event {
-            Event::Calls(Calls { thread, calls }) => has(*thread).then(|| {
-                Event::Calls(Calls {
-                    thread: *thread,
-                    calls: calls.iter().filter(|call| self.time.contains(&call.start)).copied().collect(),
-                })
-            }),
-            Event::Sample(sample) => {
-                let length = sample.cpu_ns.saturating_add(sample.wait_ns);
-                let [cpu_ns, wait_ns] =
-                    [sample.cpu_ns, sample.wait_ns].map(|ns| self.clipped(ns, sample.time, length));
-                (has(sample.thread) && cpu_ns | wait_ns != 0)
-                    .then(|| Sample { cpu_ns, wait_ns, time: clamp(sample.time), ..*sample }.into())
-            }
-            Event::LockWait(wait) => {
-                let total_ns = self.clipped(wait.total_ns, wait.time, wait.total_ns);
-                (has(wait.thread) && total_ns != 0)
-                    .then(|| LockWait { total_ns, max_ns: wait.max_ns.min(total_ns), ..wait.clone() }.into())
-            }
+            Event::Calls(batch) => self.has(batch.thread).then(|| self.calls(batch)),
+            Event::Sample(sample) => self.has(sample.thread).then(|| self.sample(sample))?,
+            Event::LockWait(wait) => self.has(wait.thread).then(|| self.lock_wait(wait))?,
             Event::Thread(thread) => {
-                has(thread.id).then(|| Thread { start: clamp(thread.start), ..*thread }.into())
+                self.has(thread.id).then(|| Thread { start: self.clamp(thread.start), ..*thread }.into())
             }
-            Event::ThreadEnd(end) => has(end.thread).then(|| {
-                // The kernel's figure is for the thread's whole life; with 0, reports add up its samples.
-                let cpu_ns = if self.time == (0..u64::MAX) { end.cpu_ns } else { 0 };
-                ThreadEnd { time: clamp(end.time), cpu_ns, ..end.clone() }.into()
-            }),
-            Event::Counted(counted) => {
-                (has(counted.thread) && self.time.contains(&counted.time)).then(|| event.clone())
+            Event::ThreadEnd(end) => self.has(end.thread).then(|| self.thread_end(end)),
+            Event::RunEnd(end) => Some(self.run_end(end)),
+            Event::Counted(counted) => if_within(counted.thread, counted.time),
+            Event::CopySource(source) => if_within(source.thread, source.time),
+            Event::Stall(stall) => if_within(stall.thread, stall.start),
+            Event::Range(range) => if_within(range.thread, range.start),
+            Event::GpuWork(work) if work.thread == 0 => {
+                self.time.contains(&work.start).then(|| event.clone())
             }
-            Event::Stall(stall) => {
-                (has(stall.thread) && self.time.contains(&stall.start)).then(|| event.clone())
-            }
-            Event::Range(range) => {
-                (has(range.thread) && self.time.contains(&range.start)).then(|| event.clone())
-            }
-            Event::GpuWork(work) => ((work.thread == 0 || has(work.thread))
-                && self.time.contains(&work.start))
-            .then(|| event.clone()),
+            Event::GpuWork(work) => if_within(work.thread, work.start),
+            // A wait is ended by another thread, chosen or not.
+            Event::Steps(steps) => Some(self.steps(steps)),
             Event::Totals(_) => None,
             _ => Some(event.clone()),
         }

@@ -1,29 +1,48 @@
 //! Summaries and findings. All come from events alone, so a saved run reads as it did live.
 //!
-//! A [`Summary`] adds up one run's events. Each file in `reports` turns summaries into a [`Table`].
+//! A [`Summary`] adds up one run's events by id, within the limits in [`caps`]. Each file in [`reports`] names
+//! those sums and gives plain rows. Its [`Table`], the findings, the first screen and [`diff`] read those rows.
 
-mod chosen;
+pub mod account;
+mod capped_map;
+pub mod caps;
+mod cost;
 mod definitions;
 pub mod diff;
 mod filter;
-mod gpu;
+pub mod flow;
+mod formats;
+pub mod interner;
+mod missing_names;
 pub mod nvprof;
+pub mod path_tree;
 pub mod profile;
 mod render;
+mod report;
 pub mod reports;
+mod roles;
 mod screen;
+mod small_timing;
+mod source_files;
+mod spins;
 pub mod stacks;
 mod summary;
 mod table;
+pub mod tally;
 pub mod text;
 pub mod times;
 pub mod timing;
-mod totals;
+mod view;
+pub mod wait_kinds;
+mod wrappers;
 
 pub use definitions::Definitions;
 pub use filter::{Filter, Selection};
-pub use render::{Format, render};
-pub use reports::{REPORTS, Report, View};
+pub use formats::Format;
+pub use render::render;
+pub use report::Report;
+pub use reports::REPORTS;
 pub use screen::last_lines;
 pub use summary::Summary;
 pub use table::{Cell, Column, Table};
+pub use view::View;

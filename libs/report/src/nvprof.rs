@@ -1,9 +1,16 @@
 //! A run's GPU side in the layouts that nvprof's users and their scripts know.
 
-use crate::reports::calls::Row;
-use crate::reports::{cuda, cuda_traces, nvtx};
+use crate::formats::{Format, inert};
+use crate::render::render;
+use crate::report::Report;
+use crate::reports::cuda_traces::{self, ApiTraceRow, GpuTraceRow};
+use crate::reports::timed::TimedRow;
+use crate::reports::{cuda, nvtx};
+use crate::summary::Summary;
+use crate::tally::total;
 use crate::text::{command_line, percent, printable};
-use crate::{Format, Report, Summary, View};
+use crate::view::View;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::slice::from_ref;
 
@@ -36,29 +43,72 @@ fn short_copy(name: &str) -> String {
         .unwrap_or(name.into())
 }
 
-fn summary_rows(kind: &str, rows: &[Row], is_csv: bool) -> Vec<Vec<Value>> {
-    let whole = rows.iter().fold(0, |sum, row| row.timing.total_ns().saturating_add(sum));
-    let cells = |(index, Row { name, timing, .. }): (usize, &Row)| {
-        let label = if is_csv {
-            kind.into()
-        } else if index == 0 {
-            format!("{kind}:")
-        } else {
-            String::new()
+const SUMMARY_HEADINGS: [&str; 8] = ["Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Name"];
+const GPU_TRACE_HEADINGS: [&str; 12] = [
+    "Start",
+    "Duration",
+    "Grid Size",
+    "Block Size",
+    "Regs",
+    "SSMem",
+    "DSMem",
+    "Size",
+    "Device",
+    "Context",
+    "Stream",
+    "Name",
+];
+const API_TRACE_HEADINGS: [&str; 3] = ["Start", "Duration", "Name"];
+
+fn number(number: impl ToString) -> Value {
+    Number(number.to_string())
+}
+
+fn summary_rows(kind: &str, rows: &[impl TimedRow], is_csv: bool) -> Vec<Vec<Value>> {
+    let whole = total(rows.iter().map(|row| row.stats().total));
+    let lines = rows.iter().enumerate().map(|(index, row)| {
+        let label = match index {
+            _ if is_csv => kind.into(),
+            0 => format!("{kind}:"),
+            _ => String::new(),
         };
-        let total = [
+        let stats = row.stats();
+        vec![
             Text(label),
-            Share(percent(timing.total_ns(), whole)),
-            Time(timing.total_ns() as f64),
-            Number(timing.calls().to_string()),
-        ];
-        total
-            .into_iter()
-            .chain([timing.mean(), timing.min() as f64, timing.max() as f64].map(Time))
-            .chain([Text(short_copy(name))])
-            .collect()
+            Share(percent(stats.total, whole)),
+            Time(stats.total as f64),
+            number(stats.calls),
+            Time(stats.mean),
+            Time(stats.min as f64),
+            Time(stats.max as f64),
+            Text(short_copy(row.name())),
+        ]
+    });
+    lines.collect()
+}
+
+fn gpu_trace_row(GpuTraceRow { work, name, .. }: GpuTraceRow) -> Vec<Value> {
+    let sizes = |sizes: &[u32]| {
+        if sizes.is_empty() { "-".into() } else { format!("({})", cuda_traces::spaced(sizes)) }
     };
-    rows.iter().enumerate().map(cells).collect()
+    vec![
+        Time(work.start as f64),
+        Time(work.duration as f64),
+        Text(sizes(&work.grid)),
+        Text(sizes(&work.block)),
+        number(work.registers),
+        number(work.static_shared_bytes),
+        number(work.dynamic_shared_bytes),
+        number(work.bytes),
+        number(work.device),
+        number(work.context),
+        number(work.stream),
+        Text(short_copy(name)),
+    ]
+}
+
+fn api_trace_row(ApiTraceRow { call, name, .. }: ApiTraceRow) -> Vec<Value> {
+    vec![Time(call.start as f64), Time(call.duration as f64), Text(name.into())]
 }
 
 impl Layout {
@@ -71,98 +121,45 @@ impl Layout {
     }
 
     pub fn print(&self, run: &Summary, out: &mut dyn Write) -> io::Result<()> {
-        let (names, view, runs) = (&run.definitions, View::default(), from_ref(run));
-        let tag = format!(
-            "=={}==",
-            names.processes.values().min_by_key(|process| process.id).map_or(0, |process| process.pid)
-        );
+        let runs = from_ref(run);
+        let view = &View::default();
+        let first_process = run.definitions.processes.values().min_by_key(|process| process.id);
+        let tag = format!("=={}==", first_process.map_or(0, |process| process.pid));
         writeln!(
             out,
-            "{tag} Profiling application: {}\n{tag} Profiling result:",
-            printable(&command_line(&names.run.command))
+            "{tag} Profiling application: {}",
+            printable(&command_line(&run.definitions.run.command))
         )?;
+        writeln!(out, "{tag} Profiling result:")?;
         if self.summary {
-            let mut work = cuda::work(runs, &view, cuda::KERNELS);
-            work.extend(cuda::work(runs, &view, cuda::MEMORY));
-            let ranges = nvtx::by_name(runs);
-            let ranges: Vec<_> = ranges
-                .iter()
-                .map(|((name, _), sum)| Row { name, module: "", timing: sum.timing.clone() })
-                .collect();
-            if work.is_empty() {
-                writeln!(out, "No kernels were profiled.")?;
-            }
-            let parts = [
-                ("GPU activities", cuda::timing_rows(&work)),
-                ("API calls", cuda::api_calls(runs)),
-                ("Range", ranges),
-            ];
-            let rows = parts.iter().flat_map(|(kind, rows)| summary_rows(kind, rows, self.csv)).collect();
-            self.table(&["Type", "Time(%)", "Time", "Calls", "Avg", "Min", "Max", "Name"], rows, out)?;
+            self.print_summary(runs, out)?;
         }
         if self.gpu_trace {
-            let cells = |work: &jtrace_trace::GpuWork| {
-                let sizes = |sizes: &[u32]| {
-                    Text(if sizes.is_empty() {
-                        "-".into()
-                    } else {
-                        format!("({})", sizes.iter().map(u32::to_string).collect::<Vec<_>>().join(" "))
-                    })
-                };
-                let numbers = [
-                    work.registers.into(),
-                    work.static_shared_bytes.into(),
-                    work.dynamic_shared_bytes.into(),
-                    work.bytes,
-                    work.device.into(),
-                    work.context.into(),
-                    work.stream.into(),
-                ];
-                let start = [
-                    Time(work.start as f64),
-                    Time(work.duration as f64),
-                    sizes(&work.grid),
-                    sizes(&work.block),
-                ];
-                start
-                    .into_iter()
-                    .chain(numbers.map(|number: u64| Number(number.to_string())))
-                    .chain([Text(short_copy(names.text(work.fullest_name())))])
-                    .collect()
-            };
-            let headings = [
-                "Start",
-                "Duration",
-                "Grid Size",
-                "Block Size",
-                "Regs",
-                "SSMem",
-                "DSMem",
-                "Size",
-                "Device",
-                "Context",
-                "Stream",
-                "Name",
-            ];
-            self.table(&headings, cuda_traces::trace(run).into_iter().map(cells).collect(), out)?;
+            let rows = cuda_traces::gpu_rows(runs, view).into_iter().map(gpu_trace_row);
+            self.table(&GPU_TRACE_HEADINGS, rows.collect(), out)?;
         }
         if self.api_trace {
-            let mut calls: Vec<_> = run.gpu.api_trace.iter().flatten().map(|(_, call)| call).collect();
-            calls.sort_by_key(|call| call.start);
-            let cells = |call: &jtrace_trace::Call| {
-                vec![
-                    Time(call.start as f64),
-                    Time(call.duration as f64),
-                    Text(names.function_name(call.function).into()),
-                ]
-            };
-            self.table(&["Start", "Duration", "Name"], calls.into_iter().map(cells).collect(), out)?;
+            let rows = cuda_traces::api_rows(runs).into_iter().map(api_trace_row);
+            self.table(&API_TRACE_HEADINGS, rows.collect(), out)?;
         }
         for report in &self.extras {
             writeln!(out)?;
-            crate::render(runs, &[report], &view, if self.csv { Format::Csv } else { Format::Table }, out)?;
+            render(runs, &[report], view, if self.csv { Format::Csv } else { Format::Table }, out)?;
         }
-        names.notes.iter().try_for_each(|note| writeln!(out, "{tag} Warning: {}", printable(note)))
+        run.notes().iter().try_for_each(|note| writeln!(out, "{tag} Warning: {}", printable(note)))
+    }
+
+    fn print_summary(&self, runs: &[Summary], out: &mut dyn Write) -> io::Result<()> {
+        let mut work = cuda::work_rows(runs, &View::default(), cuda::KERNELS);
+        work.extend(cuda::work_rows(runs, &View::default(), cuda::MEMORY));
+        work.sort_by_key(|row| (Reverse(row.stats.total), row.name));
+        if work.is_empty() {
+            writeln!(out, "No kernels were profiled.")?;
+        }
+        let mut rows = summary_rows("GPU activities", &work, self.csv);
+        rows.extend(summary_rows("API calls", &cuda::api_rows(runs), self.csv));
+        rows.extend(summary_rows("Range", &nvtx::rows(runs), self.csv));
+        self.table(&SUMMARY_HEADINGS, rows, out)
     }
 
     fn shown(&self, value: &Value) -> String {
@@ -179,7 +176,7 @@ impl Layout {
             (Share(share), Some(_)) => format!("{share:.6}"),
             (Share(share), None) => format!("{share:.2}%"),
             (Number(text), _) => text.clone(),
-            (Text(text), _) if self.csv && text != "-" => crate::render::inert(printable(text)),
+            (Text(text), _) if self.csv && text != "-" => inert(printable(text)),
             (Text(text), _) => printable(text),
         }
     }

@@ -1,134 +1,107 @@
 //! The samples of some runs, with names: what every report on time and stacks starts from.
+//!
+//! A path takes far more memory than a stack's id, so each is made when it is read and none is kept.
 
-use crate::stacks::Path;
+use crate::stacks::{Path, Place, mpi_name};
+use crate::summary::Summary;
+use crate::tally::grow;
 use crate::times::Times;
-use crate::{Summary, View};
-use jtrace_trace::{MAX_TIME, Wait};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
+use crate::view::View;
+use crate::wait_kinds::WaitKinds;
+use jtrace_trace::Wait;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 
+/// One thread's samples in one stack. Several slices may have the same path.
 pub struct Slice<'run> {
     pub path: Path<'run>,
+    pub thread: u32,
+    /// The ids that `path` was made from.
+    pub stack: u32,
+    pub function: u32,
     /// The kind of traced call that this is time in, or `None` for time outside calls.
     pub call: Option<Wait>,
     pub times: Times,
     pub samples: u64,
+    /// No stack was taken for these samples.
+    pub is_borrowed: bool,
 }
 
-/// In an order that depends on the events alone, so that ties fall the same way on every machine.
-pub fn slices<'run>(runs: &'run [Summary], view: &View) -> Vec<Slice<'run>> {
-    let mut slices = Vec::new();
-    for run in runs {
-        let (dozers, mut merged) = (dozing_threads(run), BTreeMap::<_, (Wait, Times, u64)>::new());
-        for (key, sum) in &run.samples {
-            let (_, times, samples) = merged.entry((key.stack, key.function, key.wait as i32)).or_insert((
-                key.wait,
-                Times::default(),
-                0,
-            ));
-            *times += if dozers.contains(&key.thread) {
-                sum.times(key.wait).with_sleep_as_idle()
-            } else {
-                sum.times(key.wait)
-            };
-            *samples += sum.count;
+fn slices_at<'run>(
+    run: &'run Summary,
+    indexes: impl Iterator<Item = usize>,
+    view: &View,
+) -> impl Iterator<Item = Slice<'run>> {
+    let kinds = WaitKinds::of(run);
+    let slices = indexes.map(move |index| {
+        let (key, sum) = run.samples.sums.at(index);
+        Slice {
+            path: run.definitions.path(key.stack, key.function, view),
+            thread: key.thread,
+            stack: key.stack,
+            function: key.function,
+            call: (key.function != 0).then_some(key.wait()),
+            times: kinds.times_of_sum(key, sum),
+            samples: sum.count,
+            is_borrowed: key.is_borrowed,
         }
-        slices.extend(merged.into_iter().map(|((stack, function, _), (wait, times, samples))| Slice {
-            path: run.definitions.path(stack, function, view),
-            call: (function != 0).then_some(wait),
-            times,
-            samples,
-        }));
+    });
+    slices.filter(|slice| view.keeps(&slice.path))
+}
+
+pub fn slices<'run>(runs: &'run [Summary], view: &View) -> impl Iterator<Item = Slice<'run>> {
+    runs.iter().flat_map(|run| slices_at(run, 0..run.samples.sums.len(), view))
+}
+
+/// For a reader with room for only some. The order holds within each run.
+pub fn longest_slices_first<'run>(runs: &'run [Summary], view: &View) -> impl Iterator<Item = Slice<'run>> {
+    runs.iter().flat_map(|run| {
+        let sums = &run.samples.sums;
+        let mut indexes = Vec::from_iter(0..sums.len() as u32);
+        indexes.sort_unstable_by_key(|index| {
+            let (_, sum) = sums.at(*index as usize);
+            (Reverse(sum.cpu_ns.saturating_add(sum.wait_ns)), *index)
+        });
+        slices_at(run, indexes.into_iter().map(|index| index as usize), view)
+    })
+}
+
+/// One line's own time in one kind of call, over all the paths to it.
+#[derive(Default)]
+pub struct OwnTime<'run> {
+    pub place: Place<'run>,
+    /// The runtime function that the line was calling, if any.
+    pub calling: Option<&'run str>,
+    /// As in a [`Slice`].
+    pub call: Option<Wait>,
+    pub times: Times,
+    pub samples: u64,
+    /// Those of `samples` whose stack is their own.
+    pub stacks_taken: u64,
+}
+
+impl<'run> OwnTime<'run> {
+    pub fn mpi_call(&self) -> Option<&'run str> {
+        self.calling.and_then(mpi_name)
     }
-    slices.retain(|slice| view.keeps(&slice.path));
-    slices
-}
 
-fn sampled_by_thread(run: &Summary) -> FxHashMap<u32, Times> {
-    let mut threads = FxHashMap::<_, Times>::default();
-    run.samples.iter().for_each(|(key, sum)| *threads.entry(key.thread).or_default() += sum.times(key.wait));
-    threads
-}
-
-/// Threads that only sleep while others in their process work, such as a watchdog. Their sleep is idle time.
-pub fn dozing_threads(run: &Summary) -> FxHashSet<u32> {
-    let (threads, mut work) = (sampled_by_thread(run), FxHashMap::<u32, u64>::default());
-    let process = |thread: &u32| run.definitions.threads.get(thread).map_or(0, |thread| thread.process);
-    let working = |times: &Times| times.with_sleep_as_idle().busy();
-    for (thread, times) in &threads {
-        work.entry(process(thread))
-            .and_modify(|sum| *sum = sum.saturating_add(working(times)))
-            .or_insert(working(times));
-    }
-    let dozes = |(thread, times): &(&u32, &Times)| {
-        let sleep = times.of(Wait::Sleep);
-        working(times) < sleep / 50 && work[&process(thread)] - working(times) > sleep / 10
-    };
-    threads.iter().filter(dozes).map(|(thread, _)| *thread).collect()
-}
-
-pub struct ThreadTimes {
-    pub thread: u32,
-    pub lifetime: u64,
-    /// By the kernel's account, which includes what no sample explains.
-    pub cpu: u64,
-    pub sampled: Times,
-}
-
-pub fn threads(run: &Summary) -> Vec<ThreadTimes> {
-    let (sampled, dozers) = (sampled_by_thread(run), dozing_threads(run));
-    let times = |(&thread, begin): (&u32, &jtrace_trace::Thread)| {
-        let (end, sampled) =
-            (run.definitions.thread_ends.get(&thread), sampled.get(&thread).copied().unwrap_or_default());
-        ThreadTimes {
-            thread,
-            lifetime: end.map_or(run.duration_ns(), |end| end.time).saturating_sub(begin.start).min(MAX_TIME),
-            cpu: end.map(|end| end.cpu_ns).filter(|cpu| *cpu != 0).unwrap_or(sampled.cpu).min(MAX_TIME),
-            sampled: if dozers.contains(&thread) { sampled.with_sleep_as_idle() } else { sampled },
-        }
-    };
-    run.definitions.threads.iter().map(times).collect()
-}
-
-pub fn cpu_ns(runs: &[Summary]) -> u64 {
-    runs.iter().flat_map(threads).fold(0, |sum, thread| thread.cpu.saturating_add(sum))
-}
-
-/// Adds up weights by key, and tells which keys have the most.
-pub struct Tally<Key>(BTreeMap<Key, u64>);
-
-impl<Key> Default for Tally<Key> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
+    /// The traced call that this is time in.
+    pub fn traced_call(&self) -> Option<&'run str> {
+        self.call.and(self.calling)
     }
 }
 
-impl<Key: Ord + Copy> Tally<Key> {
-    pub fn add(&mut self, key: Key, weight: u64) {
-        let sum = self.0.entry(key).or_default();
-        *sum = sum.saturating_add(weight);
+/// In the order of their places.
+pub fn own_times<'run>(runs: &'run [Summary], view: &View) -> Vec<OwnTime<'run>> {
+    let mut rows = FxHashMap::default();
+    for Slice { path, call, times, samples, is_borrowed, .. } in slices(runs, view) {
+        let new_row = || OwnTime { place: path.leaf(), calling: path.calling, call, ..OwnTime::default() };
+        let row = rows.entry((path.leaf(), path.calling, call)).or_insert_with(new_row);
+        row.times += times;
+        grow(&mut row.samples, samples);
+        grow(&mut row.stacks_taken, if is_borrowed { 0 } else { samples });
     }
-
-    /// Largest first.
-    pub fn ranked(&self) -> Vec<(Key, u64)> {
-        let mut ranked: Vec<_> = self.0.iter().map(|(key, weight)| (*key, *weight)).collect();
-        ranked.sort_by_key(|(_, weight)| std::cmp::Reverse(*weight));
-        ranked
-    }
-
-    pub fn top(&self) -> Option<Key> {
-        self.0.iter().rev().max_by_key(|(_, weight)| **weight).map(|(key, _)| *key)
-    }
-
-    pub fn total(&self) -> u64 {
-        self.0.values().fold(0, |sum, weight| weight.saturating_add(sum))
-    }
-}
-
-impl<Key: Ord + Copy> FromIterator<(Key, u64)> for Tally<Key> {
-    fn from_iter<Items: IntoIterator<Item = (Key, u64)>>(items: Items) -> Self {
-        let mut tally = Self::default();
-        items.into_iter().for_each(|(key, weight)| tally.add(key, weight));
-        tally
-    }
+    let mut rows = Vec::from_iter(rows.into_values());
+    rows.sort_unstable_by_key(|row| (row.place, row.calling, row.call.map(i32::from)));
+    rows
 }

@@ -1,11 +1,17 @@
 //! Stack ids as lists of named frames, with libc and the standard library charged to their callers.
 
-use crate::View;
+use crate::caps::{MAX_STACKS, OTHER_STACKS};
 use crate::definitions::{Definitions, LOST};
+use crate::spins::is_openmp;
 use crate::text::file_name;
+use crate::view::View;
+use crate::wrappers::{drop_wrappers, is_meeting_call};
+use jtrace_trace::{NOT_SAMPLED, PAGE_FAULTS, UNKNOWN_CODE};
 
 /// Deeper than any stack that jtrace records.
 const MAX_DEPTH: usize = 8192;
+/// Stands in for the missing outer frames of a cut stack.
+pub const OUTER_FRAMES: &str = "(outer frames unknown)";
 
 /// What makes two frames the same function, also across runs and rebuilds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Debug)]
@@ -13,6 +19,14 @@ pub struct Name<'run> {
     pub function: &'run str,
     /// A file name, without its folder.
     pub module: &'run str,
+}
+
+impl Name<'_> {
+    /// It is stripped code, which goes by its module and its address.
+    pub fn is_address(&self) -> bool {
+        !self.module.is_empty()
+            && self.function.strip_prefix(self.module).is_some_and(|rest| rest.starts_with('+'))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Debug)]
@@ -28,15 +42,27 @@ impl<'run> Place<'run> {
         Self { name: Name { function, module: "" }, ..Self::default() }
     }
 
+    /// It stands for time whose function is not known, so there is nothing in it to fix.
+    pub fn is_stand_in(&self) -> bool {
+        [NOT_SAMPLED, OTHER_STACKS].contains(&self.name.function)
+    }
+
+    /// It is no code of the program's.
+    pub fn is_made_up(&self) -> bool {
+        self.is_stand_in() || self.name.function == PAGE_FAULTS
+    }
+
     pub fn source(&self) -> String {
         if self.line == 0 { self.file.into() } else { format!("{}:{}", self.file, self.line) }
     }
 
     /// `Stats::record (pipeline.cpp:103)`.
     pub fn describe(&self) -> String {
+        let label = self.name.function;
+        let with_file = label.rsplit_once('@').filter(|(_, place)| place.contains(file_name(self.file)));
         match self.file {
-            "" => self.name.function.into(),
-            _ => format!("{} ({})", self.name.function, file_name(&self.source())),
+            "" => label.into(),
+            _ => format!("{} ({})", with_file.map_or(label, |(name, _)| name), file_name(&self.source())),
         }
     }
 }
@@ -47,6 +73,11 @@ pub struct Path<'run> {
     /// The runtime function that the last place was calling, if any.
     pub calling: Option<&'run str>,
     pub is_cut: bool,
+    pub is_in_openmp: bool,
+    /// Its thread was started by the OpenMP library.
+    pub is_openmp_worker: bool,
+    /// The body of the outermost OpenMP construct that it is in.
+    pub region: Option<Place<'run>>,
 }
 
 impl<'run> Path<'run> {
@@ -60,7 +91,7 @@ impl<'run> Path<'run> {
 }
 
 /// Each MPI function has a second name, with a `P` in front.
-fn mpi_name(function: &str) -> Option<&str> {
+pub(crate) fn mpi_name(function: &str) -> Option<&str> {
     // Open MPI reaches this by a tail call.
     if function == "ompi_mpi_finalize" {
         return Some("MPI_Finalize");
@@ -68,61 +99,106 @@ fn mpi_name(function: &str) -> Option<&str> {
     Some(function.strip_prefix('P').unwrap_or(function)).filter(|name| name.starts_with("MPI_"))
 }
 
+/// nvcc gives each kernel a host function of the same name, which only calls the launching stub.
+fn is_kernel_glue(function: &str, callee: &str) -> bool {
+    callee.starts_with("__device_stub_") && callee.contains(function.rsplit(':').next().unwrap_or_default())
+}
+
+/// What a walk from a stack's innermost frame to its outermost finds.
+#[derive(Default)]
+struct Walk<'run> {
+    /// Innermost first.
+    places: Vec<Place<'run>>,
+    /// The outermost of the hidden frames below `places`.
+    runtime_callee: Option<Place<'run>>,
+    is_cut: bool,
+    /// How many of `places` are inside the outermost frame of an OpenMP library.
+    inside_openmp: Option<usize>,
+    region: Option<Place<'run>>,
+}
+
 impl Definitions {
     /// `function` is the traced function that the stack was calling, or 0.
     pub fn path(&self, stack: u32, function: u32, view: &View) -> Path<'_> {
-        let nodes = std::iter::successors(self.stacks.get(&stack), |node| self.stacks.get(&node.caller))
-            .take(MAX_DEPTH);
-        let (mut places, mut calling, mut is_cut) = (Vec::new(), None, true);
-        let (mut outermost_runtime, mut callee) = (None, "");
-        for node in nodes {
-            is_cut = node.cut || node.caller != 0;
-            let Some(location) = self.locations.get(&node.location) else {
-                places.push(Place::named(LOST));
+        let Walk { mut places, runtime_callee, is_cut, inside_openmp, region } = self.walk(stack, view);
+        let is_in_openmp = inside_openmp.is_some();
+        let is_openmp_worker = inside_openmp == Some(places.len()) && !is_cut;
+        places.reverse();
+        if places.is_empty() {
+            places.push(match runtime_callee {
+                // The call site is all that is known.
+                Some(site) if is_cut => site,
+                _ if stack == 0 => Place::named("(unknown)"),
+                _ => Place::named("(runtime)"),
+            });
+        }
+        let traced = (function != 0).then(|| self.function_name(function));
+        if !view.runtime_frames && traced.is_some_and(is_meeting_call) {
+            drop_wrappers(&mut places);
+        }
+        if view.runtime_frames {
+            places.extend(traced.map(Place::named));
+        }
+        let hidden = runtime_callee.map(|place| place.name.function);
+        Path {
+            places,
+            calling: hidden.and_then(mpi_name).or(traced).or(hidden),
+            is_cut,
+            is_in_openmp,
+            is_openmp_worker,
+            region,
+        }
+    }
+
+    /// For the stack of a call that waits for a thread or a lock, or that wakes one.
+    pub fn path_to_meeting(&self, stack: u32, view: &View) -> Path<'_> {
+        let mut path = self.path(stack, 0, view);
+        if !view.runtime_frames {
+            drop_wrappers(&mut path.places);
+        }
+        path
+    }
+
+    fn walk(&self, stack: u32, view: &View) -> Walk<'_> {
+        if stack > MAX_STACKS {
+            return Walk { places: vec![Place::named(OTHER_STACKS)], ..Walk::default() };
+        }
+        let mut walk = Walk { is_cut: true, ..Walk::default() };
+        let mut callee = "";
+        let nodes = std::iter::successors(self.stacks.get(stack), |node| self.stacks.get(node.caller));
+        for node in nodes.take(MAX_DEPTH) {
+            walk.is_cut = node.is_cut || node.caller != 0;
+            let Some(frames) = self.locations.frames(node.location) else {
+                walk.places.push(Place::named(LOST));
                 continue;
             };
-            for (index, frame) in location.frames.iter().enumerate() {
-                let name = Name { function: &frame.function, module: file_name(&location.module) };
-                let place = Place {
-                    name,
-                    file: &frame.file,
-                    line: frame.line,
-                    is_inlined: index + 1 < location.frames.len(),
-                };
-                // nvcc gives each kernel a host function of the same name, which only calls the launching stub.
-                let is_kernel_glue = callee.starts_with("__device_stub_")
-                    && callee.contains(name.function.rsplit(':').next().unwrap_or_default());
-                callee = name.function;
-                if view.runtime_frames || !(frame.runtime || is_kernel_glue) {
-                    places.push(place);
-                } else if places.is_empty() || mpi_name(name.function).is_some() {
+            for frame in frames {
+                if frame.function == UNKNOWN_CODE && callee == UNKNOWN_CODE {
+                    continue;
+                }
+                let name = Name { function: frame.function, module: frame.module };
+                let place = Place { name, file: frame.file, line: frame.line, is_inlined: frame.is_inlined };
+                let is_hidden = frame.is_runtime || is_kernel_glue(frame.function, callee);
+                callee = frame.function;
+                if frame.is_runtime && is_openmp(frame.module) {
+                    walk.inside_openmp = Some(walk.places.len());
+                    walk.region = walk.places.last().copied().filter(|_| !view.runtime_frames);
+                }
+                if view.runtime_frames || !is_hidden {
+                    walk.places.push(place);
+                } else if walk.places.is_empty() || mpi_name(frame.function).is_some() {
                     // The drivers that MPI loads are its own affair.
-                    places.clear();
-                    (calling, outermost_runtime) = (Some(name.function), Some(place));
+                    walk.places.clear();
+                    walk.runtime_callee = Some(place);
                 }
             }
         }
-        places.reverse();
-        let called = (function != 0).then(|| self.function_name(function));
-        if places.is_empty() {
-            let is_site_alone = is_cut && outermost_runtime.is_some();
-            places.push(if is_site_alone {
-                outermost_runtime.unwrap_or_default()
-            } else {
-                Place::named(if stack == 0 { "(unknown)" } else { "(runtime)" })
-            });
-        }
-        places.extend(called.filter(|_| view.runtime_frames).map(Place::named));
-        Path { places, calling: calling.and_then(mpi_name).or(called).or(calling), is_cut }
+        walk
     }
 }
 
 impl View {
-    pub fn is_focus(&self, name: Name) -> bool {
-        self.focus.as_ref().is_some_and(|focus| focus.is_match(name.function))
-    }
-
     pub fn keeps(&self, path: &Path) -> bool {
-        self.focus.is_none() || path.places.iter().any(|place| self.is_focus(place.name))
+        self.focus.is_none() || path.places.iter().any(|place| self.is_focus(place.name.function))
     }
 }

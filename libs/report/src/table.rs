@@ -1,4 +1,6 @@
-//! A report's rows, before they take the form of a table, CSV or JSON.
+//! A report's rows as cells, before they take the form of a table, CSV or JSON.
+//!
+//! Cells are made when a row is read, so a table of many rows costs no more than its typed rows.
 
 #[derive(Clone, PartialEq, Debug)]
 pub enum Cell {
@@ -11,6 +13,12 @@ pub enum Cell {
     List(Vec<String>),
     /// Not measured, which is not the same as zero.
     Missing,
+}
+
+impl Cell {
+    pub fn id(id: impl Into<u64>) -> Self {
+        Self::Id(id.into())
+    }
 }
 
 impl From<u64> for Cell {
@@ -37,37 +45,108 @@ impl From<String> for Cell {
     }
 }
 
+impl From<Vec<String>> for Cell {
+    fn from(items: Vec<String>) -> Self {
+        Self::List(items)
+    }
+}
+
 impl<Value: Into<Cell>> From<Option<Value>> for Cell {
     fn from(value: Option<Value>) -> Self {
         value.map_or(Self::Missing, Into::into)
     }
 }
 
-/// A column's name in CSV and JSON, and its heading in a table. A table leaves out columns with no heading.
-pub type Column = (&'static str, &'static str);
+#[derive(Clone, Copy)]
+pub struct Column {
+    /// Its name in CSV and JSON.
+    pub key: &'static str,
+    /// Aligned text leaves out the columns with no heading.
+    pub heading: &'static str,
+}
 
-#[derive(Default)]
-pub struct Table {
+type ReadCell<'run, Row> = Box<dyn Fn(&Row) -> Cell + 'run>;
+
+/// The columns of a report, each with the way to read its cell from a row.
+pub struct Columns<'run, Row> {
+    columns: Vec<Column>,
+    readers: Vec<ReadCell<'run, Row>>,
+}
+
+impl<'run, Row> Columns<'run, Row> {
+    pub fn new() -> Self {
+        Self { columns: Vec::new(), readers: Vec::new() }
+    }
+
+    pub fn with<Value: Into<Cell>>(
+        mut self,
+        key: &'static str,
+        heading: &'static str,
+        read: impl Fn(&Row) -> Value + 'run,
+    ) -> Self {
+        self.columns.push(Column { key, heading });
+        self.readers.push(Box::new(move |row| read(row).into()));
+        self
+    }
+}
+
+/// A sentence under a table, for what its columns leave out.
+pub struct Footnote {
+    /// It is shown if the row with this index is.
+    pub row: usize,
+    pub text: String,
+}
+
+pub struct Table<'run> {
     pub columns: Vec<Column>,
-    pub rows: Vec<Vec<Cell>>,
-    /// Sentences under a table, for what its columns leave out. Each is about the row with that index.
-    pub footnotes: Vec<(usize, String)>,
-    /// A table shows the columns of text after those of numbers, so that long names push nothing aside.
+    pub row_count: usize,
+    cells_at: Box<dyn Fn(usize) -> Vec<Cell> + 'run>,
+    pub footnotes: Vec<Footnote>,
+    /// Aligned text has the columns of text after those of numbers, so that long names push nothing aside.
     pub text_last: bool,
 }
 
-impl Table {
-    pub fn new(columns: &[Column], rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
-        Self { columns: columns.to_vec(), rows: rows.into_iter().collect(), ..Self::default() }
+impl<'run> Table<'run> {
+    pub(crate) fn new<Row: 'run>(columns: Columns<'run, Row>, rows: Vec<Row>) -> Self {
+        let Columns { columns, readers } = columns;
+        let row_count = rows.len();
+        let cells_at = Box::new(move |index| readers.iter().map(|read| read(&rows[index])).collect());
+        Self { columns, row_count, cells_at, footnotes: Vec::new(), text_last: false }
+    }
+
+    /// For rows that are too large to be held all at once.
+    pub(crate) fn computed<Row: 'run>(
+        columns: Columns<'run, Row>,
+        row_count: usize,
+        row_at: impl Fn(usize) -> Row + 'run,
+    ) -> Self {
+        let Columns { columns, readers } = columns;
+        let cells_at = Box::new(move |index| {
+            let row = row_at(index);
+            readers.iter().map(|read| read(&row)).collect()
+        });
+        Self { columns, row_count, cells_at, footnotes: Vec::new(), text_last: false }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Vec<Cell>> {
+        (0..self.row_count).map(&self.cells_at)
     }
 
     /// Gives a column the heading that users know from NVIDIA's tools.
-    pub fn with_heading(mut self, key: &str, heading: &'static str) -> Self {
-        self.columns.iter_mut().filter(|column| column.0 == key).for_each(|column| column.1 = heading);
+    pub(crate) fn with_heading(mut self, key: &str, heading: &'static str) -> Self {
+        self.columns
+            .iter_mut()
+            .filter(|column| column.key == key)
+            .for_each(|column| column.heading = heading);
         self
     }
 
-    pub fn with_text_last(self) -> Self {
+    pub(crate) fn with_text_last(self) -> Self {
         Self { text_last: true, ..self }
+    }
+
+    pub(crate) fn with_footnote(mut self, row: usize, text: impl Into<String>) -> Self {
+        self.footnotes.push(Footnote { row, text: text.into() });
+        self
     }
 }

@@ -15,12 +15,23 @@ pub fn counted(number: u64, noun: &str) -> String {
 
 /// With three significant digits and a unit.
 pub fn duration(ns: u64) -> String {
+    with_unit(ns, &[99.95, 9.995])
+}
+
+/// With two significant digits, for an estimate.
+pub fn rough_duration(ns: u64) -> String {
+    let step = 10_u64.pow(ns.max(10).ilog10() - 1);
+    with_unit(ns.saturating_add(step / 2) / step * step, &[9.95])
+}
+
+/// The number gets a decimal for each of the `limits` that it is under.
+fn with_unit(ns: u64, limits: &[f64]) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us")];
     let Some((size, unit)) = units.into_iter().find(|(size, _)| ns as f64 >= size * 0.9995) else {
         return format!("{ns} ns");
     };
     let value = ns as f64 / size;
-    format!("{value:.*} {unit}", [99.95, 9.995].into_iter().filter(|limit| value < *limit).count())
+    format!("{value:.*} {unit}", limits.iter().filter(|limit| value < **limit).count())
 }
 
 pub fn percent(part: u64, whole: u64) -> f64 {
@@ -43,6 +54,9 @@ pub fn file_name(path: &str) -> &str {
 
 /// Escapes whatever a terminal would obey instead of showing.
 pub fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let is_obeyed =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if is_obeyed(c) { c.escape_default().to_string() } else { c.into() }).collect()
@@ -57,6 +71,13 @@ pub fn shortened(text: &str, limit: usize) -> String {
     text.chars().take(half).chain("...".chars()).chain(text.chars().skip(length - half)).collect()
 }
 
+/// Breaks a text into lines of at most `width` columns. `first` starts the first line, and `later` the others.
+pub fn wrapped(text: &str, width: usize, first: &str, later: &str) -> Vec<String> {
+    let options = textwrap::Options::new(width).initial_indent(first).subsequent_indent(later);
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&printable(text), options).into_iter().map(String::from).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,6 +86,12 @@ mod tests {
     fn durations_keep_three_digits_across_units() {
         let shown = [0, 999, 1000, 9_996, 999_400, 999_600, 1_490_000_000, 1_234_000_000_000].map(duration);
         assert_eq!(shown, ["0 ns", "999 ns", "1.00 us", "10.0 us", "999 us", "1.00 ms", "1.49 s", "1234 s"]);
+    }
+
+    #[test]
+    fn estimates_keep_two_digits() {
+        let shown = [7, 1_249, 12_600_000, 347_000_000, 996_000_000].map(rough_duration);
+        assert_eq!(shown, ["7 ns", "1.2 us", "13 ms", "350 ms", "1.0 s"]);
     }
 
     #[test]

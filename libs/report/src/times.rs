@@ -6,6 +6,8 @@ use std::ops::AddAssign;
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
 pub struct Times {
     pub cpu: u64,
+    /// The part of `cpu` that is a busy wait.
+    pub spin: u64,
     /// By `Wait`.
     waits: [u64; 5],
 }
@@ -42,16 +44,16 @@ impl Times {
         self.busy() + self.idle()
     }
 
-    pub fn with_sleep_as_idle(mut self) -> Self {
-        self.waits[Wait::Idle as usize] =
-            (self.idle() + std::mem::take(&mut self.waits[Wait::Sleep as usize])).min(MAX_NS);
-        self
+    /// CPU time that is not spinning.
+    pub fn work(&self) -> u64 {
+        self.cpu - self.spin
     }
 }
 
 impl AddAssign for Times {
     fn add_assign(&mut self, other: Self) {
         self.cpu = (self.cpu + other.cpu).min(MAX_NS);
+        self.spin = (self.spin + other.spin).min(MAX_NS);
         self.waits.iter_mut().zip(other.waits).for_each(|(sum, added)| *sum = (*sum + added).min(MAX_NS));
     }
 }
@@ -61,5 +63,37 @@ impl std::iter::Sum for Times {
         let mut sum = Self::default();
         parts.for_each(|part| sum += part);
         sum
+    }
+}
+
+/// The time columns of a row. All but `own` include callees.
+#[derive(Clone, Copy, Default)]
+pub struct TimeSplit {
+    pub cpu: u64,
+    pub wait: u64,
+    pub idle: u64,
+    pub own: u64,
+}
+
+impl TimeSplit {
+    pub fn new(all: &Times, own: &Times) -> Self {
+        Self { cpu: all.cpu, wait: all.wait(), idle: all.idle(), own: own.total() }
+    }
+
+    pub fn busy(&self) -> u64 {
+        self.cpu + self.wait
+    }
+
+    pub fn total(&self) -> u64 {
+        self.busy() + self.idle
+    }
+}
+
+impl AddAssign for TimeSplit {
+    fn add_assign(&mut self, other: Self) {
+        self.cpu = (self.cpu + other.cpu).min(MAX_NS);
+        self.wait = (self.wait + other.wait).min(MAX_NS);
+        self.idle = (self.idle + other.idle).min(MAX_NS);
+        self.own = (self.own + other.own).min(MAX_NS);
     }
 }

@@ -1,12 +1,30 @@
 //! The statistics of one function's calls, in constant memory.
 
 use hdrhistogram::Histogram;
-use jtrace_trace::{Call, Statistics};
+use jtrace_trace::{Call, GroupSum, Statistics};
 
 /// Up to this many durations are kept, which makes quantiles exact.
 const KEPT: usize = 1024;
 /// Calls shorter than this, in nanoseconds, can come faster than they could be added up one by one.
 const SHORT: usize = 512;
+
+/// The timing columns of a row. The statistics cover the `timed` calls.
+#[derive(Clone, Copy, Default)]
+pub struct Stats {
+    pub calls: u64,
+    pub timed: u64,
+    pub counted: u64,
+    pub unfinished: u64,
+    pub unfinished_ns: u64,
+    pub errors: u64,
+    pub total: u64,
+    pub min: u64,
+    pub max: u64,
+    pub p99: u64,
+    pub mean: f64,
+    pub median: f64,
+    pub deviation: f64,
+}
 
 #[derive(Clone, Default)]
 pub struct Timing {
@@ -48,12 +66,24 @@ impl Timing {
         self.add_duration(call.net_ns());
     }
 
+    /// All but the durations of a digest's calls.
+    pub fn add_group(&mut self, group: &GroupSum) {
+        self.errors += group.errors;
+        self.nested_ns = self.nested_ns.wrapping_add(group.nested_ns);
+        self.recursive_ns = self.recursive_ns.wrapping_add(group.recursive_ns);
+    }
+
     #[inline(always)]
     pub fn add_duration(&mut self, duration: u64) {
+        self.add_durations(duration, 1);
+    }
+
+    #[inline(always)]
+    pub fn add_durations(&mut self, duration: u64, calls: u64) {
         match self.short.get_mut(duration as usize) {
-            Some(count) => *count += 1,
+            Some(count) => *count += calls,
             None => {
-                self.add_many(duration, 1);
+                self.add_many(duration, calls);
                 if self.short.is_empty() && self.histogram.is_some() {
                     self.short = vec![0; SHORT];
                 }
@@ -61,7 +91,7 @@ impl Timing {
         }
     }
 
-    fn add_many(&mut self, duration: u64, count: u64) {
+    pub(crate) fn add_many(&mut self, duration: u64, count: u64) {
         self.min = if self.timed == 0 { duration } else { self.min.min(duration) };
         self.max = self.max.max(duration);
         self.timed += count;
@@ -72,7 +102,9 @@ impl Timing {
 
     fn remember(&mut self, duration: u64, count: u64) {
         match &mut self.histogram {
-            None if count == 1 && self.kept.len() < KEPT => self.kept.push(duration),
+            None if count <= (KEPT - self.kept.len()) as u64 => {
+                self.kept.extend(std::iter::repeat_n(duration, count as usize))
+            }
             Some(histogram) => _ = histogram.record_n(duration, count),
             None => _ = self.histogram().record_n(duration, count),
         }
@@ -110,6 +142,24 @@ impl Timing {
             .for_each(|(count, duration)| self.add_many(duration, *count));
         if let Some(theirs) = &other.histogram {
             _ = self.histogram().add(&**theirs);
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats {
+            calls: self.calls(),
+            timed: self.timed,
+            counted: self.counted,
+            unfinished: self.unfinished,
+            unfinished_ns: self.unfinished_ns,
+            errors: self.errors,
+            total: self.total_ns(),
+            min: self.min,
+            max: self.max,
+            p99: self.percentile(99),
+            mean: self.mean(),
+            median: self.median(),
+            deviation: self.deviation(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Whatever events a file holds, every report is printed, in every format.
 
+use jtrace_report::diff::Diff;
 use jtrace_report::{Format, REPORTS, Summary, View, nvprof, render};
 use jtrace_trace::*;
 use proptest::prelude::*;
@@ -17,6 +18,18 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
         wait_ns: r,
         wait: small,
         unfinished: flag,
+        is_borrowed: q & 1 != 0,
+    };
+    let account = Account {
+        queued_ns: p,
+        stopped_ns: q,
+        tracing_wait_ns: r,
+        unrecorded_ns: s,
+        tracing_cpu_ns: r,
+        untraced_kernel_ns: s,
+        not_sampled_ns: q,
+        untraced_wait_ns: p,
+        faults: s,
     };
     let range = RangeName { domain: a, name: b, style: small };
     let times = Statistics {
@@ -45,29 +58,49 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             command: vec![text.clone()],
             sampler: text,
             clock_resolution_ns: f64::from_bits(p),
+            has_steps: q != 0,
+            processors: a,
+            frequency_hz: r as u32,
             ..Run::default()
         }
         .into(),
         1 => RunEnd {
             duration_ns: p,
             lost_calls: q,
+            exit_code: flag.then_some(0),
             overhead_ns: r,
             recorded_ns: s,
+            added_ns: flag.then_some(q),
             call_cost_ns: f64::from_bits(q),
             call_bias_ns: f64::from_bits(r),
             ..RunEnd::default()
         }
         .into(),
         2 => Function { id: a, name: text, domain: small, transfer: c as i32, module: String::new() }.into(),
-        3 => Text { id: a, text }.into(),
+        3 => Text::new(a, text).into(),
         4 => Process { id: a, pid: b, parent: c, start: p, command: vec![text] }.into(),
         5 => Thread { id: a, process: b, tid: c, start: p }.into(),
-        6 => ThreadEnd { thread: a, time: p, cpu_ns: q, name: text }.into(),
+        6 => ThreadEnd {
+            thread: a,
+            time: p,
+            cpu_ns: q,
+            name: text,
+            account: flag.then_some(account),
+            start_function: b,
+        }
+        .into(),
         7 => Counted { thread: a, time: p, function: b, calls: q, caller: c, file: d, bytes: r }.into(),
         8 => Stall { thread: a, start: p, duration: q }.into(),
         9 => {
-            let frame = Frame { function: text.clone(), file: text.clone(), line: c, runtime: flag };
-            Location { id: a, module: text, address: p, frames: vec![frame; b as usize] }.into()
+            let declaration =
+                Declaration { file: text.clone(), line: c, column: b, parameters: text.clone() };
+            let frame =
+                Frame { function: text.clone(), file: text.clone(), line: c, runtime: flag, declaration };
+            let build =
+                Some(Build { id: vec![b as u8], naming: c as i32, toolchain: b as i32, modified_unix_s: q });
+            let frames = vec![frame; b as usize];
+            Location { id: a, module: text, address: p, frames, spins: q & 1 != 0, is_function: flag, build }
+                .into()
         }
         10 => Stack { id: a, caller: b, location: c, cut: flag }.into(),
         11 | 12 => sample.into(),
@@ -123,6 +156,29 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             ..Totals::default()
         }
         .into(),
+        17 => CopySource { thread: a, time: p, function: b, caller: c, file: d, bytes: q }.into(),
+        18 => Stack { id: p as u32 | 1 << 31, caller: b, location: q as u32, cut: flag }.into(),
+        19 => Text::new(p as u32 | 1 << 31, text).into(),
+        20 => Sample { stack: s as u32, ..sample }.into(),
+        24.. => {
+            let step = |turn: u64| Step {
+                time: p.wrapping_add(turn.wrapping_mul(s)),
+                duration: q,
+                object: (u64::from(c) + turn) % 3,
+                amount: r,
+                queued_ns: s,
+                faults: r as u32,
+                thread: (a + turn as u32 * d) % 4,
+                pid: b % 2,
+                stack: b,
+                function: c,
+                site: d,
+                name: a,
+                action: Action::try_from(((u64::from(kind) + turn * (q % 5)) % 10) as i32).unwrap(),
+                medium: Medium::try_from((5 * c + d) as i32 % 17).unwrap(),
+            };
+            Steps::pack(&Vec::from_iter((0..[1, 3, 40][(r % 3) as usize]).map(step))).into()
+        }
         _ => {
             let call = Call {
                 start: p,
@@ -146,8 +202,18 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
 
 fn any_event() -> impl Strategy<Value = Event> {
     let number = prop_oneof![0..4_u64, 0..10_000_000_000_u64, any::<u64>(), Just(u64::MAX)];
-    let text = prop_oneof!["", "read", "cudaMemcpy", "/é", "\u{1b}\\[2J\n", "a{300}", r"\[CUDA memcpy é-to-"];
-    (0..20_u8, prop::array::uniform4(0..5_u32), prop::array::uniform4(number), text)
+    let text = prop_oneof![
+        "",
+        "read",
+        "cudaMemcpy",
+        "libgomp",
+        r"\(page faults\)",
+        "/é",
+        "\u{1b}\\[2J\n",
+        "a{300}",
+        r"\[CUDA memcpy é-to-"
+    ];
+    (0..44_u8, prop::array::uniform4(0..5_u32), prop::array::uniform4(number), text)
         .prop_map(|(kind, ids, numbers, text)| event(kind, ids, numbers, text))
 }
 
@@ -168,6 +234,7 @@ proptest! {
             render(&runs, reports, &View::default(), format, &mut out).unwrap();
         }
         nvprof::Layout { summary: true, gpu_trace: true, api_trace: true, ..Default::default() }.print(&runs[0], &mut out).unwrap();
+        Diff::new(&runs[..1], &runs, &|_| false).render(Format::Table, true, &mut out).unwrap();
         prop_assert!(!out.contains(&0x1b));
     }
 }

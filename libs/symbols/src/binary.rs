@@ -1,18 +1,19 @@
 //! An ELF file that is held open, so that it can be read after it has been replaced or deleted.
 
+use crate::debug_files::{DebugFiles, DebugLink, Fault, Found, Root, Search};
+use crate::headers::{Headers, Section, Segment};
+use jtrace_trace::Toolchain;
 use object::read::elf::ElfFile64;
-use object::{
-    CompressedData, CompressedFileRange, Endianness, Object, ObjectSection, ObjectSegment, ReadCache,
-};
+use object::{CompressedData, CompressedFileRange, Endianness, ReadCache};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 /// A corrupt header must not make us allocate without bound.
-const MAX_SECTION_BYTES: u64 = 2 << 30;
-const O_NONBLOCK: i32 = 0o4000;
+pub(crate) const MAX_SECTION_BYTES: u64 = 2 << 30;
 
 pub(crate) type Elf<'cache, 'file> = ElfFile64<'cache, Endianness, &'cache ReadCache<Cursor<'file>>>;
 
@@ -23,22 +24,16 @@ pub struct Binary {
     version: [i64; 3],
     /// From the lowest loaded address to the highest.
     pub extent: Range<u64>,
-    pub(crate) entry: u64,
+    pub entry: u64,
     segments: Vec<Segment>,
     sections: Vec<Section>,
-    pub(crate) build_id: Option<Vec<u8>>,
-}
-
-struct Segment {
-    address: u64,
-    offsets: Range<u64>,
-    is_code: bool,
-}
-
-pub(crate) struct Section {
-    name: String,
-    pub addresses: Range<u64>,
-    place: CompressedFileRange,
+    /// The addresses of the sections that hold instructions. A debug file knows them too.
+    code: Vec<Range<u64>>,
+    pub build_id: Option<Vec<u8>>,
+    pub(crate) processor: &'static str,
+    debug_files: Arc<DebugFiles>,
+    root: Option<Arc<Root>>,
+    debug_file: OnceLock<Found>,
 }
 
 /// Changes when the file is written to.
@@ -49,63 +44,134 @@ fn version(file: &File) -> io::Result<[i64; 3]> {
 impl Binary {
     /// Never blocks, whatever is at `path`.
     pub fn open_file(path: &Path) -> io::Result<File> {
-        File::options().read(true).custom_flags(O_NONBLOCK).open(path)
+        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
     }
 
     pub fn new(path: PathBuf, file: File) -> Option<Self> {
         let version = version(&file).ok()?;
-        let mut binary = Self {
+        let headers =
+            Headers::read(&ReadCache::new(Cursor { file: &file, at: 0, length: version[0] as u64 }));
+        let Headers { entry, processor, segments, sections, build_id } = headers?;
+        let code = sections
+            .iter()
+            .filter(|section| section.is_code)
+            .map(|section| section.addresses.clone())
+            .collect();
+        let start = segments.iter().map(|segment| segment.address).min().unwrap_or(0);
+        let ends = segments.iter().map(|segment| segment.address.saturating_add(segment.bytes_in_memory));
+        let extent = start..ends.max().unwrap_or(0);
+        let (debug_files, root, debug_file) = Default::default();
+        Some(Self {
             path,
             file,
             version,
-            extent: 0..0,
-            entry: 0,
-            segments: vec![],
-            sections: vec![],
-            build_id: None,
-        };
-        (binary.extent, binary.entry, binary.segments, binary.sections, binary.build_id) =
-            binary.with_elf(|elf| {
-                let start = elf.segments().map(|segment| segment.address()).min().unwrap_or(0);
-                let end = elf
-                    .segments()
-                    .map(|segment| segment.address().saturating_add(segment.size()))
-                    .max()
-                    .unwrap_or(0);
-                let segments = elf.segments().map(|segment| {
-                    let (offset, bytes) = segment.file_range();
-                    Segment {
-                        address: segment.address(),
-                        offsets: offset..offset.saturating_add(bytes),
-                        is_code: segment.permissions().executable(),
-                    }
-                });
-                let sections = elf.sections().filter_map(|section| {
-                    let addresses = section.address()..section.address().saturating_add(section.size());
-                    Some(Section {
-                        name: section.name().ok()?.into(),
-                        addresses,
-                        place: section.compressed_file_range().ok()?,
-                    })
-                });
-                Some((
-                    start..end,
-                    elf.entry(),
-                    segments.collect(),
-                    sections.collect(),
-                    elf.build_id().ok().flatten().map(Vec::from),
-                ))
-            })?;
-        Some(binary)
+            extent,
+            entry,
+            segments,
+            sections,
+            code,
+            build_id,
+            processor,
+            debug_files,
+            root,
+            debug_file,
+        })
+        .filter(Self::is_unchanged)
+    }
+
+    pub fn open(path: &Path) -> Result<Self, Fault> {
+        let file = Self::open_file(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Fault::Missing,
+            kind => Fault::Unreadable(kind),
+        })?;
+        let mut start = [0; 5];
+        match file.read_exact_at(&mut start, 0).map(|()| &start) {
+            Ok(b"\x7fELF\x02") => {
+                Self::new(path.into(), file).filter(Self::holds_all_sections).ok_or(Fault::Damaged)
+            }
+            Ok(b"\x7fELF\x01") => Err(Fault::OtherProcessor),
+            _ => Err(Fault::Damaged),
+        }
+    }
+
+    fn holds_all_sections(&self) -> bool {
+        let mut places = self.sections.iter().map(|section| &section.place);
+        places.all(|place| place.offset.saturating_add(place.compressed_size) <= self.length())
+    }
+
+    fn length(&self) -> u64 {
+        self.version[0] as u64
+    }
+
+    /// When the file was written, in seconds since 1970.
+    pub fn modified_unix_s(&self) -> u64 {
+        self.version[1].max(0) as u64
+    }
+
+    /// The language whose tools built it, where that shows.
+    pub fn toolchain(&self) -> Toolchain {
+        let comment =
+            String::from_utf8_lossy(&self.section_bytes(".comment").unwrap_or_default()).into_owned();
+        match () {
+            _ if self.has_section(".go.buildinfo") || self.has_section(".gopclntab") => Toolchain::Go,
+            _ if comment.contains("rustc") => Toolchain::Rust,
+            _ => Toolchain::Other,
+        }
+    }
+
+    /// Says where else to look for its debug file. `root` is that of the container that it ran in.
+    pub fn with_debug_files(self, debug_files: Arc<DebugFiles>, root: Option<Arc<Root>>) -> Self {
+        Self { debug_files, root, ..self }
+    }
+
+    pub(crate) fn search(&self) -> Search {
+        Search {
+            files: self.debug_files.clone(),
+            root: self.root.clone(),
+            module: self.path.clone(),
+            build_id: self.build_id.clone(),
+            link: DebugLink::of(self),
+            processor: self.processor.into(),
+        }
+    }
+
+    /// Nothing is looked for if the file has debug information of its own.
+    pub(crate) fn debug_file(&self) -> &Found {
+        self.debug_file.get_or_init(|| {
+            if self.has_section(".debug_info") { Found::default() } else { self.search().everywhere() }
+        })
+    }
+
+    /// The CRC-32 of the whole file.
+    pub(crate) fn checksum(&self) -> Option<u32> {
+        const STEP: u64 = 1 << 20;
+        let mut hasher = crc32fast::Hasher::new();
+        for offset in (0..self.length()).step_by(STEP as usize) {
+            hasher.update(&self.read(offset, STEP.min(self.length() - offset))?);
+        }
+        Some(hasher.finalize())
+    }
+
+    pub(crate) fn code_section_at(&self, address: u64) -> Option<Range<u64>> {
+        self.code.iter().find(|addresses| addresses.contains(&address)).cloned()
+    }
+
+    pub(crate) fn is_code(&self, address: u64) -> bool {
+        self.code_section_at(address).is_some()
     }
 
     pub(crate) fn with_elf<T>(&self, read: impl FnOnce(&Elf) -> Option<T>) -> Option<T> {
-        let cache = ReadCache::new(Cursor { file: &self.file, at: 0, length: self.version[0] as u64 });
+        let cache = ReadCache::new(Cursor { file: &self.file, at: 0, length: self.length() });
         read(&Elf::parse(&cache).ok()?).filter(|_| self.is_unchanged())
     }
 
     pub fn is_unchanged(&self) -> bool {
         version(&self.file).is_ok_and(|version| version == self.version)
+    }
+
+    /// It has no name left, so only those who hold it open keep its space in use.
+    pub fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|status| status.nlink() == 0)
     }
 
     pub fn name(&self) -> std::borrow::Cow<'_, str> {
@@ -126,7 +192,7 @@ impl Binary {
         self.section(name).is_some()
     }
 
-    pub(crate) fn is_in_plt(&self, address: u64) -> bool {
+    pub fn is_in_plt(&self, address: u64) -> bool {
         self.sections
             .iter()
             .any(|section| section.name.starts_with(".plt") && section.addresses.contains(&address))
@@ -156,16 +222,26 @@ impl Binary {
             .is_some_and(|names| names.split(|byte| *byte == 0).any(|known| known.ends_with(name.as_bytes())))
     }
 
+    /// Whether the code at this address tells the processor that it is a busy wait.
+    pub fn spins_at(&self, address: u64) -> bool {
+        const AROUND: u64 = 40;
+        let start = (address & !3).saturating_sub(AROUND);
+        let code = self.bytes_at(start..start.saturating_add(2 * AROUND));
+        code.is_some_and(|code| crate::arch::is_in_spin_loop(&code, start, address))
+    }
+
     /// The loaded bytes at these addresses.
-    pub(crate) fn bytes_at(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+    pub fn bytes_at(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
         let segment = self.segments.iter().rfind(|segment| segment.address <= addresses.start)?;
         let offset = segment.offsets.start.checked_add(addresses.start - segment.address)?;
         let length = addresses.end.checked_sub(addresses.start)?;
         (offset.checked_add(length)? <= segment.offsets.end).then(|| self.read(offset, length))?
     }
 
-    fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
-        (offset.checked_add(length)? <= self.version[0] as u64).then_some(())?;
+    pub(crate) fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        if offset.checked_add(length)? > self.length() {
+            return None;
+        }
         let mut bytes = vec![0; length as usize];
         (self.file.read_exact_at(&mut bytes, offset).is_ok() && self.is_unchanged()).then_some(bytes)
     }

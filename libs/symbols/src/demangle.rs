@@ -1,11 +1,17 @@
 //! Symbols as people write them: no parameters, template arguments, hashes or clone suffixes.
 
-use cpp_demangle::DemangleOptions;
+use cpp_demangle::{DemangleOptions, ParseOptions};
 
 /// Longer names are cut.
 const MAX_NAME: usize = 1024;
 /// Templates can make a short symbol stand for a huge name. Past this, the symbol is shown instead.
 const MAX_FULL_NAME: usize = 1 << 18;
+
+/// Boost's templates nest deeper than the demangler allows by default.
+const MAX_NESTING: u32 = 384;
+
+/// Mangled names abbreviate these classes of the standard library.
+const ABBREVIATED: [&str; 3] = ["ostream", "istream", "string"];
 
 /// What compilers append to a copy or a part of a function.
 const SUFFIXES: [&str; 13] = [
@@ -43,9 +49,12 @@ fn demangled(symbol: &str, options: DemangleOptions) -> Option<String> {
     if is_rust(symbol) {
         return Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok()?));
     }
-    symbol
-        .starts_with("_Z")
-        .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok())?
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    let parsed =
+        cpp_demangle::Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(MAX_NESTING));
+    parsed.ok()?.demangle_with_options(&options.recursion_limit(MAX_NESTING)).ok()
 }
 
 /// With parameters and template arguments.
@@ -59,7 +68,53 @@ pub fn full(symbol: &str) -> String {
 pub fn short(symbol: &str) -> String {
     let symbol = without_suffix(symbol);
     let name = demangled(symbol, DemangleOptions::new().no_params().no_return_type());
-    name.map_or_else(|| symbol.into(), |name| simplified(&name)).chars().take(MAX_NAME).collect()
+    name.map_or_else(|| symbol.into(), |name| unabbreviated(simplified(&name)))
+        .chars()
+        .take(MAX_NAME)
+        .collect()
+}
+
+/// As debug information has it, so that a function has one name.
+fn unabbreviated(name: String) -> String {
+    let member_of = |class| Some((class, name.strip_prefix(&format!("std::{class}::"))?));
+    match ABBREVIATED.into_iter().find_map(member_of) {
+        Some((class, member)) if member.trim_start_matches('~') == class => {
+            name.replace(class, &format!("basic_{class}"))
+        }
+        Some((class, member)) => format!("std::basic_{class}::{member}"),
+        None => name,
+    }
+}
+
+/// What tells a C++ function from its overloads, such as `(int) const`. `None` for a template, whose instances count
+/// as one function.
+pub fn parameters(symbol: &str) -> Option<String> {
+    let symbol = without_suffix(symbol);
+    if is_rust(symbol) {
+        return None;
+    }
+    let name = demangled(symbol, DemangleOptions::new().no_params().no_return_type())?;
+    let (scopes, operator) = name.split_once("operator").unwrap_or((&name, ""));
+    // `operator<` opens no bracket that it closes.
+    if scopes.contains('<') || (operator.contains('<') && operator.contains('>') && operator != "<=>") {
+        return None;
+    }
+    let whole = demangled(symbol, DemangleOptions::new().no_return_type())?;
+    let parameters = whole.strip_prefix(name.trim_end_matches(" const"))?.strip_prefix('(')?;
+    let (list, qualifiers) = parameters.rsplit_once(')')?;
+    Some(format!("({}){qualifiers}", without_template_arguments(list)))
+}
+
+fn without_template_arguments(types: &str) -> String {
+    let mut depth = 0_u32;
+    let outside = types.chars().filter(|letter| {
+        depth += u32::from(*letter == '<');
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(u32::from(*letter == '>'));
+        is_outside
+    });
+    let types = String::from_iter(outside.take(MAX_NAME));
+    types.replace("__cxx11::", "").replace("basic_string", "string").replace("(anonymous namespace)::", "")
 }
 
 /// Drops whatever stands in angle brackets or parentheses, except the type of a Rust `<Type as Trait>`.
@@ -94,6 +149,8 @@ pub fn simplified(name: &str) -> String {
     }
     short
         .replace(" const", "")
+        .replace(" &&", "")
+        .replace(" &", "")
         .replace("::::", "::")
         .replace("}::operator()", "}")
         .trim_end_matches([' ', ':'])
@@ -102,7 +159,22 @@ pub fn simplified(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::short;
+    use super::{parameters, short};
+
+    #[test]
+    fn overloads_have_parameters_and_templates_do_not() {
+        for (symbol, expected) in [
+            ("_Z7converti.cold", Some("(int)")),
+            ("_ZNK3Box3getEv", Some("() const")),
+            ("_ZN3BoxltERKS_", Some("(Box const&)")),
+            ("_Z4saveRKSt6vectorIiSaIiEEd", Some("(std::vector const&, double)")),
+            ("_ZN3BoxIiE3getEv", None),
+            ("_Z3maxIiET_S0_", None),
+            ("convert", None),
+        ] {
+            assert_eq!(parameters(symbol).as_deref(), expected, "{symbol}");
+        }
+    }
 
     #[test]
     fn names_are_short() {
@@ -121,6 +193,10 @@ mod tests {
                 "_ZN57_$LT$demo..Lexer$LT$R$GT$$u20$as$u20$core..iter..Iter$GT$4next17h0123456789abcdefE",
                 "demo::Lexer::next",
             ),
+            ("_ZNSoD2Ev", "std::basic_ostream::~basic_ostream"),
+            ("_ZNSo5flushEv", "std::basic_ostream::flush"),
+            ("_ZNKR3Box3getEv", "Box::get"),
+            ("_ZN3BoxanERKS_", "Box::operator&"),
             ("_Znonsense", "_Znonsense"),
         ] {
             assert_eq!(short(symbol), name);

@@ -12,7 +12,11 @@ const LIBRARIES: &[&str] = &[
     "libc++.so",
     "libc++abi.so",
     "libgcc_s.so",
-    "libgomp.so",
+    "libgomp",
+    "libomp.so",
+    "libomp-",
+    "libiomp5",
+    "libtbb.so",
     "libcuda.so",
     "libcudart.so",
     "libcupti.so",
@@ -54,6 +58,11 @@ pub fn is_library(file_name: &str) -> bool {
     is_old_glibc || LIBRARIES.iter().any(|library| file_name.starts_with(library))
 }
 
+/// For a file that has glibc linked into it. Elsewhere these names are the user's to take.
+pub fn is_glibc_thread_start(name: &str) -> bool {
+    matches!(name, "start_thread" | "thread_start" | "clone" | "clone3")
+}
+
 /// For such code inlined or linked into the user's own file.
 pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
     let prefixes = [
@@ -67,12 +76,11 @@ pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
         "__cxa_",
         "__rust",
         "__clone",
+        // V8's.
+        "Builtins_",
     ];
     prefixes.iter().any(|prefix| name.starts_with(prefix))
-        || matches!(
-            name,
-            "_start" | "start_thread" | "thread_start" | "clone" | "clone3" | "execute_native_thread_routine"
-        )
+        || matches!(name, "_start" | "execute_native_thread_routine")
         || (is_rust
             && ["core::", "alloc::"]
                 .iter()

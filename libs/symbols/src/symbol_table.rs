@@ -1,16 +1,26 @@
 //! A file's symbols, by address.
 
-use crate::Binary;
-use object::{Object, ObjectSymbol, SymbolKind};
+use crate::{Binary, demangle};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadRef, elf};
+use rustc_hash::FxHashSet;
 use std::borrow::Cow;
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+
+/// Far more than the table of any real program.
+const MOST_MINI_DEBUG_INFO_BYTES: usize = 256 << 20;
 
 pub struct Symbol {
     pub address: u64,
     /// 0 where the assembler was not told.
     pub size: u64,
-    /// The file's strings, and where the name starts. Most symbols are never asked for theirs.
-    name: (Rc<Vec<u8>>, u32),
+    /// The file's strings. Most symbols are never asked for their names.
+    strings: Arc<Vec<u8>>,
+    name_offset: u32,
+    /// Of the name of a static function's source file, or 0.
+    file_offset: u32,
+    pub(crate) is_local: bool,
+    pub(crate) is_weak: bool,
     /// An ifunc.
     pub is_indirect: bool,
     /// On AArch64, it takes vectors whose size is not fixed.
@@ -20,8 +30,16 @@ pub struct Symbol {
 impl Symbol {
     /// Without a version.
     pub fn name(&self) -> Cow<'_, str> {
-        let onward = self.name.0.get(self.name.1 as usize..).unwrap_or_default();
+        self.text_at(self.name_offset)
+    }
+
+    fn text_at(&self, offset: u32) -> Cow<'_, str> {
+        let onward = self.strings.get(offset as usize..).unwrap_or_default();
         String::from_utf8_lossy(onward.split(|byte| matches!(byte, 0 | b'@')).next().unwrap_or_default())
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.size
     }
 }
 
@@ -29,16 +47,26 @@ impl Symbol {
 pub struct SymbolTable {
     /// By address, with the plainest of several names last.
     pub functions: Vec<Symbol>,
+    /// Symbols in code that have no type, as in much assembly.
+    labels: Vec<Symbol>,
     variables: Vec<Symbol>,
     /// Static functions are named too.
     pub is_whole: bool,
+    global_names: OnceLock<FxHashSet<String>>,
+}
+
+/// Not a mark of the linker's or the assembler's, nor a place inside a routine.
+fn could_name_routine(label: &str) -> bool {
+    let is_bound =
+        ["__start_", "__stop_"].iter().any(|prefix| label.starts_with(prefix)) || label.ends_with("etext");
+    !label.is_empty() && !label.contains(['$', '.']) && !is_bound
 }
 
 impl SymbolTable {
     /// From a separate debug file, if the file itself is stripped.
     pub fn best(binary: &Binary) -> Self {
-        let debug = (!binary.has_section(".symtab")).then(|| crate::debug_file::find(binary)).flatten();
-        Self::read(debug.as_ref().filter(|debug| debug.has_section(".symtab")).unwrap_or(binary))
+        let debug = (!binary.has_section(".symtab")).then(|| binary.debug_file().file.as_deref()).flatten();
+        Self::read(debug.filter(|debug| debug.has_section(".symtab")).unwrap_or(binary))
     }
 
     pub fn function_named(&self, name: &str) -> Option<std::ops::Range<u64>> {
@@ -47,30 +75,13 @@ impl SymbolTable {
     }
 
     pub fn read(binary: &Binary) -> Self {
-        let is_whole = binary.section(".symtab").is_some();
-        let strings =
-            Rc::new(binary.section_bytes(if is_whole { ".strtab" } else { ".dynstr" }).unwrap_or_default());
-        let mut table = Self { is_whole, ..Self::default() };
-        binary.with_elf(|elf| {
-            for symbol in
-                if is_whole { elf.symbols() } else { elf.dynamic_symbols() }.filter(|s| !s.is_undefined())
-            {
-                let list = match symbol.kind() {
-                    SymbolKind::Text => &mut table.functions,
-                    SymbolKind::Data => &mut table.variables,
-                    _ => continue,
-                };
-                list.push(Symbol {
-                    address: symbol.address(),
-                    size: symbol.size(),
-                    name: (strings.clone(), symbol.elf_symbol().st_name.get(elf.endian())),
-                    is_indirect: symbol.elf_symbol().st_type() == object::elf::STT_GNU_IFUNC,
-                    has_own_convention: symbol.elf_symbol().st_other.0 & 0x80 != 0,
-                });
-            }
-            Some(())
-        });
-        for list in [&mut table.functions, &mut table.variables] {
+        let mut table = Self::default();
+        let strings = binary.section_bytes(if binary.has_section(".symtab") { ".strtab" } else { ".dynstr" });
+        binary.with_elf(|elf| strings.map(|strings| table.add(elf, strings, binary)));
+        if !table.is_whole {
+            table.add_mini_debug_info(binary);
+        }
+        for list in [&mut table.functions, &mut table.labels, &mut table.variables] {
             let plainness = |name: &str| std::cmp::Reverse((name.starts_with("__"), name.len()));
             list.sort_by_key(|symbol| symbol.address);
             for aliases in list.chunk_by_mut(|a, b| a.address == b.address) {
@@ -80,16 +91,103 @@ impl SymbolTable {
         table
     }
 
-    /// The nearest at or below `address`, which may not reach that far.
-    pub fn function_before(&self, address: u64) -> Option<&Symbol> {
-        before(&self.functions, address)
+    /// Fedora keeps the names that are not exported in a small ELF file inside the stripped one.
+    fn add_mini_debug_info(&mut self, binary: &Binary) -> Option<()> {
+        let packed = binary.section_bytes(".gnu_debugdata")?;
+        // Pages of zeros take no memory until they are written.
+        let mut bytes = vec![0; MOST_MINI_DEBUG_INFO_BYTES];
+        lzma_rs::xz_decompress(&mut &packed[..], &mut &mut bytes[..]).ok()?;
+        let inner = ElfFile64::<Endianness>::parse(&bytes[..]).ok()?;
+        self.add(&inner, inner.section_by_name(".strtab")?.data().ok()?.into(), binary);
+        Some(())
+    }
+
+    fn add<'data>(
+        &mut self,
+        elf: &ElfFile64<'data, Endianness, impl ReadRef<'data>>,
+        strings: Vec<u8>,
+        binary: &Binary,
+    ) {
+        let strings = Arc::new(strings);
+        let mut file_offset = 0;
+        self.is_whole = elf.symbol_table().is_some();
+        for found in if self.is_whole { elf.symbols() } else { elf.dynamic_symbols() } {
+            let raw = found.elf_symbol();
+            let symbol = Symbol {
+                address: found.address(),
+                size: found.size(),
+                strings: strings.clone(),
+                name_offset: raw.st_name.get(elf.endian()),
+                file_offset: if found.is_local() { file_offset } else { 0 },
+                is_local: found.is_local(),
+                is_weak: found.is_weak(),
+                is_indirect: raw.st_type() == elf::STT_GNU_IFUNC,
+                has_own_convention: raw.st_other.0 & 0x80 != 0,
+            };
+            match raw.st_type() {
+                elf::STT_FILE => file_offset = symbol.name_offset,
+                _ if found.is_undefined() => {}
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => self.functions.push(symbol),
+                elf::STT_OBJECT | elf::STT_COMMON => self.variables.push(symbol),
+                elf::STT_NOTYPE if binary.is_code(symbol.address) && could_name_routine(&symbol.name()) => {
+                    self.labels.push(symbol);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// All names of the function whose size shows that it holds the address. The plainest is last.
+    pub(crate) fn functions_around(&self, address: u64) -> &[Symbol] {
+        const MOST_INNER_SYMBOLS: usize = 8;
+        let mut before = up_to(&self.functions, address)
+            .chunk_by(|a, b| a.address == b.address)
+            .rev()
+            .take(MOST_INNER_SYMBOLS);
+        before
+            .find(|aliases| aliases.last().is_some_and(|symbol| symbol.contains(address)))
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn starts_function(&self, address: u64) -> bool {
+        up_to(&self.functions, address).last().is_some_and(|symbol| symbol.address == address)
+    }
+
+    /// The symbols with no size between the last function that has one and the address, in order.
+    pub(crate) fn labels_before(&self, address: u64) -> Vec<&Symbol> {
+        let functions = up_to(&self.functions, address).iter().rev();
+        let last_sized = functions.clone().find(|symbol| symbol.size != 0);
+        let floor = last_sized.map_or(0, |symbol| symbol.address.saturating_add(symbol.size));
+        let is_near = |symbol: &&Symbol| symbol.address >= floor;
+        let labels = up_to(&self.labels, address).iter().rev().take_while(is_near);
+        let mut found = Vec::from_iter(functions.take_while(is_near).chain(labels));
+        found.reverse();
+        found.sort_by_key(|symbol| symbol.address);
+        found
+    }
+
+    /// The source file of a static function. A compiler's copy or part of an exported function has none.
+    pub fn file_of<'symbol>(&self, symbol: &'symbol Symbol) -> Cow<'symbol, str> {
+        let name = symbol.name();
+        let original = demangle::without_suffix(&name);
+        let global_names = || {
+            self.functions
+                .iter()
+                .filter(|symbol| symbol.text_at(symbol.file_offset).is_empty())
+                .map(|symbol| symbol.name().into())
+                .collect()
+        };
+        if original != name && self.global_names.get_or_init(global_names).contains(original) {
+            return "".into();
+        }
+        symbol.text_at(symbol.file_offset)
     }
 
     pub fn variable(&self, address: u64) -> Option<&Symbol> {
-        before(&self.variables, address).filter(|symbol| address - symbol.address < symbol.size)
+        up_to(&self.variables, address).last().filter(|symbol| symbol.contains(address))
     }
 }
 
-fn before(symbols: &[Symbol], address: u64) -> Option<&Symbol> {
-    symbols[..symbols.partition_point(|symbol| symbol.address <= address)].last()
+fn up_to(symbols: &[Symbol], address: u64) -> &[Symbol] {
+    &symbols[..symbols.partition_point(|symbol| symbol.address <= address)]
 }

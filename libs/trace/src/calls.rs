@@ -113,7 +113,11 @@ pub(crate) struct Columns {
 
 #[inline(always)]
 fn put(column: &mut Vec<u8>, value: u64) {
-    if value < 0x80 { column.push(value as u8) } else { prost::encoding::encode_varint(value, column) }
+    match value {
+        ..0x80 => column.push(value as u8),
+        0x80..0x4000 => column.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]),
+        _ => prost::encoding::encode_varint(value, column),
+    }
 }
 
 #[inline(always)]
@@ -140,7 +144,11 @@ fn take_difference(column: &mut &[u8], from: u64) -> Option<u64> {
 }
 
 impl Calls {
-    pub(crate) fn pack(&self) -> Columns {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        prost::encoding::message::encode(1, &self.pack(), out);
+    }
+
+    fn pack(&self) -> Columns {
         let [mut changes, mut functions, mut gaps, mut durations, mut differences] =
             std::array::from_fn(|_| Vec::with_capacity(self.calls.len() + 16));
         let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0_u64);
@@ -158,22 +166,17 @@ impl Calls {
             }
             changes.push(changed);
             (end, rest) = (call.end(), later);
-            // A tight loop repeats one call, and is where speed matters: each column gets one byte a call.
-            if call.function < 0x80 && later.first().is_some_and(|next| next.repeats(call)) {
-                let mut times = [[0; 256]; 2];
-                let count = later.iter().take(256).enumerate().map_while(|(index, next)| {
-                    let gap = next.start.wrapping_sub(end);
-                    (gap < 0x40 && next.duration < 0x80 && next.repeats(call)).then(|| {
-                        (times[0][index], times[1][index], end) =
-                            (gap as u8 * 2, next.duration as u8, next.end());
-                    })
-                });
-                let count = count.count();
-                changes.resize(changes.len() + count, 0);
-                functions.resize(functions.len() + count, call.function as u8);
-                gaps.extend_from_slice(&times[0][..count]);
-                durations.extend_from_slice(&times[1][..count]);
-                rest = &later[count..];
+            // A tight loop repeats one call, and is where speed matters.
+            if call.function < 0x80 {
+                let repeats = later.iter().take_while(|next| next.repeats(call)).count();
+                for next in &later[..repeats] {
+                    put(&mut gaps, zigzag(end, next.start));
+                    put(&mut durations, next.duration);
+                    end = next.end();
+                }
+                changes.resize(changes.len() + repeats, 0);
+                functions.resize(functions.len() + repeats, call.function as u8);
+                rest = &later[repeats..];
             }
         }
         Columns { thread: self.thread, changes, functions, gaps, durations, differences }

@@ -9,6 +9,13 @@ pub const MARKER: &[u8; 8] = b"\xf1jtchunk";
 /// The most that a chunk may hold, packed or unpacked.
 pub const MAX_BYTES: usize = 16 << 20;
 
+pub fn compressor() -> std::io::Result<zstd::bulk::Compressor<'static>> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    // Durations are noise, in which short matches cost much time and save nothing.
+    compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
+    Ok(compressor)
+}
+
 pub fn frame(packed: &[u8]) -> Vec<u8> {
     [MARKER, &(packed.len() as u32).to_le_bytes()[..], &crc32fast::hash(packed).to_le_bytes(), packed]
         .concat()

@@ -2,7 +2,7 @@
 //!
 //! Times are nanoseconds since the run began. Ids start at 1, and 0 means none.
 
-use crate::{Calls, GpuWork, Range, Totals};
+use crate::{Account, Calls, GpuWork, Location, Range, Steps, Totals, Variable};
 use prost::{DecodeError, Enumeration, Message};
 
 /// Readers index tables by function id.
@@ -23,7 +23,7 @@ macro_rules! events {
         impl Event {
             pub(crate) fn encode(&self, out: &mut Vec<u8>) {
                 match self {
-                    Self::Calls(calls) => prost::encoding::message::encode(1, &calls.pack(), out),
+                    Self::Calls(calls) => calls.encode(out),
                     $(Self::$name(body) => prost::encoding::message::encode($kind, body, out),)*
                 }
             }
@@ -68,6 +68,8 @@ events! {
     16 => Range,
     17 => GpuWork,
     18 => Totals,
+    19 => CopySource,
+    20 => Steps,
 }
 
 /// The first event.
@@ -93,6 +95,15 @@ pub struct Run {
     pub frequency_hz: u32,
     #[prost(uint32, optional, tag = "9")]
     pub rank: Option<u32>,
+    /// The options that chose what to record, such as `--delay 1s`. Older files lack it.
+    #[prost(string, optional, tag = "20")]
+    pub scope: Option<String>,
+    /// How many processors the run could use. Older files lack it.
+    #[prost(uint32, tag = "21")]
+    pub processors: u32,
+    /// Every call that wakes or waits was traced, and is in [`Steps`].
+    #[prost(bool, tag = "22")]
+    pub has_steps: bool,
 }
 
 /// The last event.
@@ -127,6 +138,10 @@ pub struct RunEnd {
     /// The part of the duration in which recording was on.
     #[prost(uint64, tag = "11")]
     pub recorded_ns: u64,
+    /// An estimate of how much longer the run took for being traced. It covers stalls, and allows for threads
+    /// that ran side by side. Older files lack it.
+    #[prost(uint64, optional, tag = "12")]
+    pub added_ns: Option<u64>,
 }
 
 /// Comes before the first use of its id, and may be repeated. Several ids may share a name.
@@ -174,6 +189,15 @@ pub struct Text {
     pub id: u32,
     #[prost(string, tag = "2")]
     pub text: String,
+    /// For a lock in a module that had no name for it.
+    #[prost(message, optional, tag = "3")]
+    pub variable: Option<Variable>,
+}
+
+impl Text {
+    pub fn new(id: u32, text: impl Into<String>) -> Self {
+        Self { id, text: text.into(), variable: None }
+    }
 }
 
 /// One program image: `exec` starts a new one under the same pid.
@@ -215,6 +239,12 @@ pub struct ThreadEnd {
     pub cpu_ns: u64,
     #[prost(string, tag = "4")]
     pub name: String,
+    /// Older files lack it, and so do runs with no sampler.
+    #[prost(message, optional, tag = "5")]
+    pub account: Option<Account>,
+    /// A [`Stack`] of one frame: the function that the thread was started with. 0 for a process's first thread.
+    #[prost(uint32, tag = "6")]
+    pub start_function: u32,
 }
 
 /// Calls that were counted and not timed, since the thread's previous such event.
@@ -237,7 +267,25 @@ pub struct Counted {
     pub bytes: u64,
 }
 
-/// A sentence for the user on what is missing, and the mend.
+/// The file that a call such as `sendfile` read. The `Call` itself has the file that was written, and the time.
+#[derive(Clone, PartialEq, Message)]
+pub struct CopySource {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+    /// A second id of the call's function, whose transfer is `Reads`.
+    #[prost(uint32, tag = "3")]
+    pub function: u32,
+    #[prost(uint32, tag = "4")]
+    pub caller: u32,
+    #[prost(uint32, tag = "5")]
+    pub file: u32,
+    #[prost(uint64, tag = "6")]
+    pub bytes: u64,
+}
+
+/// A sentence for the user on what is missing, and how to get it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
     #[prost(string, tag = "1")]
@@ -253,36 +301,6 @@ pub struct Stall {
     pub start: u64,
     #[prost(uint64, tag = "3")]
     pub duration: u64,
-}
-
-/// The names of one code address. It may come after the first use of its id.
-#[derive(Clone, PartialEq, Message)]
-pub struct Location {
-    #[prost(uint32, tag = "1")]
-    pub id: u32,
-    /// The path of the program or library.
-    #[prost(string, tag = "2")]
-    pub module: String,
-    /// As the module's own symbols count addresses.
-    #[prost(uint64, tag = "3")]
-    pub address: u64,
-    /// The innermost inlined function first, and the real function last.
-    #[prost(message, repeated, tag = "4")]
-    pub frames: Vec<Frame>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Frame {
-    /// Demangled, without parameters or template arguments.
-    #[prost(string, tag = "1")]
-    pub function: String,
-    #[prost(string, tag = "2")]
-    pub file: String,
-    #[prost(uint32, tag = "3")]
-    pub line: u32,
-    /// Part of libc or of the language's own library, which reports charge to its caller.
-    #[prost(bool, tag = "4")]
-    pub runtime: bool,
 }
 
 /// A call stack, as its innermost location and the stack of that location's caller.
@@ -309,7 +327,7 @@ pub struct Sample {
     pub time: u64,
     #[prost(uint32, tag = "3")]
     pub stack: u32,
-    /// The traced function that the stack was calling, if any.
+    /// The function of libc or the system call that the stack was in, if any, or [`crate::PAGE_FAULTS`].
     #[prost(uint32, tag = "4")]
     pub function: u32,
     #[prost(uint64, tag = "5")]
@@ -321,6 +339,9 @@ pub struct Sample {
     /// The call had not returned when the thread or the run ended.
     #[prost(bool, tag = "8")]
     pub unfinished: bool,
+    /// No stack was taken for this time. It has another sample's, or one that ends in a made-up frame.
+    #[prost(bool, tag = "9")]
+    pub is_borrowed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Enumeration)]
@@ -334,7 +355,8 @@ pub enum Wait {
     Idle = 4,
 }
 
-/// Time that one thread waited for a lock while another held it. Short waits of one pair are added up.
+/// Time that one thread waited for a lock while another held it. A wait with several holders in turn is several
+/// of these, each ending at its own `time`. Short waits of one pair are added up.
 #[derive(Clone, PartialEq, Message)]
 pub struct LockWait {
     /// A [`Text`].
@@ -356,6 +378,7 @@ pub struct LockWait {
     pub waits: u64,
     #[prost(uint64, tag = "8")]
     pub total_ns: u64,
+    /// The longest whole wait that this is a part of.
     #[prost(uint64, tag = "9")]
     pub max_ns: u64,
     /// The long calls that the holder was in meanwhile.

@@ -1,18 +1,28 @@
 //! The events of a run, and the `.jtrace` file that keeps them. docs/file-format.md is the contract.
 
+mod account;
 mod calls;
 mod chunk;
+mod digest;
 mod event;
+mod ids;
 mod limits;
+mod location;
 mod nvidia;
 mod reader;
+mod steps;
 mod totals;
 mod writer;
 
+pub use account::*;
 pub use calls::{Call, Calls, MAX_BATCH};
+pub use digest::*;
 pub use event::*;
+pub use ids::*;
+pub use location::*;
 pub use nvidia::*;
 pub use reader::{Damage, read};
+pub use steps::*;
 pub use totals::*;
 pub use writer::Writer;
 
@@ -22,6 +32,14 @@ pub trait Sink {
 
     /// Called many times a second during a live run, even while nothing happens.
     fn tick(&mut self) {}
+}
+
+/// Takes the events of a live run, and can leave most of the work on its calls to other threads.
+pub trait LiveSink: Sink + Send {
+    fn digests_wanted(&self) -> DigestsWanted;
+
+    /// Stands for the `Calls` event that the digest was made from.
+    fn accept_digest(&mut self, digest: &Digest);
 }
 
 impl Sink for Vec<Event> {

@@ -8,6 +8,7 @@ const MAX_EXPANSION: u64 = 2000;
 const FREE_BYTES: u64 = 64 << 20;
 const MAX_NAME_BYTES: usize = 1 << 20;
 const MAX_INLINE_DEPTH: usize = 1 << 14;
+const MAX_STEPS: usize = 1 << 16;
 
 /// Unlike damage, which is skipped, it ends the reading.
 #[derive(Debug)]
@@ -43,8 +44,15 @@ pub(crate) fn check(event: &Event) -> Result<(), PastLimit> {
             return Err(PastLimit(format!("an address in it has over {MAX_INLINE_DEPTH} inlined functions")));
         }
         Event::Location(location) => {
-            let names = location.frames.iter().flat_map(|frame| [&frame.function, &frame.file]);
-            names.map(String::len).fold(location.module.len(), usize::max)
+            let frames = location.frames.iter();
+            let names = frames.flat_map(|frame| {
+                [&frame.function, &frame.file, &frame.declaration.file, &frame.declaration.parameters]
+            });
+            let build_id = location.build.iter().map(|build| build.id.len());
+            names.map(String::len).chain(build_id).fold(location.module.len(), usize::max)
+        }
+        Event::Steps(steps) if steps.iter().nth(MAX_STEPS).is_some() => {
+            return Err(PastLimit(format!("an event in it has over {MAX_STEPS} steps")));
         }
         Event::Function(function) => function.name.len().max(function.module.len()),
         Event::Text(text) => text.text.len(),

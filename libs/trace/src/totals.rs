@@ -1,8 +1,8 @@
 //! What stands in for the events that a file of limited size no longer holds. What `event` says of tags, times
 //! and ids holds here too.
 
-use crate::{GpuKind, LockWait, RangeName, Sample, Share};
-use prost::Message;
+use crate::{GpuKind, LockWait, Medium, RangeName, Sample, Share};
+use prost::{Enumeration, Message};
 
 /// Sums over the part of the run before the file's other events. Those of several such events add up.
 #[derive(Clone, PartialEq, Message)]
@@ -34,6 +34,55 @@ pub struct Totals {
     /// Already part of a `sample`.
     #[prost(message, optional, tag = "12")]
     pub unfinished: Option<Sample>,
+    #[prost(message, optional, tag = "13")]
+    pub wake: Option<WakeTotal>,
+    /// With only a thread and a stack, and the kind that steps showed their waits to be.
+    #[prost(message, optional, tag = "14")]
+    pub wait_kind: Option<Sample>,
+}
+
+/// Waits of one thread, from one stack, that another thread ended from another.
+#[derive(Clone, PartialEq, Message)]
+pub struct WakeTotal {
+    #[prost(uint32, tag = "1")]
+    pub waiter_thread: u32,
+    #[prost(uint32, tag = "2")]
+    pub waiter: u32,
+    #[prost(uint32, tag = "3")]
+    pub waker_thread: u32,
+    #[prost(uint32, tag = "4")]
+    pub waker: u32,
+    #[prost(enumeration = "Medium", tag = "5")]
+    pub medium: i32,
+    #[prost(uint32, tag = "6")]
+    pub name: u32,
+    #[prost(enumeration = "Reason", tag = "7")]
+    pub reason: i32,
+    #[prost(uint64, tag = "8")]
+    pub waits: u64,
+    #[prost(uint64, tag = "9")]
+    pub total_ns: u64,
+    #[prost(uint64, tag = "10")]
+    pub max_ns: u64,
+    /// Missing if there were several.
+    #[prost(uint64, optional, tag = "11")]
+    pub object: Option<u64>,
+}
+
+/// What a thread waited for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Enumeration)]
+#[repr(i32)]
+pub enum Reason {
+    Work = 0,
+    /// In a full queue or pipe.
+    Room = 1,
+    /// Of work that it handed out.
+    Result = 2,
+    Lock = 3,
+    Barrier = 4,
+    /// Of a thread or a child.
+    End = 5,
+    Signal = 6,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,6 +1,6 @@
 //! Writes events to a `.jtrace` file as they come.
 
-use crate::{Event, Function, Sink, chunk};
+use crate::{Digest, DigestsWanted, Event, Function, LiveSink, Sink, chunk};
 use std::io::{self, Write};
 
 /// Small enough to stay in the processor's cache and to compress between two looks at the rings.
@@ -10,6 +10,8 @@ pub struct Writer<Out: Write> {
     out: Out,
     compressor: zstd::bulk::Compressor<'static>,
     pending: Vec<u8>,
+    /// The pending events include some that a digest's chunk may not overtake.
+    pending_must_come_first: bool,
     /// By id, with the number of the last chunk that defined it. Each chunk names its own functions, so
     /// that damage elsewhere does not leave its calls nameless.
     functions: Vec<Option<(Function, u64)>>,
@@ -21,10 +23,15 @@ pub struct Writer<Out: Write> {
 impl<Out: Write> Writer<Out> {
     pub fn new(mut out: Out) -> io::Result<Self> {
         out.write_all(&[chunk::MAGIC, &chunk::VERSION.to_le_bytes()[..]].concat())?;
-        let mut compressor = zstd::bulk::Compressor::new(1)?;
-        // Durations are noise, in which short matches cost much time and save nothing.
-        compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
-        Ok(Self { out, compressor, pending: Vec::new(), functions: Vec::new(), chunk: 0, error: None })
+        Ok(Self {
+            out,
+            compressor: chunk::compressor()?,
+            pending: Vec::new(),
+            pending_must_come_first: false,
+            functions: Vec::new(),
+            chunk: 0,
+            error: None,
+        })
     }
 
     /// Ends the current chunk.
@@ -34,6 +41,7 @@ impl<Out: Write> Writer<Out> {
             self.error = packed.and_then(|packed| self.out.write_all(&chunk::frame(&packed))).err();
         }
         self.pending.clear();
+        self.pending_must_come_first = false;
         self.chunk += 1;
     }
 
@@ -72,9 +80,27 @@ impl<Out: Write> Sink for Writer<Out> {
             }
             _ => {}
         }
+        self.pending_must_come_first |=
+            !matches!(event, Event::Sample(_) | Event::Counted(_) | Event::Stall(_));
         event.encode(&mut self.pending);
         if self.pending.len() >= CHUNK_BYTES {
             self.flush();
+        }
+    }
+}
+
+impl<Out: Write + Send> LiveSink for Writer<Out> {
+    fn digests_wanted(&self) -> DigestsWanted {
+        DigestsWanted::SumsAndChunks
+    }
+
+    fn accept_digest(&mut self, digest: &Digest) {
+        // A long call must come after the samples that were taken inside it.
+        if self.pending_must_come_first || !digest.single_calls.is_empty() {
+            self.flush();
+        }
+        if self.error.is_none() {
+            self.error = self.out.write_all(&digest.chunk).err();
         }
     }
 }

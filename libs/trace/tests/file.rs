@@ -146,7 +146,7 @@ fn a_file_of_false_markers_is_refused() {
 fn a_file_past_a_limit_is_refused_and_one_at_it_is_read() {
     let outcome =
         |event: Event| read(&write(&[vec![event]]).0[..], &mut Vec::new()).map_err(|error| error.to_string());
-    let name = |bytes| Text { id: 1, text: "n".repeat(bytes) }.into();
+    let name = |bytes| Text::new(1, "n".repeat(bytes)).into();
     let inlined = |depth| Location { frames: vec![Frame::default(); depth], ..Default::default() }.into();
     assert!(outcome(name(1 << 20)).is_ok() && outcome(inlined(1 << 14)).is_ok());
     assert!(outcome(name((1 << 20) + 1)).unwrap_err().contains("over 1 MB"));

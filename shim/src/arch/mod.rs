@@ -77,6 +77,7 @@ macro_rules! assemble {
             enter_slowly = sym functions::enter_slowly,
             leave_slowly = sym functions::leave_slowly,
             personality = sym functions::personality,
+            call_personality = sym functions::call_personality,
             thunks = const plan::THUNKS,
             function_switch = const plan::FUNCTION_SWITCH,
             tag_function = const record::TAG_FUNCTION,

@@ -11,7 +11,7 @@ fn changes_our_thread(frame: &Frame) -> bool {
 
 pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
     if changes_our_thread(frame) {
-        thread::current().timer.arm(0);
+        thread::current().timer.disarm();
     }
     timed::pre_any(frame, entry)
 }

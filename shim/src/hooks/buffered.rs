@@ -4,7 +4,7 @@
 //! A thread has a few tallies in its slot. A message binds one to a call site and a stream.
 
 use super::stream::{self, File};
-use super::timed;
+use super::{descriptors, timed};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::text::bytes_at;
@@ -12,8 +12,8 @@ use crate::{arch, functions, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use jtrace_protocol::layout::TALLIES;
-use jtrace_protocol::record::Message;
-use jtrace_table::Returns;
+use jtrace_protocol::message::TallyBound;
+use jtrace_table::{Effect, Returns};
 
 /// A thread's first calls are all timed.
 const TIMED_FIRST: u32 = 10_000;
@@ -61,7 +61,7 @@ fn bytes_in_buffer<const LOCKS: bool>(frame: &Frame, entry: &Entry, file: &File)
         // SAFETY: the real function is about to read this string.
         _ => unsafe { bytes_at(frame.args[0] as _) }.len(),
     };
-    let [start, end] = if entry.reads { file.unread } else { file.room };
+    let [start, end] = if entry.effect == Effect::Reads { file.unread } else { file.room };
     let is_free = !LOCKS || file.lock.is_none_or(|lock| lock.load(Relaxed) == 0);
     (is_free && bytes <= end.saturating_sub(start)).then_some(bytes)
 }
@@ -103,7 +103,15 @@ extern "C" fn pre_binding(frame: &mut Frame, entry: &Entry) -> usize {
         let [calls, bytes] = slot.tallies[index].each_ref().map(|count| count.load(Relaxed));
         // SAFETY: the program passed it as a `FILE *`.
         let descriptor = unsafe { stream::descriptor(key.stream) };
-        thread.message(Message::Tally, [index as u64, calls, bytes, key.site as u64, descriptor as u64], b"");
+        let caller = frame.return_address as u64;
+        thread.send(TallyBound {
+            tally: index as u32,
+            calls,
+            bytes,
+            caller,
+            function: entry.function,
+            descriptor,
+        });
         bindings.tallies[index].0.set(key);
         bindings.tallies[index].1.set(TURN);
     }
@@ -112,5 +120,9 @@ extern "C" fn pre_binding(frame: &mut Frame, entry: &Entry) -> usize {
 
 pub extern "C" fn pre_redirect(frame: &mut Frame, entry: &Entry) -> usize {
     EPOCH.fetch_add(1, Relaxed);
-    timed::pre_any(frame, entry)
+    if entry.effect == Effect::Closes {
+        descriptors::pre_close(frame, entry)
+    } else {
+        timed::pre_any(frame, entry)
+    }
 }

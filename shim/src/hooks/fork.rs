@@ -6,7 +6,7 @@ use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::sys;
 use crate::thread::{self, Forking, Thread};
-use jtrace_protocol::record::Message;
+use jtrace_protocol::message::Spawned;
 
 /// Returns the state to restore afterwards: a signal handler or a `vfork` child may fork too.
 fn begin(thread: &Thread, shares_memory: bool) -> Forking {
@@ -24,7 +24,7 @@ fn finish(thread: &Thread, outer: Forking, token: u64, result: usize) {
     }
     thread.forking.set(outer);
     if result as i32 > 0 {
-        thread.message(Message::Spawned, [result as u32 as u64], b"");
+        thread.send(Spawned { pid_or_descriptor: result as u32, is_descriptor: false });
     }
     if token != 0 {
         thread.exit_token(token, time, result);
@@ -38,6 +38,7 @@ pub fn expect_child(frame: &mut Frame, shares_memory: bool) {
 }
 
 pub extern "C" fn pre_fork(frame: &mut Frame, entry: &Entry) -> usize {
+    thread::current().take_holder_stack(frame);
     let real = timed::pre_any(frame, entry);
     expect_child(frame, false);
     real
@@ -76,6 +77,7 @@ pub extern "C" fn pre_vfork(return_address: usize, entry: &Entry) -> Pair {
     if thread.forking.get().pid != 0 {
         return Pair(real, 1); // There is room to remember only one.
     }
+    thread.take_stack_before(entry.function, crate::arch::registers());
     thread.vfork.set((return_address, thread.enter_from(return_address, entry.function, &|| 0).0));
     begin(thread, true);
     Pair(real, 0)

@@ -28,16 +28,3 @@ pub extern "C" fn pre_rwlock(frame: &mut Frame, entry: &Entry) -> usize {
     }
     timed::pre_argument(frame, entry)
 }
-
-/// Only the kernel knows who waits for a file, so its holder gives a stack when it takes the lock.
-pub extern "C" fn pre_file(frame: &mut Frame, entry: &Entry) -> usize {
-    thread::current().take_holder_stack(frame);
-    timed::pre_any(frame, entry)
-}
-
-pub extern "C" fn pre_fcntl(frame: &mut Frame, entry: &Entry) -> usize {
-    match frame.args[1] as i32 {
-        libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => pre_file(frame, entry),
-        _ => timed::pre_any(frame, entry),
-    }
-}

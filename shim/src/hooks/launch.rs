@@ -9,7 +9,8 @@ use crate::text::{Builder, List, bytes_at, join, search_path, value_of};
 use crate::{arch, sys, thread};
 use core::ffi::{CStr, c_char};
 use jtrace_protocol::SESSION_VARIABLE;
-use jtrace_protocol::record::{MAX_TEXT, Message};
+use jtrace_protocol::message::{LaunchFailed, Launching, Spawned};
+use jtrace_protocol::record::MAX_TEXT;
 use jtrace_table::Launch;
 
 unsafe extern "C" {
@@ -58,8 +59,8 @@ fn shape(launch: Launch) -> Shape {
         Launch::Execle => Shape { lists: true, ..exact },
         Launch::Fexecve => plain(Program::Descriptor, 2),
         Launch::Execveat => plain(Program::Descriptor, 3),
-        Launch::Spawn => plain(Program::Path(1), 5),
-        Launch::Spawnp => plain(Program::Searched(1), 5),
+        Launch::Spawn | Launch::PidfdSpawn => plain(Program::Path(1), 5),
+        Launch::Spawnp | Launch::PidfdSpawnp => plain(Program::Searched(1), 5),
     }
 }
 
@@ -81,16 +82,20 @@ pub fn enter(frame: &mut Frame, function: u16, shape: Shape) {
     let program = prepare(frame, shape, thread.session().filter(|_| !super::seccomp::bars_tracing()));
     thread.enter(frame, function, |_| 0);
     if let Some(program) = program {
-        thread.annotate(Message::Launching, frame.token, program.to_bytes());
+        thread.send_with_text(Launching { is_exec: frame.entry.launch.is_exec() }, program.to_bytes());
     }
 }
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
     timed::post_result(result, frame);
-    let spawned = matches!(frame.entry.launch, Launch::Spawn | Launch::Spawnp) && result as i32 == 0;
-    // SAFETY: `posix_spawn` has just stored it.
-    let pid = if spawned { unsafe { (frame.args[0] as *const u32).read() } } else { 0 };
-    thread::current().message(Message::Spawned, [pid.into()], b"");
+    let launch = frame.entry.launch;
+    if launch.is_exec() || result as i32 != 0 {
+        thread::current().send(LaunchFailed {});
+    // SAFETY: the real function has just stored it, unless it was given a null pointer.
+    } else if let Some(&pid_or_descriptor) = unsafe { (frame.args[0] as *const u32).as_ref() } {
+        let is_descriptor = matches!(launch, Launch::PidfdSpawn | Launch::PidfdSpawnp);
+        thread::current().send(Spawned { pid_or_descriptor, is_descriptor });
+    }
     mapping::release(frame);
     result
 }

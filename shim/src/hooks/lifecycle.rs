@@ -8,14 +8,16 @@ use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 pub extern "C" fn pre_dlopen(frame: &mut Frame, entry: &Entry) -> usize {
     let thread = thread::current();
     thread.count(entry.function);
-    modules::expect_change();
+    modules::before_opening(thread);
     functions::restore_caller(frame);
     thread.deep_binding.set(frame.args[1] as i32 & libc::RTLD_DEEPBIND != 0);
     entry.real()
 }
 
 pub extern "C" fn pre_dlsym(frame: &mut Frame, entry: &Entry) -> usize {
-    thread::current().count(entry.function);
+    let thread = thread::current();
+    thread.count(entry.function);
+    modules::announce_silent_objects(thread);
     functions::restore_caller(frame);
     // SAFETY: the real function is about to read it too.
     unsafe { super::nvidia::notice_lookup(frame.args[1]) };
@@ -23,8 +25,9 @@ pub extern "C" fn pre_dlsym(frame: &mut Frame, entry: &Entry) -> usize {
 }
 
 pub extern "C" fn pre_dlclose(_: &mut Frame, entry: &Entry) -> usize {
-    thread::current().count(entry.function);
-    modules::expect_removal();
+    let thread = thread::current();
+    thread.count(entry.function);
+    modules::before_closing(thread);
     entry.real()
 }
 

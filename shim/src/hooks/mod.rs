@@ -2,6 +2,8 @@
 
 mod alternate_stack;
 pub(crate) mod buffered;
+mod descriptors;
+mod file_lock;
 pub(crate) mod fork;
 mod holder;
 mod launch;
@@ -17,10 +19,12 @@ pub(crate) mod spawn;
 mod stream;
 mod syscall;
 mod timed;
+mod timeout;
+pub(crate) mod wakes;
 
 use crate::entry::{Post, Pre};
 use jtrace_protocol::layout::COUNTED_FUNCTIONS;
-use jtrace_table::{Effect, FUNCTIONS, Hook, Returns, Subject};
+use jtrace_table::{Effect, FUNCTIONS, Hook, Meeting, Returns, Subject, Timeout};
 
 pub(crate) const fn choose(function: usize) -> (Pre, Post) {
     let row = &FUNCTIONS[function];
@@ -28,10 +32,17 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen | Hook::Dlsym | Hook::Dlclose);
     assert!(!counted || function < COUNTED_FUNCTIONS, "counted functions come first in the table");
     let pre: Pre = match row.subject {
+        _ if matches!(row.meeting, Meeting::AwaitsCondition) => wakes::pre_condition_wait,
+        _ if matches!(row.meeting, Meeting::Signals | Meeting::Broadcasts | Meeting::Posts) => {
+            wakes::pre_wake
+        }
         _ if matches!(row.effect, Effect::ReleasesMutex) => holder::pre_mutex,
         _ if matches!(row.effect, Effect::ReleasesRwlock) => holder::pre_rwlock,
-        _ if matches!(row.effect, Effect::LocksFile) => holder::pre_file,
-        _ if matches!(row.effect, Effect::Controls) => holder::pre_fcntl,
+        _ if matches!(row.effect, Effect::LocksFile) => file_lock::pre_flock,
+        _ if matches!(row.effect, Effect::LocksSection) => file_lock::pre_lockf,
+        _ if matches!(row.effect, Effect::Controls) => file_lock::pre_fcntl,
+        _ if matches!(row.effect, Effect::Closes | Effect::ClosesRange(_)) => descriptors::pre_close,
+        _ if matches!(row.effect, Effect::CopiesFrom(_)) => descriptors::pre_copy,
         Subject::Stream(_) => timed::pre_stream,
         Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) | Subject::Product(_) => {
             timed::pre_any
@@ -39,10 +50,11 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ => timed::pre_argument,
     };
     let post: Post = match (row.subject, row.returns) {
-        (Subject::Path(_) | Subject::PathAt(_) | Subject::Socket(_), _) => timed::post_any,
-        (_, Returns::NewStream | Returns::NewDir | Returns::FdPair(_)) => timed::post_any,
+        (Subject::Path(_) | Subject::PathAt(_) | Subject::Socket(_), _) => descriptors::post,
+        _ if row.effect.names_descriptor(libc::F_DUPFD) => descriptors::post,
         (_, Returns::Items(_) | Returns::Char | Returns::Line | Returns::Bytes) => stream::post_transfer,
         (_, Returns::Text(_) | Returns::Unsized) => stream::post_transfer,
+        _ if !matches!(row.timeout, Timeout::Nothing) => timeout::post,
         _ => timed::post_result,
     };
     match row.hook {

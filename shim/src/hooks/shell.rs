@@ -4,14 +4,14 @@
 //! the first shell sets our variables and replaces itself with a second one that runs the command.
 
 use super::launch::{can_preload, own_environment};
-use super::{mapping, timed};
+use super::{descriptors, mapping, timed};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::session::Session;
 use crate::text::{Builder, bytes_at};
 use crate::thread;
 use jtrace_protocol::SESSION_VARIABLE;
-use jtrace_protocol::record::Message;
+use jtrace_protocol::message::Spawned;
 use jtrace_table::Returns;
 
 /// The kernel's limit on one argument, with the smallest pages. A longer command runs untraced.
@@ -54,11 +54,11 @@ fn push_quoted(script: &mut Builder, text: &[u8]) {
 }
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
-    timed::post_any(result, frame);
+    descriptors::post(result, frame);
     if frame.entry.returns == Returns::NewStream && result != 0 && frame.kept[0] != 0 {
         // SAFETY: a stream from glibc's `popen`.
         let pid = unsafe { ((result + POPEN_PID_OFFSET) as *const u32).read() };
-        thread::current().message(Message::Spawned, [pid.into()], b"");
+        thread::current().send(Spawned { pid_or_descriptor: pid, is_descriptor: false });
     }
     mapping::release(frame);
     result

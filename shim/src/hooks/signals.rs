@@ -41,7 +41,10 @@ pub unsafe fn restart_commit(context: *mut usize) {
 /// Called by the entry stub. Returns the handler to jump to.
 pub(crate) unsafe extern "C" fn dispatch(signal: i32, context: *mut usize) -> usize {
     // SAFETY: the stub derives it from the stack pointer.
-    unsafe { restart_commit(context) };
+    unsafe {
+        restart_commit(context);
+        timer::unblock_if_there_is_room(context);
+    }
     match HANDLERS.get(signal as usize).map_or(SIG_DFL, |handler| handler.load(Acquire)) {
         SIG_DFL => die as *const () as usize,
         handler => handler,

@@ -4,8 +4,9 @@ use super::timed;
 use crate::arch::{self, Pair};
 use crate::entry::Entry;
 use crate::frame::Frame;
-use crate::{thread, timer};
+use crate::{stacks, thread, timer};
 use core::sync::atomic::{AtomicUsize, Ordering::*};
+use jtrace_protocol::message::{StartFunction, StartsThread};
 
 /// What a thread that has yet to run is to be started with. It is free while `function` is 0.
 pub struct Start {
@@ -28,6 +29,7 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
     {
         start.argument.store(argument, Relaxed);
         frame.kept[0] = index;
+        thread::current().send(StartsThread { token: &raw const *start as u64 });
         frame.set_arg(entry.named, arch::thread_entry());
         frame.set_arg(entry.named + 1, &raw const *start as usize);
     }
@@ -49,6 +51,10 @@ pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
 pub extern "C" fn begin_thread(start: &Start) -> Pair {
     let argument = start.argument.load(Relaxed);
     let function = start.function.swap(0, Release);
-    thread::current().session();
+    if thread::current().session().is_some() {
+        let token = &raw const *start as u64;
+        let handle = stacks::pthread_self().unwrap_or(0) as u64;
+        thread::current().send(StartFunction { address: function as u64, token, handle });
+    }
     Pair(function, argument)
 }

@@ -22,13 +22,17 @@ pub struct File {
 }
 
 const ERROR_SEEN: i32 = 0x20;
+/// A stream in memory lacks it, and its descriptor means nothing.
+const IS_ON_FILE: i32 = 0x2000;
 
 /// # Safety
 /// `file` must be null or a `FILE`.
 #[inline(always)]
 pub unsafe fn descriptor(file: usize) -> i32 {
     // SAFETY: the caller's promise.
-    unsafe { (file as *const File).as_ref() }.map_or(-1, |file| file.descriptor)
+    unsafe { (file as *const File).as_ref() }
+        .filter(|file| file.flags & IS_ON_FILE != 0)
+        .map_or(-1, |file| file.descriptor)
 }
 
 pub extern "C" fn post_transfer(result: usize, frame: &mut Frame) -> usize {

@@ -1,6 +1,6 @@
 //! `syscall`, recorded under its number. Some numbers need what their named functions get.
 
-use super::{fork, launch, seccomp, timed};
+use super::{fork, launch, seccomp, timed, timeout, wakes};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::{HOST, arch, thread};
@@ -32,6 +32,9 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
         libc::SYS_exit_group => (HOST.ending)((frame.args[1] as i32 & 0xff) << 8),
         libc::SYS_execve => launch::enter(frame, function, launch::SYSCALL_EXECVE),
         number => {
+            if number == libc::SYS_futex {
+                wakes::before_futex(frame, function);
+            }
             thread::current().enter(frame, function, |frame| frame.args[1] as u64);
             if forks(number) {
                 fork::expect_child(frame, false);
@@ -44,6 +47,7 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
     match frame.args[0] as libc::c_long {
         libc::SYS_execve => launch::post(result, frame),
+        libc::SYS_futex => timeout::post_futex(result, frame),
         number if forks(number) => fork::post(result, frame),
         _ => timed::post_result(result, frame),
     }

@@ -1,14 +1,16 @@
 //! Turns bytes into records, most of them well formed and with few distinct values, so that they refer to each other.
 
 use jtrace_collect::rig::Rig;
-use jtrace_collect::{ClockChoice, Sampler, Settings, Trace};
+use jtrace_collect::{ClockChoice, Pattern, Sampler, Settings, Trace};
 use jtrace_protocol::layout::{Arena, Owner};
+use jtrace_protocol::message::{
+    Body, Forked, Message, ModuleMapped, ProgramLoaded, ThreadStarted, WantsPlan,
+};
 use jtrace_protocol::record::{
-    MESSAGE_WORDS, Message, TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_MESSAGE, TAG_RETURN, header,
+    Encoded, MAX_FIELDS, TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_MESSAGE, TAG_RETURN, header,
 };
 use jtrace_protocol::ring::CAPACITY;
 use jtrace_report::{REPORTS, Summary};
-use jtrace_symbols::choice::Pattern;
 use jtrace_trace::Writer;
 use std::cell::RefCell;
 use std::os::unix::fs::MetadataExt;
@@ -28,6 +30,7 @@ static LIBRARY: LazyLock<(String, u64)> = LazyLock::new(|| {
 });
 
 static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    debug_files: Default::default(),
     capture_range: None,
     cuda: jtrace_collect::cupti::Choice { file: Some("libcupti.so".into()), ..Default::default() },
     trace: Trace { os: true, allocator: true, mpi: true, nvtx: true, cuda: true },
@@ -64,7 +67,7 @@ impl Producer<'_> {
             high @ 0xc0..0xd0 => u64::MAX - high % 16,
             shift @ 0xd0..0xe0 => self.number(1) << (shift % 16 * 4),
             0xe0 => LIBRARY.1,
-            0xe1 => owner(self.number(1) as u32 % 4, self.number(1) as u32 % 4),
+            0xe1 => owner(self.number(1) as u32 % 4, self.number(1) as u32 % 4).pack(),
             _ => self.number(8),
         }
     }
@@ -79,27 +82,45 @@ impl Producer<'_> {
         token
     }
 
-    fn message(&mut self, arena: &Arena, ring: usize, message: u16, values: &[u64], text: &[u8]) {
-        let mut words = values.to_vec();
-        words.resize(MESSAGE_WORDS - 2, 0);
-        words.extend(
-            text.chunks(8).map(|bytes| bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte))),
+    fn message(&mut self, arena: &Arena, ring: usize, kind: u16, fields: &[u64], text: &[u8]) {
+        let word_of = |bytes: &[u8]| bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
+        let words = Vec::from_iter(fields.iter().copied().chain(text.chunks(8).map(word_of)));
+        arena.slots[ring].shared_messages.fetch_add(Message::is_shared(kind).into(), Relaxed);
+        self.push(
+            arena,
+            ring,
+            header(TAG_MESSAGE, (fields.len() as u16) << 8 | kind, text.len() as u64),
+            &words,
         );
-        self.push(arena, ring, header(TAG_MESSAGE, message, text.len() as u64), &words);
+    }
+
+    fn send<B: Body>(&mut self, arena: &Arena, ring: usize, body: &B, text: &[u8]) {
+        self.message(arena, ring, B::KIND, &Encoded::new(body).stamped(0, 0)[2..], text);
     }
 
     /// Two threads of a program with one library, and a forked child.
     fn begin(&mut self, arena: &Arena, patches: bool) {
-        self.message(arena, 0, Message::Thread as u16, &[1, owner(0, 0)], b"");
-        self.message(arena, 0, Message::Exec as u16, &[1, 0, BIAS, 2 * BIAS], b"app\0");
-        self.message(arena, 0, Message::Module as u16, &[BIAS, LIBRARY.1], LIBRARY.0.as_bytes());
+        let started = |process, owner| ThreadStarted { process, owner, ..Default::default() };
+        self.send(arena, 0, &started(1, owner(0, 0)), b"");
+        self.send(
+            arena,
+            0,
+            &ProgramLoaded { parent_pid: 0, stub_return: BIAS, first_thunk: 2 * BIAS },
+            b"app\0",
+        );
+        self.send(
+            arena,
+            0,
+            &ModuleMapped { bias: BIAS, inode: LIBRARY.1, ..Default::default() },
+            LIBRARY.0.as_bytes(),
+        );
         if patches {
-            self.message(arena, 0, Message::WantsPlan as u16, &[], b"");
+            self.send(arena, 0, &WantsPlan::default(), b"");
         }
         self.time += 1;
-        self.message(arena, 1, Message::Thread as u16, &[1, owner(0, 1)], b"");
-        self.message(arena, 2, Message::Thread as u16, &[2, owner(2, 2)], b"");
-        self.message(arena, 2, Message::Fork as u16, &[2, 1], b"");
+        self.send(arena, 1, &started(1, owner(0, 1)), b"");
+        self.send(arena, 2, &started(2, owner(2, 2)), b"");
+        self.send(arena, 2, &Forked { parent_process: 1, parent_pid: 0 }, b"");
     }
 
     /// Returns false at the end of a round.
@@ -130,20 +151,22 @@ impl Producer<'_> {
                 self.push(arena, ring, first, &[sp]);
             }
             9..14 => {
-                let (message, values) =
-                    (step as u16 >> 2 & 31, [(); MESSAGE_WORDS - 2].map(|()| self.word()));
+                let kind = (step as u16 >> 2) % (Message::KINDS + 1);
+                let values = [(); MAX_FIELDS].map(|()| self.word());
                 let text = match self.number(1) as usize {
                     length @ ..0x80 => self.bytes(length % 32).to_vec(),
                     0xff => LIBRARY.0.clone().into_bytes(),
                     words => (0..words % 32).flat_map(|_| self.word().to_ne_bytes()).collect(),
                 };
-                self.message(arena, ring, message, &values, &text);
+                self.message(arena, ring, kind, &values, &text);
             }
             14 => {
                 let (slot, word) = (&arena.slots[ring], self.word());
                 let counts = slot.counts.iter().chain(slot.tallies.as_flattened());
                 let mut places =
-                    [&slot.calls.head.0, &slot.calls.tail.0, &slot.open_frame.0].into_iter().chain(counts);
+                    [&slot.calls.head.0, &slot.calls.tail.0, &slot.open_frame.0, &slot.shared_messages]
+                        .into_iter()
+                        .chain(counts);
                 match places.nth(step as usize >> 2) {
                     Some(place) => place.store(word, Relaxed),
                     None => self.time = word,
@@ -155,8 +178,8 @@ impl Producer<'_> {
     }
 }
 
-fn owner(process: u32, thread: u32) -> u64 {
-    Owner { pid: FIRST_PID + process, tid: FIRST_PID + thread }.pack()
+fn owner(process: u32, thread: u32) -> Owner {
+    Owner { pid: FIRST_PID + process, tid: FIRST_PID + thread }
 }
 
 pub fn consume(input: &[u8]) -> Summary {
@@ -178,7 +201,7 @@ pub fn consume(input: &[u8]) -> Summary {
         while has_more && producer.record(arena) {}
         has_more
     };
-    RIG.with_borrow_mut(|rig| rig.run(&SETTINGS, &mut writer, fill));
+    RIG.with_borrow_mut(|rig| rig.run(&SETTINGS, &mut writer, fill)).expect("a thread");
     let (file, mut run) = (writer.finish().expect("writing to memory"), Summary::for_reports(REPORTS));
     let damage = jtrace_trace::read(&file[..], &mut run).expect("a file of our own");
     assert_eq!((damage.skipped_bytes, damage.unknown_events), (0, 0));

@@ -57,10 +57,13 @@ fn packed(data: &serde_json::Value) -> anyhow::Result<String> {
     Ok(BASE64_STANDARD.encode(packer.finish()?))
 }
 
-pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow::Result<Option<String>> {
-    let (mut profile, mut timeline) = (profile::Profile::default(), timeline::Timeline::default());
+/// Returns a sentence for the user on each thing that the page leaves out.
+pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow::Result<Vec<String>> {
+    let mut profile = profile::Profile::new();
+    let mut timeline = timeline::Timeline::default();
     for source in runs.sources() {
         timeline.begin_run(&source);
+        profile.begin_run(&source);
         source.replay(|event| {
             match event {
                 Event::Sample(sample) => {
@@ -71,9 +74,9 @@ pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow
             }
             Ok(())
         })?;
-        profile.forget_stacks();
     }
-    let mut data = overview::describe(runs);
+    let on_stacks = profile.statement();
+    let mut data = overview::describe(runs, on_stacks.as_deref());
     data["thinning"] = json!(thinning.statement());
     profile.describe(&mut data);
     timeline.describe(&mut data);
@@ -94,11 +97,15 @@ pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow
         };
         out.write_all(filled.as_bytes())?;
     }
-    Ok(thinning.statement())
+    Ok(thinning.statement().into_iter().chain(on_stacks).collect())
 }
 
 /// Each column as one text of numbers between commas, which takes far less memory than a list of values.
 fn columns<const WIDTH: usize>(names: [&str; WIDTH], rows: &[[u64; WIDTH]]) -> serde_json::Value {
-    let column = |index: usize| rows.iter().map(|row| row[index].to_string()).collect::<Vec<_>>().join(",");
+    let column = |index: usize| {
+        let mut text = String::from_iter(rows.iter().map(|row| format!("{},", row[index])));
+        text.pop();
+        text
+    };
     names.into_iter().enumerate().map(|(index, name)| (name, column(index))).collect()
 }

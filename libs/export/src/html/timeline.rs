@@ -2,9 +2,9 @@
 
 use super::columns;
 use super::profile::Profile;
-use crate::interner::Interner;
 use crate::runs::{Source, gpu_kind, stream_name};
 use crate::thinning::Thinning;
+use jtrace_report::interner::Interner;
 use jtrace_report::text::{counted, printable};
 use jtrace_trace::{Event, Sample};
 use rustc_hash::FxHashMap;
@@ -86,7 +86,7 @@ impl<'run> Timeline<'run> {
         let names = source.names;
         let mut put = |timeline: &mut Self, span: Span<'run>| {
             let (start, end) = source.span(span.start, span.duration);
-            let node = if span.stack == 0 { 0 } else { profile.node(source, span.stack, 0) };
+            let node = if span.stack == 0 { 0 } else { profile.node(source, span.stack, 0) as u64 };
             let [kind, name, detail] =
                 [span.kind.into(), span.name, span.detail].map(|text| timeline.texts.index(text) as u64);
             timeline.spans.push([span.track as u64, start, end - start, kind, name, detail, node]);
@@ -112,9 +112,9 @@ impl<'run> Timeline<'run> {
                 let (start, duration) = (range.start, range.duration);
                 put(self, Span { track, start, duration, kind: "range", name, detail, stack: 0 });
             }
-            // Waits that were added up or cut in pieces have no one place in time. Their calls are shown.
+            // Waits that were added up have no one place in time. Their calls are shown.
             Event::LockWait(wait)
-                if wait.waits == 1 && wait.max_ns == wait.total_ns && thinning.keeps(wait.total_ns) =>
+                if wait.waits <= 1 && wait.max_ns >= wait.total_ns && thinning.keeps(wait.total_ns) =>
             {
                 let (track, name) = (self.thread(source, wait.thread), names.text(wait.lock).into());
                 let detail = format!("held by {}", source.describe(wait.holder)).into();
@@ -145,7 +145,7 @@ impl<'run> Timeline<'run> {
         // Outer spans first, which is the order in which the page stacks them.
         self.spans.sort_unstable_by_key(|span| (span[0], span[1], std::cmp::Reverse(span[2])));
         data["spans"] = columns(["track", "start", "length", "kind", "name", "detail", "node"], &self.spans);
-        data["texts"] = self.texts.keys.iter().map(|text| printable(text)).collect();
+        data["texts"] = self.texts.keys().iter().map(|text| printable(text)).collect();
         data["tracks"] = self.tracks.into();
     }
 }

@@ -5,10 +5,9 @@ mod table;
 use crate::runs::{Source, gpu_kind};
 use crate::{Destination, Runs};
 use anyhow::Context;
-use jtrace_report::profile;
-use jtrace_report::reports::run_info;
+use jtrace_report::reports::{nvtx, run_info, threads};
 use jtrace_report::text::command_line;
-use jtrace_trace::{Calls, Event, Style, Transfer};
+use jtrace_trace::{Calls, Event, Transfer};
 use std::collections::BTreeSet;
 use table::Value::{Null, Text};
 use table::{Table, Value, number, number_if, text};
@@ -25,8 +24,12 @@ const TABLES: [(&str, &str); 8] = [
     ("locks", "run pid tid time_ns lock$ waits total_ns max_ns waiter_stack holder_tid holder_stack"),
     ("ranges", "run pid tid start_ns duration_ns style$ domain$ name$"),
     ("gpu", "run pid tid start_ns duration_ns kind$ name$ short_name$ device stream correlation bytes stack"),
-    ("threads", "run pid tid name$ start_ns total_ns cpu_ns"),
-    ("runs", "run command$ status$ started_unix_ns duration_ns recorded_ns"),
+    (
+        "threads",
+        "run pid tid name$ start_ns total_ns cpu_ns start_function$ queued_ns faults stopped_ns tracing_ns \
+         unrecorded_ns unexplained_ns sampled_cpu_ns",
+    ),
+    ("runs", "run command$ status$ started_unix_ns duration_ns recorded_ns added_ns"),
 ];
 
 pub fn write(runs: &Runs, destination: &Destination) -> anyhow::Result<()> {
@@ -69,8 +72,10 @@ fn file_of(source: &Source, table: &str, destination: &Destination) -> Destinati
 }
 
 fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
-    let (names, run) = (source.names, number(run_id(source)));
-    let (command, status) = (command_line(&names.run.command), run_info::status(source.summary));
+    let names = source.names;
+    let run = number(run_id(source));
+    let info = run_info::row(source.summary);
+    let command = command_line(&names.run.command);
     let mut tables = Vec::new();
     for (table, columns) in TABLES {
         let file = file_of(source, table, destination);
@@ -106,6 +111,14 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
                 &[text(source.text(counted.file)), read, written, number(counted.caller)],
             ])
         }
+        // The call itself has its own row, with the time and the file that was written.
+        Event::CopySource(copy) => {
+            stacks.insert(copy.caller);
+            let name = [Text("copy_source"), Text(names.function_name(copy.function))];
+            let timeless = [number(copy.time), number(1), number(0), Null, Null, number(0), number(0)];
+            let file = [text(source.text(copy.file)), number(copy.bytes), Null, number(copy.caller)];
+            calls.add(&[&who(copy.thread), &name, &timeless, &file])
+        }
         Event::Sample(sample) => {
             stacks.insert(sample.stack);
             let call = text((sample.function != 0).then(|| names.function_name(sample.function)));
@@ -125,11 +138,7 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
             ])
         }
         Event::Range(range) => {
-            let style = match range.style() {
-                Style::PushPop => "PushPop",
-                Style::StartEnd => "StartEnd",
-                Style::Mark => "Mark",
-            };
+            let style = nvtx::style_name(range.style());
             let times = [number(range.start), number_if(!range.unfinished, range.duration)];
             let name = [Text(style), text(source.text(range.domain)), text(source.text(range.name))];
             ranges.add(&[&who(range.thread), &times, &name])
@@ -152,16 +161,40 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
             frames.add(&[&[run, number(stack), number(depth)], &texts, &[number(place.line)]])?;
         }
     }
-    for times in profile::threads(source.summary) {
-        let numbers = [names.threads[&times.thread].start, times.lifetime, times.cpu].map(number);
-        threads.add(&[&who(times.thread), &[Text(source.thread_name(times.thread))], &numbers])?;
+    for row in threads::rows(std::slice::from_ref(source.summary)) {
+        add_thread(run, &row, threads)?;
     }
-    let times =
-        [names.run.started_unix_ns, source.summary.duration_ns(), source.summary.recorded_ns()].map(number);
-    runs.add(&[&[run, Text(&command), Text(&status)], &times])?;
+    let times = [names.run.started_unix_ns, info.duration_ns, info.recorded_ns].map(number);
+    let added = info.end.and_then(|end| end.added_ns).map_or(Null, number);
+    runs.add(&[&[run, Text(&command), Text(&info.status)], &times, &[added]])?;
     // No table of a run appears until all are whole.
     let closed = tables.into_iter().map(Table::close).collect::<anyhow::Result<Vec<_>>>()?;
     closed.into_iter().try_for_each(|file| file.publish())
+}
+
+fn add_thread<'run>(
+    run: Value<'run>,
+    row: &threads::ThreadRow<'run>,
+    table: &mut Table<'run>,
+) -> anyhow::Result<()> {
+    let life = &row.life;
+    let tid = row.thread.tid.unwrap_or(0);
+    let who = [run, number(row.thread.pid.unwrap_or(0)), number_if(tid != 0, tid), Text(row.thread.name)];
+    let account = life.account_or_zero();
+    let parts = [
+        account.queued_ns,
+        account.faults,
+        account.stopped_ns,
+        account.tracing_wait_ns,
+        account.unrecorded_ns,
+    ];
+    table.add(&[
+        &who,
+        &[row.start_ns, life.total_ns, life.cpu_ns].map(number),
+        &[text(row.start_function)],
+        &parts.map(|part| number_if(life.account.is_some(), part)),
+        &[life.unexplained_wait_ns(), life.sampled.cpu].map(number),
+    ])
 }
 
 fn add_calls<'run>(

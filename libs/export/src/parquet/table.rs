@@ -1,8 +1,8 @@
 //! One Parquet file, written a row at a time. Numbers are int64, the one integer that every engine agrees on.
 
 use crate::Destination;
-use crate::interner::Interner;
-use crate::output::Staged;
+use jtrace_output::Staged;
+use jtrace_report::interner::Interner;
 use parquet::basic::{Compression, Encoding};
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -90,7 +90,8 @@ impl<'text> Table<'text> {
         for Column { presence, values, texts } in &mut self.columns {
             let mut writer = group.next_column()?.expect("the schema was made from these columns");
             if let Some(texts) = texts {
-                let texts: Vec<ByteArray> = std::mem::take(texts).keys.into_iter().map(Into::into).collect();
+                let texts: Vec<ByteArray> =
+                    std::mem::take(texts).into_keys().into_iter().map(Into::into).collect();
                 let texts: Vec<_> = values.iter().map(|index| texts[*index as usize].clone()).collect();
                 writer.typed::<ByteArrayType>().write_batch(&texts, Some(presence), None)?;
             } else {

@@ -16,6 +16,8 @@ use tracks::{SystemIds, Tracks};
 
 /// Perfetto's viewer holds a whole trace in a browser tab's memory.
 pub const MAX_SPANS: u64 = 2_000_000;
+/// Naming a stack's caller again costs only time.
+const CALLERS_REMEMBERED: usize = 1 << 16;
 
 pub fn write<'run>(
     runs: &Runs<'run>,
@@ -71,7 +73,9 @@ impl RunWriter<'_, '_> {
             Event::GpuWork(work) if self.keeps(work.name, work.duration) => self.gpu_work(work),
             Event::LockWait(wait) if self.keeps(wait.lock, wait.total_ns) => self.lock_wait(wait),
             // Perfetto counts samples and does not weigh them, which suits only those of the CPU sampler.
-            Event::Sample(sample) if sample.function == 0 && sample.time != 0 => self.sample(sample),
+            Event::Sample(sample) if sample.function == 0 && sample.time != 0 && !sample.is_borrowed => {
+                self.sample(sample)
+            }
             _ => {}
         }
     }
@@ -85,6 +89,9 @@ impl RunWriter<'_, '_> {
     }
 
     fn stack_argument(&mut self, name: &str, stack: u32) -> Option<Argument> {
+        if self.callers.len() == CALLERS_REMEMBERED {
+            self.callers.clear();
+        }
         (stack != 0).then(|| {
             self.sequence
                 .words(name, self.callers.entry(stack).or_insert_with(|| self.source.describe(stack)))

@@ -1,7 +1,7 @@
 //! Writes packets, each name once, and slices in an order that Perfetto nests as they were.
 
 use super::proto::*;
-use crate::interner::Interner;
+use jtrace_report::interner::Interner;
 use jtrace_report::stacks::{Name, Path};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};

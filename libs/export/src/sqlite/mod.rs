@@ -3,11 +3,11 @@
 mod inserter;
 mod reports;
 
-use crate::interner::Interner;
 use crate::runs::Source;
 use crate::{Destination, Runs};
 use anyhow::Context;
 use inserter::{Inserter, int, maybe};
+use jtrace_report::interner::Interner;
 use jtrace_report::text::{command_line, file_name};
 use jtrace_trace::{Calls, Event, GpuKind, GpuWork, Range, Sample, Style};
 use rusqlite::types::Value;
@@ -106,7 +106,7 @@ impl<'db, 'run> Tables<'db, 'run> {
     }
 
     fn finish(mut self) -> Result<()> {
-        for (text, id) in std::mem::take(&mut self.strings.keys).into_iter().zip(1_u64..) {
+        for (text, id) in std::mem::take(&mut self.strings).into_keys().into_iter().zip(1_u64..) {
             self.add(Table::Strings, [int(id), text.to_string().into()])?;
         }
         self.inserters.into_iter().try_for_each(Inserter::finish)

@@ -9,10 +9,10 @@ use rusqlite::types::Value;
 pub fn write(runs: &Runs, database: &Connection) -> anyhow::Result<()> {
     for report in REPORTS.iter().filter(|report| report.usual) {
         let table = (report.table)(runs.summaries, runs.view);
-        let columns: Vec<_> = table.columns.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+        let columns: Vec<_> = table.columns.iter().map(|column| format!("\"{}\"", column.key)).collect();
         database.execute_batch(&format!("CREATE TABLE {} ({})", report.name, columns.join(", ")))?;
         let mut inserter = Inserter::new(database, report.name);
-        for row in table.rows {
+        for row in table.rows() {
             inserter.add(row.into_iter().map(|cell| match cell {
                 Cell::Count(number) | Cell::Id(number) => int(number),
                 Cell::Real(real) => real.into(),

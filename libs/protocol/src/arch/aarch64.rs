@@ -27,8 +27,8 @@ pub fn counter_hz() -> Option<u64> {
 /// The words of a `ucontext_t` that hold pc, sp, fp and lr.
 pub const CONTEXT_REGISTERS: [usize; 4] = [55, 54, 52, 53];
 
-/// The kernel's numbers for those registers in perf events, in rising order, and where each then stands.
-pub const PERF_REGISTERS: (&[u32], [usize; 4]) = (&[29, 30, 31, 32], [3, 2, 0, 1]);
+/// The kernel's numbers for the same registers in perf events.
+pub const PERF_REGISTERS: [u64; 4] = [32, 31, 29, 30];
 
 pub const ELF_MACHINE: u16 = 183;
 

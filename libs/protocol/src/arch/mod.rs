@@ -7,7 +7,6 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod processor;
 
-use crate::record::MESSAGE_WORDS;
 use crate::ring::Producer;
 pub use processor::{
     CONTEXT_REGISTERS, COUNTER_CLOCKSOURCE, ELF_MACHINE, PERF_REGISTERS, counter, counter_hz,
@@ -31,13 +30,8 @@ unsafe extern "C" {
 }
 
 /// # Safety
-/// `bytes` must be readable at `text`, and no more than the ring's spare words allow.
-pub(crate) unsafe fn commit_parts(
-    producer: &Producer,
-    words: &[u64; MESSAGE_WORDS],
-    text: *const u8,
-    bytes: usize,
-) -> u64 {
+/// `words` must not be empty, and `bytes` must be readable at `text`. Together they must fit in the ring's spare words.
+pub(crate) unsafe fn commit_parts(producer: &Producer, words: &[u64], text: *const u8, bytes: usize) -> u64 {
     // SAFETY: it writes at a masked offset of the producer's ring, if there is one; and the caller's promise.
     unsafe { jtrace_commit_parts(producer, words.as_ptr(), size_of_val(words), text, bytes) }
 }

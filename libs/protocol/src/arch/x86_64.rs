@@ -20,8 +20,8 @@ pub fn counter_hz() -> Option<u64> {
 /// The words of a `ucontext_t` that hold pc, sp, fp and, in place of lr, pc again.
 pub const CONTEXT_REGISTERS: [usize; 4] = [21, 20, 15, 21];
 
-/// The kernel's numbers for those registers in perf events, in rising order, and where each then stands.
-pub const PERF_REGISTERS: (&[u32], [usize; 4]) = (&[6, 7, 8], [2, 1, 0, 2]);
+/// The kernel's numbers for the same registers in perf events.
+pub const PERF_REGISTERS: [u64; 4] = [8, 7, 6, 8];
 
 pub const ELF_MACHINE: u16 = 62;
 

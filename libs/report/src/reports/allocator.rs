@@ -1,78 +1,67 @@
 //! `--trace malloc`: the allocator's calls by function, and by caller.
 
-use super::calls::{by_name, timing_table};
-use crate::chosen::EdgeSum;
+use super::{calls, timed};
+use crate::report::Report;
 use crate::stacks::Place;
-use crate::table::{Cell, Table};
-use crate::{Report, Summary, View};
+use crate::summary::Summary;
+use crate::summary::chosen::{Edge, EdgeSum};
+use crate::table::{Columns, Table};
+use crate::tally::total;
+use crate::view::View;
 use jtrace_trace::Domain;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 pub const MALLOC_SUM: Report = Report::new("malloc_sum", "Allocator Summary", |runs, _| {
-    let callers = by_caller(runs, &View::default());
-    let bytes = |name: &str| {
-        callers
-            .iter()
-            .filter(|((_, called), _)| *called == name)
-            .fold(0, |sum, (_, edge)| edge.subjects.saturating_add(sum))
-    };
-    timing_table(&by_name(runs, Domain::Allocator), &[("bytes", "Bytes")], |row| {
-        vec![Cell::Count(bytes(row.name))]
-    })
-    .with_text_last()
+    let callers = caller_rows(runs, &View::default());
+    let bytes = move |name| total(callers.iter().filter(|row| row.name == name).map(|row| row.bytes));
+    let rows = calls::rows(runs, Domain::Allocator);
+    timed::table(rows, |columns| columns.with("bytes", "Bytes", move |row| bytes(row.name))).with_text_last()
 });
 
 pub const MALLOC_CALLERS: Report =
     Report::new("malloc_callers", "Allocator Calls by Caller", |runs, view| {
-        let mut rows = Vec::from_iter(by_caller(runs, view));
-        rows.sort_by_key(|(_, sum)| Reverse(sum.ns));
-        let cells = |((place, name), sum): ((Place, &str), EdgeSum)| {
-            vec![
-                place.name.function.into(),
-                name.into(),
-                place.source().into(),
-                sum.calls.into(),
-                sum.subjects.into(),
-                sum.ns.into(),
-            ]
-        };
-        let columns = [
-            ("caller", "Caller"),
-            ("name", "Name"),
-            ("source", "Source"),
-            ("calls", "Calls"),
-            ("bytes", "Bytes"),
-            ("total_ns", "Total (ns)"),
-        ];
-        let mut table = Table::new(&columns, rows.into_iter().map(cells)).with_text_last();
-        table.footnotes.push((
+        let columns = Columns::<CallerRow>::new()
+            .with("caller", "Caller", |row| row.caller.name.function)
+            .with("name", "Name", |row| row.name)
+            .with("source", "Source", |row| row.caller.source())
+            .with("calls", "Calls", |row| row.calls)
+            .with("bytes", "Bytes", |row| row.bytes)
+            .with("total_ns", "Total (ns)", |row| row.total_ns);
+        Table::new(columns, caller_rows(runs, view)).with_text_last().with_footnote(
             0,
-            "Calls through `new` or another library are divided among callers by sampled stacks.".into(),
-        ));
-        table
+            "Calls made inside a library, such as by `strdup`, are divided among callers by sampled stacks.",
+        )
     });
 
-fn by_caller<'run>(runs: &'run [Summary], view: &View) -> BTreeMap<(Place<'run>, &'run str), EdgeSum> {
-    let mut rows = BTreeMap::<_, EdgeSum>::new();
+pub struct CallerRow<'run> {
+    pub caller: Place<'run>,
+    /// The allocator's function.
+    pub name: &'run str,
+    pub calls: u64,
+    pub bytes: u64,
+    pub total_ns: u64,
+}
+
+/// The largest total first.
+pub fn caller_rows<'run>(runs: &'run [Summary], view: &View) -> Vec<CallerRow<'run>> {
+    let mut sums = BTreeMap::<_, EdgeSum>::new();
     for Summary { definitions: run, chosen, .. } in runs {
-        for (edge, sum) in &chosen.edges {
-            let function = run
-                .functions
-                .get(&edge.function)
-                .filter(|function| function.domain == Domain::Allocator as i32);
-            if let Some((function, path)) = function
-                .map(|function| (function, run.path(edge.caller, 0, view)))
-                .filter(|(_, path)| view.keeps(path))
-            {
-                let row = rows.entry((path.leaf(), function.name.as_str())).or_default();
-                (row.calls, row.ns, row.subjects) = (
-                    row.calls.saturating_add(sum.calls),
-                    row.ns.saturating_add(sum.ns),
-                    row.subjects.saturating_add(sum.subjects),
-                );
+        let is_allocation = |(edge, _): &(&Edge, _)| run.is_in_domain(edge.function, Domain::Allocator);
+        for (edge, sum) in chosen.edges.iter().filter(is_allocation) {
+            let path = run.path(edge.caller, 0, view);
+            if view.keeps(&path) {
+                sums.entry((path.leaf(), run.function_name(edge.function))).or_default().merge(sum);
             }
         }
     }
+    let mut rows = Vec::from_iter(sums.into_iter().map(|((caller, name), sum)| CallerRow {
+        caller,
+        name,
+        calls: sum.calls,
+        bytes: sum.subjects,
+        total_ns: sum.ns,
+    }));
+    rows.sort_by_key(|row| Reverse(row.total_ns));
     rows
 }

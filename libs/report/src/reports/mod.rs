@@ -1,26 +1,33 @@
-//! The reports. To add one, write its file and list it in [`REPORTS`].
+//! The reports. To add one, write a file with its row, the function that gives its rows and its columns, and
+//! list it in [`REPORTS`].
 
 pub mod allocator;
 pub mod calls;
+pub mod causes;
+pub mod critical_path;
 pub mod cuda;
 pub mod cuda_traces;
 pub mod files;
 pub mod findings;
 pub mod functions;
 pub mod locks;
+pub mod loops;
+pub mod modules;
 pub mod nvtx;
 pub mod ranks;
 pub mod run_info;
 pub mod slow_calls;
+pub mod source;
 pub mod threads;
+pub(crate) mod timed;
 pub mod tree;
+pub mod wakes;
 pub mod wall;
 
-use crate::{Summary, Table};
-pub(crate) use calls::OSRT_SUM;
+use crate::report::Report;
 
 pub const REPORTS: &[&Report] = &[
-    &OSRT_SUM,
+    &calls::OSRT_SUM,
     &functions::FUNC_SUM,
     &functions::FUNC_GRAPH,
     &slow_calls::FUNC_SLOW,
@@ -30,11 +37,16 @@ pub const REPORTS: &[&Report] = &[
     &ranks::RANK_SUM,
     &wall::WALL_SUM,
     &wall::LINE_SUM,
+    &source::SOURCE,
+    &modules::MODULE_SUM,
     &tree::CALL_TREE,
     &tree::CALLERS,
     &threads::THREAD_SUM,
     &threads::UNFINISHED,
     &locks::LOCK_SUM,
+    &wakes::WAKE_SUM,
+    &critical_path::CRITICAL_PATH,
+    &loops::LOOP_SUM,
     &files::FILE_SUM,
     &nvtx::NVTX_SUM,
     &cuda::API_SUM,
@@ -46,36 +58,3 @@ pub const REPORTS: &[&Report] = &[
     &findings::FINDINGS,
     &run_info::RUN_INFO,
 ];
-
-/// Several runs are merged.
-pub type Make<Output> = fn(&[Summary], &View) -> Output;
-
-#[derive(Debug)]
-pub struct Report {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub table: Make<Table>,
-    /// For a report that reads better as something other than aligned columns.
-    pub text: Option<Make<String>>,
-    /// Part of the JSON when no report is named.
-    pub usual: bool,
-}
-
-impl Report {
-    pub const fn new(name: &'static str, title: &'static str, table: Make<Table>) -> Self {
-        Self { name, title, table, text: None, usual: true }
-    }
-
-    pub fn heading(&self) -> String {
-        format!("{} ({})", self.title, self.name)
-    }
-}
-
-/// How to show stacks.
-#[derive(Default)]
-pub struct View {
-    /// Keeps the frames of libc and the standard library.
-    pub runtime_frames: bool,
-    /// The functions that `callers` and `line_sum` are about.
-    pub focus: Option<globset::GlobSet>,
-}

@@ -1,47 +1,69 @@
 //! `run_info`: one row for each run.
 
-use crate::table::{Cell, Table};
+use super::critical_path::Savings;
+use crate::account::AllThreads;
+use crate::caps::FOLDED;
+use crate::report::Report;
+use crate::summary::Summary;
+use crate::table::{Cell, Columns, Table};
+use crate::tally::grow;
 use crate::text::{command_line, percent};
-use crate::{Report, Summary};
+use jtrace_trace::{Run, RunEnd};
+use std::slice::from_ref;
 
 pub const RUN_INFO: Report = Report::new("run_info", "Run", |runs, _| {
-    let columns = [
-        ("command", "Command"),
-        ("host", "Host"),
-        ("status", "Status"),
-        ("duration_ns", "Duration (ns)"),
-        ("sampler", "Sampler"),
-        ("overhead_ns", "Overhead (ns)"),
-        ("stalled_ns", "Stalled (ns)"),
-        ("lost", "Lost"),
-        ("notes", ""),
-        ("lost_stacks", ""),
-        ("processor", "Processor"),
-        ("clock_resolution_ns", "Tick (ns)"),
-        ("rank", ""),
-        ("whole_stacks_pct", ""),
-    ];
-    Table::new(&columns, runs.iter().map(row))
+    let columns = Columns::<RunRow>::new()
+        .with("command", "Command", |row| command_line(&row.run.command))
+        .with("host", "Host", |row| row.run.host.as_str())
+        .with("status", "Status", |row| row.status.clone())
+        .with("duration_ns", "Duration (ns)", |row| row.duration_ns)
+        .with("sampler", "Sampler", |row| row.run.sampler.as_str())
+        .with("overhead_ns", "Overhead (ns)", |row| row.end.map(|end| end.overhead_ns))
+        .with("stalled_ns", "Stalled (ns)", |row| row.stalled_ns)
+        .with("lost", "Lost", |row| row.end.map(|end| end.lost_calls))
+        .with("notes", "", |row| row.notes.clone())
+        .with("lost_stacks", "", |row| row.end.map(|end| end.lost_stacks))
+        .with("processor", "Processor", |row| row.run.processor.as_str())
+        .with("clock_resolution_ns", "Tick (ns)", |row| row.run.clock_resolution_ns)
+        .with("rank", "", |row| row.run.rank.map(Cell::id))
+        .with("whole_stacks_pct", "", |row| row.whole_stacks_pct)
+        .with("recorded_ns", "", |row| row.recorded_ns)
+        .with("explained_pct", "Explained (%)", |row| row.explained_pct)
+        .with("added_ns", "", |row| row.end.and_then(|end| end.added_ns))
+        .with("no_savings_because", "", |row| row.no_savings_because);
+    Table::new(columns, runs.iter().map(row).collect())
 });
 
-fn row(summary: &Summary) -> Vec<Cell> {
-    let (run, end) = (&summary.definitions.run, summary.definitions.end.as_ref());
-    vec![
-        command_line(&run.command).into(),
-        run.host.as_str().into(),
-        status(summary).into(),
-        summary.duration_ns().into(),
-        run.sampler.as_str().into(),
-        end.map(|end| end.overhead_ns).into(),
-        summary.stalled_ns.into(),
-        end.map(|end| end.lost_calls).into(),
-        Cell::List(summary.definitions.notes.clone()),
-        end.map(|end| end.lost_stacks).into(),
-        run.processor.as_str().into(),
-        run.clock_resolution_ns.into(),
-        run.rank.map_or(Cell::Missing, |rank| Cell::Id(rank.into())),
-        whole_stacks_percent(summary).into(),
-    ]
+pub struct RunRow<'run> {
+    pub run: &'run Run,
+    pub end: Option<&'run RunEnd>,
+    pub status: String,
+    pub duration_ns: u64,
+    pub recorded_ns: u64,
+    /// Added up over threads, as is `stalled_ns`.
+    pub cpu_ns: u64,
+    pub stalled_ns: u64,
+    pub notes: Vec<String>,
+    pub no_savings_because: Option<&'static str>,
+    pub whole_stacks_pct: Option<f64>,
+    pub explained_pct: Option<f64>,
+}
+
+pub fn row(summary: &Summary) -> RunRow<'_> {
+    let threads = AllThreads::of(from_ref(summary));
+    RunRow {
+        run: &summary.definitions.run,
+        end: summary.definitions.end.as_ref(),
+        status: status(summary),
+        duration_ns: summary.duration_ns(),
+        recorded_ns: summary.recorded_ns(),
+        cpu_ns: threads.life.cpu_ns,
+        stalled_ns: summary.stalled_ns,
+        notes: summary.notes(),
+        no_savings_because: Savings::of(from_ref(summary)).lack(),
+        whole_stacks_pct: whole_stacks_percent(summary),
+        explained_pct: threads.explained_percent(),
+    }
 }
 
 pub fn status(summary: &Summary) -> String {
@@ -54,16 +76,15 @@ pub fn status(summary: &Summary) -> String {
     }
 }
 
-/// The share of sampled stacks that reach their thread's start.
-pub fn whole_stacks_percent(summary: &Summary) -> Option<f64> {
-    let (mut whole, mut all) = (0, 0);
-    for (key, sum) in &summary.samples {
-        all += sum.count;
-        whole += if summary.definitions.stacks.get(&key.stack).is_some_and(|stack| !stack.cut) {
-            sum.count
-        } else {
-            0
-        };
+/// Of the stacks that were taken and kept, the share that reach their thread's start.
+fn whole_stacks_percent(summary: &Summary) -> Option<f64> {
+    let mut whole = 0;
+    let mut all = 0;
+    for (key, sum) in summary.samples.sums.iter().filter(|(key, _)| !key.is_borrowed && key.stack != FOLDED) {
+        grow(&mut all, sum.count);
+        if summary.definitions.stacks.get(key.stack).is_some_and(|stack| !stack.is_cut) {
+            grow(&mut whole, sum.count);
+        }
     }
     (all != 0).then(|| percent(whole, all))
 }

@@ -1,82 +1,128 @@
 //! `thread_sum`, and `unfinished`: where each thread stood in a call that never returned.
 
-use crate::table::{Cell, Table};
-use crate::text::{command_line, file_name};
-use crate::{Definitions, Report, profile};
+use crate::account::{self, Life};
+use crate::definitions::Definitions;
+use crate::report::Report;
+use crate::stacks::Place;
+use crate::summary::Summary;
+use crate::table::{Cell, Columns, Table};
+use crate::text::command_line;
+use crate::view::View;
 use jtrace_trace::Wait;
 use std::cmp::Reverse;
 
 pub const THREAD_SUM: Report = Report::new("thread_sum", "Threads", |runs, _| {
-    let columns = [
-        ("pid", "PID"),
-        ("tid", "TID"),
-        ("name", "Name"),
-        ("command", "Command"),
-        ("total_ns", "Total (ns)"),
-        ("cpu_ns", "CPU (ns)"),
-        ("wait_ns", "Wait (ns)"),
-        ("idle_ns", "Idle (ns)"),
-        ("lock_ns", ""),
-        ("io_ns", ""),
-        ("sleep_ns", ""),
-    ];
-    let mut threads: Vec<_> = runs
-        .iter()
-        .flat_map(|run| profile::threads(run).into_iter().map(move |times| (run, times)))
-        .collect();
-    threads.sort_by_key(|(_, times)| Reverse(times.cpu + times.sampled.wait()));
-    let rows = threads.into_iter().map(|(run, times)| {
-        let (run, sampled) = (&run.definitions, times.sampled);
-        let command =
-            run.process_of(times.thread).map_or(String::new(), |process| command_line(&process.command));
-        let waits = [
-            sampled.wait(),
-            sampled.idle(),
-            sampled.of(Wait::Lock),
-            sampled.of(Wait::Io),
-            sampled.of(Wait::Sleep),
-        ];
-        let known = waits.map(|ns| Cell::from((run.run.sampler != "off").then_some(ns)));
-        identity(run, times.thread)
-            .into_iter()
-            .chain([command.into(), times.lifetime.into(), times.cpu.into()])
-            .chain(known)
-            .collect()
-    });
-    Table::new(&columns, rows).with_text_last()
+    let sampled = |row: &ThreadRow| row.has_sampler.then_some(row.life.sampled);
+    let columns = Columns::<ThreadRow>::new()
+        .with("pid", "PID", |row| row.thread.pid.map(Cell::id))
+        .with("tid", "TID", |row| row.thread.tid.map(Cell::id))
+        .with("name", "Name", |row| row.thread.name)
+        .with("command", "Command", |row| command_line(row.command))
+        .with("total_ns", "Total (ns)", |row| row.life.total_ns)
+        .with("cpu_ns", "CPU (ns)", |row| row.life.cpu_ns)
+        .with("wait_ns", "Wait (ns)", move |row| sampled(row).map(|times| times.wait()))
+        .with("idle_ns", "Idle (ns)", move |row| sampled(row).map(|times| times.idle()))
+        .with("lock_ns", "", move |row| sampled(row).map(|times| times.of(Wait::Lock)))
+        .with("io_ns", "", move |row| sampled(row).map(|times| times.of(Wait::Io)))
+        .with("sleep_ns", "", move |row| sampled(row).map(|times| times.of(Wait::Sleep)))
+        .with("start_function", "Started In", |row| row.start_function)
+        .with("queued_ns", "Queued (ns)", |row| row.life.account.map(|account| account.queued_ns))
+        .with("faults", "Faults", |row| row.life.account.map(|account| account.faults))
+        .with("stopped_ns", "", |row| row.life.account.map(|account| account.stopped_ns))
+        .with("tracing_ns", "", |row| row.life.account.map(|account| account.tracing_wait_ns))
+        .with("unrecorded_ns", "", |row| row.life.account.map(|account| account.unrecorded_ns))
+        .with("unexplained_ns", "", |row| row.life.unexplained_wait_ns())
+        .with("sampled_cpu_ns", "", |row| row.life.sampled.cpu)
+        .with("spin_ns", "Spin (ns)", move |row| sampled(row).map(|times| times.spin));
+    Table::new(columns, rows(runs)).with_text_last()
 });
 
 pub const UNFINISHED: Report = Report::new("unfinished", "Calls That Never Returned", |runs, view| {
-    let columns = [
-        ("pid", "PID"),
-        ("tid", "TID"),
-        ("thread", "Thread"),
-        ("name", "Call"),
-        ("open_ns", "Open (ns)"),
-        ("stack", "Stack"),
-    ];
-    let mut calls: Vec<_> =
-        runs.iter().flat_map(|run| run.unfinished.iter().map(|call| (&run.definitions, call))).collect();
-    calls.sort_by_key(|(_, call)| (call.wait() == Wait::Idle, Reverse(call.wait_ns)));
-    let rows = calls.into_iter().map(|(run, call)| {
-        let stack = run.path(call.stack, 0, view).places.iter().rev().map(|place| place.describe()).collect();
-        let cells = [run.function_name(call.function).into(), call.wait_ns.into(), Cell::List(stack)];
-        identity(run, call.thread).into_iter().chain(cells).collect()
-    });
-    Table::new(&columns, rows)
+    let columns = Columns::<UnfinishedRow>::new()
+        .with("pid", "PID", |row| row.thread.pid.map(Cell::id))
+        .with("tid", "TID", |row| row.thread.tid.map(Cell::id))
+        .with("thread", "Thread", |row| row.thread.name)
+        .with("name", "Call", |row| row.name)
+        .with("open_ns", "Open (ns)", |row| row.open_ns)
+        .with("stack", "Stack", |row| Vec::from_iter(row.stack.iter().map(Place::describe)));
+    Table::new(columns, unfinished_rows(runs, view))
 });
 
-/// A thread that was killed before its name was read has its program's.
-pub fn name(run: &Definitions, thread: u32) -> &str {
-    let program = || run.process_of(thread)?.command.first().map(|path| file_name(path));
-    Some(run.thread_name(thread)).filter(|name| !name.is_empty()).or_else(program).unwrap_or_default()
+pub struct Identity<'run> {
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub name: &'run str,
 }
 
-fn identity(run: &Definitions, thread: u32) -> [Cell; 3] {
-    let (pid, tid) = (
-        run.process_of(thread).map(|process| process.pid),
-        run.threads.get(&thread).map(|thread| thread.tid),
-    );
-    let [pid, tid] = [pid, tid].map(|id| id.map_or(Cell::Missing, |id| Cell::Id(id.into())));
-    [pid, tid, name(run, thread).into()]
+impl<'run> Identity<'run> {
+    fn of(thread: u32, run: &'run Definitions) -> Self {
+        Self {
+            pid: run.process_of(thread).map(|process| process.pid),
+            tid: run.threads.get(&thread).map(|thread| thread.tid),
+            name: run.thread_name(thread),
+        }
+    }
+}
+
+pub struct ThreadRow<'run> {
+    pub thread: Identity<'run>,
+    pub command: &'run [String],
+    pub start_ns: u64,
+    pub start_function: Option<&'run str>,
+    pub life: Life,
+    /// Without one, its waits are not known.
+    pub has_sampler: bool,
+}
+
+/// The busiest first.
+pub fn rows(runs: &[Summary]) -> Vec<ThreadRow<'_>> {
+    let mut rows = Vec::new();
+    for summary in runs {
+        let run = &summary.definitions;
+        rows.extend(account::lives(summary).map(|(id, life)| ThreadRow {
+            thread: Identity::of(id, run),
+            command: run.process_of(id).map_or(&[], |process| &process.command),
+            start_ns: run.threads[&id].start,
+            start_function: start_function(id, run),
+            life,
+            has_sampler: run.run.sampler != "off",
+        }));
+    }
+    rows.sort_by_key(|row| Reverse(row.life.busy_ns()));
+    rows
+}
+
+fn start_function(thread: u32, run: &Definitions) -> Option<&str> {
+    let end = run.thread_ends.get(&thread)?;
+    if end.account.is_none() || end.start_function == 0 {
+        return None;
+    }
+    // Any further places are functions that were inlined at its first instruction.
+    Some(run.path(end.start_function, 0, &View::ALL_FRAMES).places[0].name.function)
+}
+
+pub struct UnfinishedRow<'run> {
+    pub thread: Identity<'run>,
+    pub name: &'run str,
+    pub open_ns: u64,
+    /// It waited for work.
+    pub is_idle: bool,
+    /// Innermost first.
+    pub stack: Vec<Place<'run>>,
+}
+
+/// The longest first, and idle ones last.
+pub fn unfinished_rows<'run>(runs: &'run [Summary], view: &View) -> Vec<UnfinishedRow<'run>> {
+    let mut rows = Vec::new();
+    for Summary { definitions: run, samples, .. } in runs {
+        rows.extend(samples.unfinished.iter().map(|call| UnfinishedRow {
+            thread: Identity::of(call.thread, run),
+            name: run.function_name(call.function),
+            open_ns: call.wait_ns,
+            is_idle: call.wait() == Wait::Idle,
+            stack: run.path(call.stack, 0, view).places.into_iter().rev().collect(),
+        }));
+    }
+    rows.sort_by_key(|row| (row.is_idle, Reverse(row.open_ns)));
+    rows
 }

@@ -1,128 +1,150 @@
 //! `call_tree`, from each thread's start downwards, and `callers`, from a function upwards.
 
-use super::wall::{TIME_COLUMNS, time_cells};
-use crate::profile;
-use crate::stacks::{Name, Place};
-use crate::table::{Cell, Table};
-use crate::text::{duration, percent, printable};
-use crate::times::Times;
-use crate::{Report, Summary, View};
+use super::wall::with_time_columns;
+use crate::caps::{MAX_PATHS, OTHER_STACKS};
+use crate::path_tree::{PathTree, PathTreeBuilder, ROOT};
+use crate::profile::{self, Slice};
+use crate::report::Report;
+use crate::stacks::{Name, OUTER_FRAMES, Place};
+use crate::summary::Summary;
+use crate::table::{Columns, Table};
+use crate::text::{duration, grouped, percent, printable};
+use crate::times::{TimeSplit, Times};
+use crate::view::View;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 /// The indented form leaves out branches with a smaller share than this, in percent.
 const LEAST_SHOWN: f64 = 0.5;
+const DEEPEST_INDENT: usize = 30;
 
 pub const CALL_TREE: Report = Report {
-    text: Some(|runs, view| Tree::top_down(runs, view).indented()),
+    text: Some(|runs, view| Tree::new(runs, view, Direction::TopDown).indented()),
     usual: false,
-    ..Report::new("call_tree", "Call Tree", |runs, view| Tree::top_down(runs, view).table())
+    ..Report::new("call_tree", "Call Tree", |runs, view| Tree::new(runs, view, Direction::TopDown).table())
 };
 
 pub const CALLERS: Report = Report {
-    text: Some(|runs, view| Tree::bottom_up(runs, view).indented()),
+    text: Some(|runs, view| Tree::new(runs, view, Direction::BottomUp).indented()),
     usual: false,
-    ..Report::new("callers", "Callers", |runs, view| Tree::bottom_up(runs, view).table())
+    ..Report::new("callers", "Callers", |runs, view| Tree::new(runs, view, Direction::BottomUp).table())
 };
 
-#[derive(Default)]
-struct Node<'run> {
-    place: Place<'run>,
-    all: Times,
-    own: Times,
-    children: BTreeMap<Name<'run>, usize>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    TopDown,
+    /// From the functions in focus with their callees, or else from each function with its own time.
+    BottomUp,
 }
 
-/// Node 0 is the root, which stands for no function.
-struct Tree<'run>(Vec<Node<'run>>);
+impl Direction {
+    /// The places that a slice adds to the tree, and how much of its time is the own time of their row.
+    fn path<'run>(self, Slice { path, times, .. }: Slice<'run>, view: &View) -> (Vec<Place<'run>>, Times) {
+        let mut places = path.places;
+        if self == Self::TopDown {
+            places.splice(..0, path.is_cut.then_some(Place::named(OUTER_FRAMES)));
+            return (places, times);
+        }
+        let leaf = places.len() - 1;
+        let start = places.iter().rposition(|place| view.is_focus(place.name.function)).unwrap_or(leaf);
+        places.truncate(start + 1);
+        places.reverse();
+        (places, if start == leaf { times } else { Times::default() })
+    }
+}
+
+pub struct PathRow<'run> {
+    pub path: Vec<Name<'run>>,
+    /// Of the path's last function.
+    pub is_inlined: bool,
+    pub times: TimeSplit,
+}
+
+/// Each row repeats its whole path, so rows are made when they are read.
+pub struct Tree<'run> {
+    paths: PathTree<Name<'run>>,
+    /// By node, as is `is_inlined`.
+    times: Vec<TimeSplit>,
+    is_inlined: Vec<bool>,
+    /// Each node before its children, the busiest first.
+    order: Vec<u32>,
+    has_folded: bool,
+}
 
 impl<'run> Tree<'run> {
-    fn top_down(runs: &'run [Summary], view: &View) -> Self {
-        let mut tree = Self(vec![Node::default()]);
-        for slice in profile::slices(runs, view) {
-            let unknown = slice.path.is_cut.then_some(Place::named("(outer frames unknown)"));
-            let last = tree.add(unknown.iter().chain(&slice.path.places), slice.times, Times::default());
-            tree.0[last].own += slice.times;
+    pub fn new(runs: &'run [Summary], view: &View, direction: Direction) -> Self {
+        let mut builder = PathTreeBuilder::new(MAX_PATHS, Place::named(OTHER_STACKS).name);
+        let mut times = vec![TimeSplit::default()];
+        let mut is_inlined = vec![false];
+        for slice in profile::longest_slices_first(runs, view) {
+            let all = slice.times;
+            let (places, own) = direction.path(slice, view);
+            let last = builder.insert(places.iter().map(|place| place.name));
+            // New nodes are the end of the path.
+            let new_nodes = builder.node_count() - times.len();
+            let is_folded = builder.has_folded;
+            is_inlined.extend(
+                places[places.len() - new_nodes..].iter().map(|place| place.is_inlined && !is_folded),
+            );
+            times.resize(builder.node_count(), TimeSplit::default());
+            times[last] += TimeSplit::new(&all, &own);
         }
-        tree
-    }
-
-    /// From the functions in focus with their callees, or else from each function with its own time.
-    fn bottom_up(runs: &'run [Summary], view: &View) -> Self {
-        let mut tree = Self(vec![Node::default()]);
-        for slice in profile::slices(runs, view) {
-            let places = &slice.path.places;
-            let start =
-                places.iter().rposition(|place| view.is_focus(place.name)).unwrap_or(places.len() - 1);
-            let own = if start + 1 == places.len() { slice.times } else { Times::default() };
-            tree.add(places[..=start].iter().rev(), slice.times, own);
+        let has_folded = builder.has_folded;
+        let paths = builder.finish();
+        for node in paths.nodes().rev() {
+            // Going upwards, every row shows the own time of the function that it starts from.
+            let own = if direction == Direction::BottomUp { times[node].own } else { 0 };
+            let of_child = TimeSplit { own, ..times[node] };
+            times[paths.parent(node)] += of_child;
         }
-        tree
+        let rank = |node: usize| (Reverse((times[node].busy(), times[node].total())), paths.frame(node));
+        let order = paths.depth_first(|a, b| rank(a).cmp(&rank(b)));
+        Self { paths, times, is_inlined, order, has_folded }
     }
 
-    /// Returns the path's last node.
-    fn add<'path>(&mut self, path: impl Iterator<Item = &'path Place<'run>>, all: Times, own: Times) -> usize
-    where
-        'run: 'path,
-    {
-        self.0[0].all += all;
-        path.fold(0, |parent, place| {
-            let new = self.0.len();
-            let node = *self.0[parent].children.entry(place.name).or_insert(new);
-            if node == new {
-                self.0.push(Node { place: *place, ..Node::default() });
-            }
-            self.0[node].all += all;
-            self.0[node].own += own;
-            node
-        })
+    pub fn row_count(&self) -> usize {
+        self.order.len()
     }
 
-    /// Each node with its depth from 0, before its children, the busiest first.
-    fn walk(&self) -> impl Iterator<Item = (usize, &Node<'run>)> {
-        let mut pending = vec![(0, &self.0[0])];
-        let all = std::iter::from_fn(move || {
-            let (depth, node) = pending.pop()?;
-            let mut children: Vec<_> =
-                node.children.values().map(|child| (depth + 1, &self.0[*child])).collect();
-            children.sort_by_key(|(_, child)| Reverse((child.all.busy(), child.all.total())));
-            pending.extend(children.into_iter().rev());
-            Some((depth, node))
-        });
-        all.skip(1).map(|(depth, node)| (depth - 1, node))
+    pub fn row(&self, index: usize) -> PathRow<'run> {
+        let node = self.order[index] as usize;
+        PathRow { path: self.paths.path(node), is_inlined: self.is_inlined[node], times: self.times[node] }
     }
 
-    fn table(&self) -> Table {
-        let mut path = Vec::new();
-        let row = |(depth, node): (usize, &Node)| {
-            path.truncate(depth);
-            path.push(node.place.name.function.to_string());
-            [Cell::List(path.clone())].into_iter().chain(time_cells(&node.all, &node.own)).collect()
-        };
-        Table::new(&[&[("path", "Path")][..], &TIME_COLUMNS].concat(), self.walk().map(row))
+    fn table(self) -> Table<'run> {
+        let names = |row: &PathRow| Vec::from_iter(row.path.iter().map(|name| name.function.to_string()));
+        let columns =
+            with_time_columns(Columns::<PathRow>::new().with("path", "Path", names), |row| row.times);
+        Table::computed(columns, self.row_count(), move |index| self.row(index))
     }
 
     fn indented(&self) -> String {
-        let whole = self.0[0].all;
-        let is_shown = |node: &Node| {
-            percent(node.all.busy(), whole.busy()).max(percent(node.all.idle(), whole.total())) >= LEAST_SHOWN
+        let whole = self.times[ROOT];
+        let is_shown = |index: &usize| {
+            let times = self.times[self.order[*index] as usize];
+            percent(times.busy(), whole.busy()).max(percent(times.idle, whole.total())) >= LEAST_SHOWN
         };
+        let shown = Vec::from_iter((0..self.row_count()).filter(is_shown));
         let mut text =
             format!(" {:>8} {:>8} {:>8} {:>8} {:>8}  Function\n", "Total", "Self", "CPU", "Wait", "Idle");
-        for (depth, node) in self.walk().filter(|(_, node)| is_shown(node)) {
-            let times = [node.all.total(), node.own.total(), node.all.cpu, node.all.wait(), node.all.idle()];
-            text.extend(times.map(|ns| format!(" {:>8}", if ns == 0 { "-".into() } else { duration(ns) })));
-            let inlined = if node.place.is_inlined { " [inlined]" } else { "" };
-            text += &format!(
-                "  {:indent$}{}{inlined}\n",
-                "",
-                printable(node.place.name.function),
-                indent = depth.min(30) * 2
-            );
-        }
-        if self.walk().any(|(_, node)| !is_shown(node)) {
+        text.extend(shown.iter().map(|index| indented_line(&self.row(*index))));
+        if shown.len() < self.row_count() {
             text += &format!(" Branches under {LEAST_SHOWN}% are left out: --format csv has all.\n");
+        }
+        if self.has_folded {
+            let cap = grouped(MAX_PATHS as u64);
+            text += &format!(
+                " There are over {cap} paths, so those with the least time are added up as {OTHER_STACKS}.\n"
+            );
         }
         text
     }
+}
+
+fn indented_line(PathRow { path, is_inlined, times }: &PathRow) -> String {
+    let cell = |ns| format!(" {:>8}", if ns == 0 { "-".into() } else { duration(ns) });
+    let cells = [times.total(), times.own, times.cpu, times.wait, times.idle].map(cell).concat();
+    let depth = path.len() - 1;
+    let indent = "  ".repeat(depth.min(DEEPEST_INDENT));
+    let mark = if *is_inlined { " [inlined]" } else { "" };
+    format!("{cells}  {indent}{}{mark}\n", printable(path[depth].function))
 }

@@ -1,57 +1,63 @@
-//! The first screen. What matters most comes last, next to the prompt.
+//! The first screen. It fits the terminal, and what matters most comes last, next to the prompt.
 
+mod advice;
+mod notes;
+mod section;
 mod sections;
+mod threads;
 mod verdict;
 
-use crate::render::aligned;
-use crate::reports::{OSRT_SUM, allocator, calls, cuda, findings, functions, nvtx, ranks};
-use crate::{Report, Summary, View, profile};
+use crate::reports::{allocator, calls, cuda, functions, nvtx, ranks, wall};
+use crate::summary::Summary;
+use crate::times::Times;
+use crate::view::View;
+pub use advice::all_findings;
+use section::Section;
 pub use verdict::last_lines;
 
 /// With less than this to go by, samples say nothing.
 const LEAST_SAMPLED_NS: u64 = 10_000_000;
+/// With the blank line before it, and the one that says where the run was saved, this makes 50.
+const MOST_LINES: usize = 48;
+const MOST_LINES_OF_ADVICE: usize = 22;
 
-pub fn first_screen(runs: &[Summary], view: &View) -> String {
-    let slices = profile::slices(runs, view);
-    let has_samples =
-        slices.iter().map(|slice| slice.times).sum::<crate::times::Times>().total() >= LEAST_SAMPLED_NS;
-    let sampled = |section: &dyn Fn() -> Option<String>| has_samples.then(section).flatten();
-    let sections = [
-        top_rows(
-            &OSRT_SUM,
-            runs,
-            view,
-            if runs.iter().any(|run| !run.gpu.work.is_empty()) {
-                4
-            } else if has_samples {
-                12
-            } else {
-                30
-            },
-        ),
-        top_rows(&calls::MPI_SUM, runs, view, 8),
-        top_rows(&allocator::MALLOC_SUM, runs, view, 8),
-        top_rows(&allocator::MALLOC_CALLERS, runs, view, 8),
-        top_rows(&functions::FUNC_SUM, runs, view, 15),
-        top_rows(&nvtx::NVTX_SUM, runs, view, 8),
-        top_rows(&cuda::API_SUM, runs, view, 6),
-        top_rows(&cuda::KERNEL_SUM, runs, view, 8),
-        top_rows(&cuda::MEMORY_TIME_SUM, runs, view, 4),
-        top_rows(&ranks::RANK_SUM, runs, view, 8).filter(|_| runs.len() > 1),
-        sampled(&|| sections::threads(runs)),
-        sampled(&|| sections::functions(&slices)),
-        sections::last_stands(runs, view),
-        findings::numbered(&findings::findings(runs, view)).map(|list| format!("Findings\n{list}")),
-        Some(last_lines(runs)),
-    ];
-    sections.into_iter().flatten().collect::<Vec<_>>().join("\n")
+fn width_of(view: &View) -> usize {
+    const USUAL: usize = 80;
+    view.columns.filter(|columns| *columns != 0).map_or(USUAL, |columns| columns.clamp(60, 160))
 }
 
-fn top_rows(report: &Report, runs: &[Summary], view: &View, limit: usize) -> Option<String> {
-    let table = Some((report.table)(runs, view)).filter(|table| !table.rows.is_empty())?;
-    let mut text = format!("{}\n\n{}", report.heading(), aligned(&table, limit));
-    if let Some(more @ 1..) = table.rows.len().checked_sub(limit) {
-        text += &format!(" {more} more: --report {} shows all.\n", report.name);
-    }
-    Some(text)
+pub fn first_screen(runs: &[Summary], view: &View) -> String {
+    let width = width_of(view);
+    let function_rows = wall::function_rows(runs, view);
+    let sampled: Times = function_rows.iter().map(|row| row.own).sum();
+    let has_samples = sampled.total() >= LEAST_SAMPLED_NS;
+    let table = |report, rows, weight| {
+        Section::of_report(report, runs, view, rows, width).map(|section| Section { weight, ..section })
+    };
+    let sections = [
+        table(&calls::OSRT_SUM, if has_samples { 12 } else { 30 }, 4),
+        table(&calls::MPI_SUM, 8, 4),
+        table(&allocator::MALLOC_SUM, 8, 6),
+        table(&allocator::MALLOC_CALLERS, 8, 6),
+        table(&functions::FUNC_SUM, 15, 15),
+        table(&nvtx::NVTX_SUM, 8, 6),
+        table(&cuda::API_SUM, 6, 4),
+        table(&cuda::KERNEL_SUM, 8, 8),
+        table(&cuda::MEMORY_TIME_SUM, 4, 3),
+        table(&ranks::RANK_SUM, 8, 8).filter(|_| runs.len() > 1),
+        has_samples
+            .then(|| sections::functions(runs, function_rows, sampled.busy() - sampled.spin, width))
+            .flatten(),
+        has_samples.then(|| threads::threads(runs, width)).flatten(),
+        sections::where_threads_stood(runs, view, width),
+    ];
+    let mut sections = Vec::from_iter(sections.into_iter().flatten());
+    let last_lines = verdict::fitted(runs, width);
+    let for_tables = 6 * sections.len().saturating_sub(2).max(1);
+    let for_advice = MOST_LINES.saturating_sub(last_lines.len() + for_tables).clamp(7, MOST_LINES_OF_ADVICE);
+    let advice = advice::what_to_fix(runs, view, for_advice);
+    section::fit(&mut sections, MOST_LINES.saturating_sub(last_lines.len() + advice.len() + 1));
+    let blocks =
+        sections.iter().map(Section::lines).chain([advice, last_lines]).filter(|lines| !lines.is_empty());
+    Vec::from_iter(blocks.map(|lines| lines.join("\n") + "\n")).join("\n")
 }

@@ -1,106 +1,136 @@
 //! The last lines: what is missing, how each run ended, and how far the numbers can be trusted.
 
-use crate::profile::{self, Tally};
-use crate::reports::{calls, run_info};
-use crate::text::{counted, duration, grouped, percent, printable, shortened};
-use crate::{Summary, View};
-use jtrace_trace::{Domain, RunEnd};
+use super::notes;
+use crate::account::AllThreads;
+use crate::cost;
+use crate::reports::critical_path;
+use crate::reports::run_info::{self, RunRow};
+use crate::summary::Summary;
+use crate::tally::total;
+use crate::text::{counted, duration, printable, rough_duration, shortened, wrapped};
+use jtrace_trace::RunEnd;
 use std::collections::BTreeSet;
-use std::slice::from_ref;
 
-/// Above this share, in percent, tracing distorts the picture.
-const HIGH_COST: f64 = 10.0;
 const MOST_RUNS: usize = 8;
+/// In a shorter run a share would only say that starting takes time.
+const LEAST_RUN_FOR_A_SHARE_NS: u64 = 20_000_000;
 
+/// The first screen leaves the rest to `run_info`.
+const MOST_LINES_OF_NOTES: usize = 16;
+
+type Shown<'run> = [(&'run Summary, RunRow<'run>)];
+
+fn notes_on(runs: &[Summary], shown: &Shown) -> Vec<String> {
+    let threads = AllThreads::of(runs);
+    // Threads that still run have no account yet.
+    let have_ended = runs.iter().all(|run| run.definitions.end.is_some());
+
+    let mut seen = BTreeSet::new();
+    let mut notes =
+        Vec::from_iter(runs.iter().flat_map(Summary::notes).filter(|note| seen.insert(note.clone())));
+    notes.extend(notes::stopped(&threads));
+    notes.extend(notes::queued(&threads, total(runs.iter().map(Summary::recorded_ns))));
+    notes.extend(notes::unexplained(&threads).filter(|_| have_ended));
+    notes.extend(shown.iter().find_map(|(run, row)| notes::high_cost(run, row)));
+    notes.extend(shown.iter().find_map(|(run, row)| notes::cut_stacks(run, row)));
+    notes.extend(critical_path::note(runs));
+    notes.into_iter().map(|note| format!("Note: {note}")).collect()
+}
+
+fn more_runs(runs: &[Summary], shown: &Shown) -> Option<String> {
+    (runs.len() > shown.len())
+        .then(|| format!("{} more runs: --report run_info shows all.", runs.len() - shown.len()))
+}
+
+/// Each note and each run on one line.
 pub fn last_lines(runs: &[Summary]) -> String {
-    let (mut seen, shown) = (BTreeSet::new(), &runs[..runs.len().min(MOST_RUNS)]);
-    let notes =
-        runs.iter().flat_map(|run| run.definitions.notes.clone()).filter(|note| seen.insert(note.clone()));
-    let notes = notes
-        .chain(shown.iter().filter_map(distortion).take(1))
-        .chain(shown.iter().filter_map(cut_stacks).take(1))
-        .map(|note| format!("Note: {note}"));
-    let more = (runs.len() > MOST_RUNS)
-        .then(|| format!("{} more runs: --report run_info shows all.", runs.len() - MOST_RUNS));
-    notes.chain(shown.iter().map(verdict)).chain(more).map(|line| printable(&line) + "\n").collect()
-}
-
-/// As a share of what the run would have taken untraced: of its CPU time, or of its duration if that is more.
-fn cost_percent(run: &Summary, end: &RunEnd) -> f64 {
-    let (cost, base) = (
-        end.overhead_ns.saturating_add(run.stalled_ns),
-        run.duration_ns().max(profile::cpu_ns(from_ref(run))),
+    let shown = Vec::from_iter(runs.iter().take(MOST_RUNS).map(|run| (run, run_info::row(run))));
+    let mut lines = notes_on(runs, &shown);
+    lines.extend(
+        shown.iter().map(|(run, row)| [vec![outcome(row)], trust(run, row, true)].concat().join(" ")),
     );
-    percent(cost, base.saturating_sub(cost).max(base / 20))
+    lines.extend(more_runs(runs, &shown));
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-fn distortion(run: &Summary) -> Option<String> {
-    let end = run.definitions.end.as_ref().filter(|end| cost_percent(run, end) >= HIGH_COST)?;
-    let rows = [Domain::Os, Domain::User, Domain::Allocator]
-        .into_iter()
-        .flat_map(|domain| calls::by_name(from_ref(run), domain));
-    let row = rows.max_by_key(|row| row.timing.timed)?;
-    let (cost, name, calls) =
-        ((row.timing.timed as f64 * end.call_cost_ns) as u64, row.name, grouped(row.timing.timed));
-    let pattern = crate::text::command_line(&[globset::escape(name)]);
-    (cost >= 10_000_000).then(|| {
-        format!(
-            "timing {calls} calls to {name} added about {}. --skip {pattern} avoids that.",
-            duration(cost)
-        )
-    })
-}
-
-/// Names the file in which most cut stacks end.
-fn cut_stacks(summary: &Summary) -> Option<String> {
-    run_info::whole_stacks_percent(summary).filter(|share| *share < 90.0)?;
-    let (run, view) = (&summary.definitions, View { runtime_frames: true, focus: None });
-    let paths = summary.samples.iter().map(|(key, sum)| (run.path(key.stack, 0, &view), sum.count));
-    let ends: Tally<_> = paths
-        .filter(|(path, _)| path.is_cut)
-        .map(|(path, count)| (path.places[0].name.module, count))
-        .collect();
-    let module = ends
-        .top()
-        .filter(|_| ends.total() >= 10)
-        .map(|module| if module.is_empty() { "generated code" } else { module })?;
-    Some(format!(
-        "stacks are cut, mostly in {module}: they are very deep, on a coroutine, or it needs -fasynchronous-unwind-tables."
-    ))
-}
-
-fn verdict(summary: &Summary) -> String {
-    let (run, status) = (&summary.definitions.run, run_info::status(summary));
-    let program = run.command.first().map_or("The program".into(), |name| shortened(name, 60));
-    let cpu = Some(profile::cpu_ns(from_ref(summary)))
-        .filter(|cpu| *cpu != 0)
-        .map_or(String::new(), |cpu| format!(" (CPU {})", duration(cpu)));
-    let outcome = format!("{program} {status} after {}{cpu}.", duration(summary.duration_ns()));
-    let Some(end) = &summary.definitions.end else { return outcome };
-    if summary.definitions.threads.is_empty() {
-        return outcome + " Nothing was recorded.";
+/// For the first screen.
+pub fn fitted(runs: &[Summary], width: usize) -> Vec<String> {
+    let shown = Vec::from_iter(runs.iter().take(MOST_RUNS / 2).map(|run| (run, run_info::row(run))));
+    let notes = notes_on(runs, &shown);
+    let mut lines = Vec::new();
+    for (index, note) in notes.iter().enumerate() {
+        if lines.len() >= MOST_LINES_OF_NOTES {
+            lines.push(format!("{} more notes: --report run_info shows all.", notes.len() - index));
+            break;
+        }
+        lines.extend(wrapped(note, width, "", "  ").into_iter().take(MOST_LINES_OF_NOTES / 2));
     }
+    for (run, row) in &shown {
+        lines.extend(wrapped(&outcome(row), width, "", "  "));
+        // A line breaks only between clauses.
+        let mut line = String::new();
+        for clause in trust(run, row, false) {
+            if line.len() + clause.len() >= width {
+                lines.push(std::mem::take(&mut line));
+            }
+            line = format!("{line} {clause}").trim_start().into();
+        }
+        lines.extend(Some(line).filter(|line| !line.is_empty()));
+    }
+    lines.extend(more_runs(runs, &shown));
+    lines
+}
+
+fn outcome(row: &RunRow) -> String {
+    let program = row.run.command.first().map_or("The program".into(), |name| shortened(name, 60));
+    let cpu = if row.cpu_ns == 0 { String::new() } else { format!(" (CPU {})", duration(row.cpu_ns)) };
+    format!("{program} {} after {}{cpu}.", row.status, duration(row.duration_ns))
+}
+
+/// The clauses of one sentence, each with its comma or full stop.
+fn trust(summary: &Summary, row: &RunRow, is_detailed: bool) -> Vec<String> {
+    let clauses = match row.end {
+        None => Vec::new(),
+        Some(_) if summary.definitions.threads.is_empty() => vec!["Nothing was recorded".into()],
+        Some(end) => grounds_for_trust(summary, row, end, is_detailed),
+    };
+    let count = clauses.len();
+    clauses
+        .into_iter()
+        .zip(1..)
+        .map(|(clause, number)| clause + if number == count { "." } else { "," })
+        .collect()
+}
+
+fn grounds_for_trust(summary: &Summary, row: &RunRow, end: &RunEnd, is_detailed: bool) -> Vec<String> {
     let is_exact = end.lost_calls == 0 && !summary.is_damaged && !end.is_incomplete;
+    let mut parts = vec![if is_exact { "Counts exact" } else { "Counts incomplete" }.to_string()];
+    parts.extend(match row.run.sampler.as_str() {
+        "off" => Some("no sampling".into()),
+        sampler => is_detailed.then(|| format!("{sampler} sampler at {} Hz", row.run.frequency_hz)),
+    });
+    parts.extend(row.explained_pct.map(|share| format!("{:.0}% of the time explained", share.floor())));
+    parts.extend(
+        row.whole_stacks_pct
+            .filter(|_| is_detailed)
+            .map(|share| format!("{:.0}% of stacks whole", share.floor())),
+    );
+
     let losses =
         [(end.lost_calls, "call"), (end.lost_stacks, "stack")].into_iter().filter(|(count, _)| *count != 0);
-    let lost = losses.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
-    let parts = [
-        Some(if is_exact { "Counts exact".into() } else { "Counts incomplete".to_string() }),
-        Some(if run.sampler == "off" {
-            "no sampling".into()
-        } else {
-            format!("{} sampler at {} Hz", run.sampler, run.frequency_hz)
-        }),
-        run_info::whole_stacks_percent(summary).map(|share| format!("{:.0}% of stacks whole", share.floor())),
-        if lost.is_empty() { is_exact.then(|| "nothing lost".into()) } else { Some(format!("{lost} lost")) },
-        (summary.stalled_ns >= 1_000_000).then(|| format!("stalled {}", duration(summary.stalled_ns))),
-        Some(match cost_percent(summary, end) {
-            _ if summary.duration_ns() < 20_000_000 => {
-                format!("tracing cost about {}", duration(end.overhead_ns))
-            }
-            ..1.0 => "tracing cost under 1%".into(),
-            share => format!("tracing cost about {share:.0}%"),
-        }),
-    ];
-    format!("{outcome} {}.", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    let lost = Vec::from_iter(losses.map(|(count, noun)| counted(count, noun)));
+    if !lost.is_empty() {
+        parts.push(format!("{} lost", lost.join(" and ")));
+    } else if is_exact {
+        parts.push("nothing lost".into());
+    }
+    if row.stalled_ns >= 1_000_000 {
+        parts.push(format!("threads stalled {} between them", duration(row.stalled_ns)));
+    }
+    parts.push(if row.duration_ns < LEAST_RUN_FOR_A_SHARE_NS {
+        format!("tracing cost about {}", rough_duration(end.added_ns.unwrap_or(end.overhead_ns)))
+    } else {
+        format!("tracing cost {}", cost::in_words(cost::percent(summary, end, row.cpu_ns)))
+    });
+    parts
 }

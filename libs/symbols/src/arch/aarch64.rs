@@ -14,3 +14,13 @@ pub fn direct_call([_, word @ ..]: [u8; 5], return_address: u64) -> Option<u64> 
     let word = i32::from_le_bytes(word);
     (word as u32 >> 26 == 0b100101).then(|| return_address.wrapping_add_signed(i64::from(word << 6 >> 4) - 4))
 }
+
+/// Whether a `yield`, a `wfe` or an `isb` is next to the instruction at `address`. `code` starts at `start`.
+pub fn is_in_spin_loop(code: &[u8], start: u64, address: u64) -> bool {
+    const HINTS: [u32; 3] = [0xd503_203f, 0xd503_205f, 0xd503_3fdf];
+    const NEAR_BYTES: u64 = 12;
+    let words = code.as_chunks().0.iter().zip((start..).step_by(4));
+    words
+        .filter(|(_, at)| at.abs_diff(address) <= NEAR_BYTES)
+        .any(|(word, _)| HINTS.contains(&u32::from_le_bytes(*word)))
+}

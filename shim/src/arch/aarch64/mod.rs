@@ -1,6 +1,7 @@
 use crate::frame::Frame;
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
+use jtrace_protocol::message::Registers;
 
 pub const REGISTER_ARGUMENTS: usize = 8;
 pub const SYS_FORK: Option<libc::c_long> = None;
@@ -54,11 +55,11 @@ pub fn start_va_list(frame: &mut Frame, named: usize) -> usize {
 
 /// The pc, sp, fp and lr of the function that this is inlined into, which must itself make calls.
 #[inline(always)]
-pub fn registers() -> [u64; 4] {
+pub fn registers() -> Registers {
     let (pc, sp, fp);
     // SAFETY: only reads registers. Without `nostack`, the frame is whole at this point.
     unsafe { asm!("mov x10, sp", "mov x11, x29", "adr x9, .", out("x9") pc, out("x10") sp, out("x11") fp) };
-    [pc, sp, fp, 0]
+    Registers { pc, sp, fp, lr: 0 }
 }
 
 /// The stack pointer in a `jmp_buf`, which glibc scrambles with a secret of the process.

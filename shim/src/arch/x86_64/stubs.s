@@ -50,6 +50,7 @@
 .p2align 6
 jtrace_private jtrace_stub_call
     .cfi_startproc
+    .cfi_personality 0x1b, {call_personality}
     jtrace_open_frame
 jtrace_stub_call_in_frame:
     jtrace_run_pre_hook

@@ -1,69 +1,65 @@
 //! Functions that use much of the processor.
 
-use super::{Evidence, Finding};
-use crate::profile::{self, Tally};
-use crate::reports::slow_calls::{SlowCalls, slow_calls};
-use crate::stacks::{Name, Place};
+use super::finding::{Evidence, Finding};
+use super::gpu::waits_for_gpu;
+use crate::account::AllThreads;
+use crate::profile::OwnTime;
+use crate::tally::{Tally, total};
 use crate::text::{duration, percent};
-use jtrace_trace::Wait;
-use std::collections::BTreeMap;
+use jtrace_trace::{PAGE_FAULTS, Wait};
 
-/// Of all CPU time, in percent. A flat profile has nothing above it.
+/// Of all CPU time or of the critical path, in percent. A flat profile has nothing above it.
 const LEAST_SHARE: f64 = 15.0;
 /// Fewer could be chance.
 const LEAST_SAMPLES: u64 = 8;
+pub const REUSE_MEMORY: &str = "Reuse the memory, instead of getting new pages each time.";
 
-pub(super) fn hot_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let mut functions = BTreeMap::<_, (Tally<Place>, Tally<Option<&str>>, u64)>::new();
-    // CPU time in I/O and in locks belongs to the findings about those.
-    for slice in evidence.slices.iter().filter(|slice| {
-        matches!(slice.call, None | Some(Wait::Other | Wait::Sleep)) && !super::gpu::waits_for_gpu(slice)
-    }) {
-        let (lines, callees, samples) = functions.entry(slice.path.leaf().name).or_default();
-        lines.add(slice.path.leaf(), slice.times.cpu);
-        callees.add(slice.path.calling, slice.times.cpu);
-        *samples += slice.samples;
-    }
-    let sampled = evidence.slices.iter().fold(0, |sum, slice| slice.times.cpu.saturating_add(sum));
-    let all_cpu = profile::cpu_ns(evidence.runs).max(sampled);
-    let finding = |(lines, callees, samples): (Tally<Place<'run>>, Tally<Option<&str>>, u64)| {
-        let (place, ns) = (lines.top()?, lines.total());
-        let mut text = format!(
-            "{} used {}, {:.0}% of all CPU time",
-            place.describe(),
-            duration(ns),
-            percent(ns, all_cpu)
-        );
-        if let Some((Some(callee), part)) =
-            callees.ranked().into_iter().find(|(callee, part)| callee.is_some() && *part >= ns / 3)
-        {
-            text += &format!("; {:.0}% of that in {callee}", percent(part, ns));
-        }
-        (percent(ns, all_cpu) >= LEAST_SHARE && samples >= LEAST_SAMPLES).then_some(Finding {
-            kind: "cpu",
-            place,
-            ns,
-            lines: vec![text],
-        })
-    };
-    functions.into_values().filter_map(finding).collect()
+/// CPU time in I/O, in locks and in waits for the GPU belongs to the findings about those.
+fn is_computing(row: &&OwnTime) -> bool {
+    matches!(row.call, None | Some(Wait::Other | Wait::Sleep)) && !waits_for_gpu(row)
 }
 
-pub(super) fn slow_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let finding = |slow: SlowCalls<'run>| {
-        let culprit = slow.culprit?;
-        let lines = vec![format!("{}: {}", slow.name, slow.sentence())];
-        Some(Finding {
-            kind: "slow",
-            place: Place { name: Name { function: slow.name, ..culprit.name }, ..culprit },
-            ns: slow.total_ns,
-            lines,
-        })
+pub fn hot_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    let sampled_cpu_ns = total(evidence.own_times.iter().map(|row| row.times.cpu));
+    let life = AllThreads::of(evidence.runs).life;
+    let all_cpu_ns = life.cpu_ns.max(sampled_cpu_ns).saturating_sub(life.sampled.spin);
+    let functions = evidence.own_times.chunk_by(|a, b| a.place.name == b.place.name);
+    functions.filter_map(|rows| hot_function(rows, all_cpu_ns, evidence)).collect()
+}
+
+fn hot_function<'run>(rows: &[OwnTime<'run>], all_cpu_ns: u64, evidence: &Evidence) -> Option<Finding<'run>> {
+    let rows = rows.iter().filter(is_computing);
+    let by_line: Tally<_> = rows.clone().map(|row| (row.place, row.times.work())).collect();
+    let place = by_line.top()?;
+    let ns = by_line.total();
+    let share = percent(ns, all_cpu_ns);
+    let path_ns = evidence.savings.of_function(place.name).map_or(0, |saving| saving.path_ns.min(ns));
+    if share < LEAST_SHARE && percent(path_ns, evidence.savings.length_ns) < LEAST_SHARE {
+        return None;
+    }
+    let cost = format!("used {}, {share:.0}% of all CPU time", duration(ns));
+    // The kernel measured this time, so it needs no samples to back it.
+    if place.name.function == PAGE_FAULTS {
+        let mut lines = vec![format!("page faults {cost}")];
+        if evidence.runs.iter().any(|run| run.definitions.run.sampler != "perf") {
+            lines.push("and --sample perf names the function that causes them".into());
+        }
+        return Some(Finding::new("cpu", place, ns, lines, REUSE_MEMORY));
+    }
+    if total(rows.clone().map(|row| row.stacks_taken)) < LEAST_SAMPLES {
+        return None;
+    }
+    let by_callee: Tally<_> = rows.filter_map(|row| Some((row.calling?, row.times.work()))).collect();
+    let mut text = format!("{} {cost}", place.describe());
+    let mut advice = match place.line {
+        0 => "Make it faster, or call it less often.".into(),
+        line => format!("Make it faster, starting at line {line}, or call it less often."),
     };
-    let mut findings: Vec<_> =
-        slow_calls(evidence.runs, evidence.view).into_iter().filter_map(finding).collect();
-    // Every chosen function between the cause and the top has the same slow calls; the innermost costs least.
-    findings.sort_by_key(|finding| (finding.place.file, finding.place.line, finding.ns));
-    findings.dedup_by_key(|finding| (finding.place.file, finding.place.line));
-    findings
+    if let Some(&(callee, part)) = by_callee.ranked().first().filter(|(_, part)| *part >= ns / 3) {
+        advice =
+            if callee == PAGE_FAULTS { REUSE_MEMORY.into() } else { format!("Call {callee} less often.") };
+        let callee = if callee == PAGE_FAULTS { "page faults" } else { callee };
+        text += &format!("; {:.0}% of that in {callee}", percent(part, ns));
+    }
+    Some(Finding::new("cpu", place, ns, vec![text], advice))
 }

@@ -1,69 +1,75 @@
 //! Waiting for the GPU, a GPU that waits, copies from pageable memory, and hot kernels.
 
-use super::{Evidence, Finding};
-use crate::profile::{Slice, Tally};
-use crate::reports::cuda;
+use super::finding::{Evidence, Finding};
+use crate::caps::OTHER_KERNELS;
+use crate::profile::OwnTime;
+use crate::reports::cuda::{self, WorkRow};
 use crate::stacks::Place;
+use crate::summary::busy::Busy;
+use crate::summary::gpu::{Copier, CopySum};
+use crate::tally::{Tally, total};
 use crate::text::{counted, duration, percent};
 use std::collections::BTreeMap;
 
+/// Of all kernel time, in percent.
+const LEAST_SHARE: f64 = 15.0;
+
 /// The driver spins while it waits, so this is no computing of the caller's.
-pub(super) fn waits_for_gpu(slice: &Slice) -> bool {
-    slice.call.is_some()
-        && slice.path.calling.is_some_and(|name| {
-            name.starts_with("cu") && (name.contains("Synchronize") || name.contains("Memcpy"))
-        })
+pub fn waits_for_gpu(row: &OwnTime) -> bool {
+    row.traced_call().is_some_and(|name| {
+        name.starts_with("cu") && (name.contains("Synchronize") || name.contains("Memcpy"))
+    })
 }
 
-pub(super) fn synchronising<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+pub fn synchronising<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let mut waits = BTreeMap::<_, Tally<Place>>::new();
-    for slice in evidence.slices.iter().filter(|slice| waits_for_gpu(slice)) {
-        waits
-            .entry((slice.path.leaf().name, slice.path.calling.unwrap_or_default()))
-            .or_default()
-            .add(slice.path.leaf(), slice.times.busy());
+    for row in evidence.own_times.iter().filter(|row| waits_for_gpu(row)) {
+        let by_line = waits.entry((row.place.name, row.calling.unwrap_or_default())).or_default();
+        by_line.add(row.place, row.times.busy());
     }
-    let finding = |((_, call), lines): ((_, &str), Tally<Place<'run>>)| {
-        let (place, ns) = (lines.top()?, lines.total());
-        Some(Finding {
-            kind: "sync",
+    let findings = waits.into_iter().filter_map(|((_, call), by_line)| {
+        let place = by_line.top()?;
+        let ns = by_line.total();
+        let text = format!("{} waited {} for the GPU in {call}", place.describe(), duration(ns));
+        Some(Finding::new(
+            "sync",
             place,
             ns,
-            lines: vec![format!("{} waited {} for the GPU in {call}", place.describe(), duration(ns))],
-        })
-    };
-    waits.into_iter().filter_map(finding).collect()
+            vec![text],
+            "Do other work before waiting, or make the GPU's work shorter.",
+        ))
+    });
+    findings.collect()
 }
 
-pub(super) fn pageable_copies<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let mut callers = BTreeMap::<_, (Place, [u64; 3])>::new();
+pub fn pageable_copies<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    let mut callers = BTreeMap::<_, (Tally<Place>, CopySum)>::new();
     for run in evidence.runs {
-        for (stack, added) in &run.gpu.pageable {
-            let place = run.definitions.path(*stack, 0, evidence.view).leaf();
-            let (_, sums) = callers.entry(place.name).or_insert((place, [0; 3]));
-            sums.iter_mut().zip(added).for_each(|(sum, added)| *sum = sum.saturating_add(*added));
+        for (&Copier(stack), copies) in run.gpu.pageable.iter() {
+            let place = run.definitions.path(stack, 0, evidence.view).leaf();
+            let (by_line, sum) = callers.entry(place.name).or_default();
+            by_line.add(place, copies.ns);
+            sum.merge(copies);
         }
     }
-    let finding = |(place, [copies, bytes, ns]): (Place<'run>, [u64; 3])| {
-        let deed = format!(
+    let findings = callers.into_values().filter_map(|(by_line, sum)| {
+        let place = by_line.top()?;
+        let text = format!(
             "{} copied {:.1} MB of pageable memory, {}, in {}",
             place.describe(),
-            bytes as f64 / 1e6,
-            counted(copies, "time"),
-            duration(ns)
+            sum.bytes as f64 / 1e6,
+            counted(sum.copies, "time"),
+            duration(sum.ns)
         );
-        Finding {
-            kind: "copy",
-            place,
-            ns,
-            lines: vec![deed, "and memory from cudaMallocHost copies faster and can overlap".into()],
-        }
-    };
-    callers.into_values().map(finding).collect()
+        let advice = "Allocate it with cudaMallocHost, which copies faster and can overlap.";
+        Some(Finding::new("copy", place, sum.ns, vec![text], advice))
+    });
+    findings.collect()
 }
 
-pub(super) fn idle_gpu<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let finding = |(device, busy): (&u32, &crate::gpu::Busy)| {
+/// Only the idlest.
+pub fn idle_gpu<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    let finding = |(device, busy): (&u32, &Busy)| {
         let span = busy.span.as_ref().map(|span| span.end - span.start)?;
         let idle = span.checked_sub(busy.total_ns()).filter(|idle| *idle >= span / 2)?;
         let text = format!(
@@ -71,39 +77,39 @@ pub(super) fn idle_gpu<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>
             duration(idle),
             percent(idle, span)
         );
-        Some(Finding { kind: "gpu", place: Place::named(""), ns: idle, lines: vec![text] })
+        Some(Finding::new(
+            "gpu",
+            Place::named(""),
+            idle,
+            vec![text],
+            "Prepare the next work while the GPU runs, or launch it in larger pieces.",
+        ))
     };
-    evidence
-        .runs
-        .iter()
-        .flat_map(|run| &run.gpu.devices)
-        .filter_map(finding)
-        .max_by_key(|finding| finding.ns)
-        .into_iter()
-        .collect()
+    let devices = evidence.runs.iter().flat_map(|run| &run.gpu.devices);
+    Vec::from_iter(devices.filter_map(finding).max_by_key(|finding| finding.ns))
 }
 
-pub(super) fn hot_kernels<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let kernels = cuda::work(evidence.runs, evidence.view, cuda::KERNELS);
-    let all = kernels.values().fold(0, |sum, work| work.timing.total_ns().saturating_add(sum));
-    let finding = |work: &cuda::Work<'run>| {
-        let (ns, times) = (work.timing.total_ns(), counted(work.timing.calls(), "time"));
-        let deed = format!(
-            "{} ran {times}, for {}, {:.0}% of all kernel time",
-            work.short_name,
+pub fn hot_kernels<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    let kernels = cuda::work_rows(evidence.runs, evidence.view, cuda::KERNELS);
+    let all_ns = total(kernels.iter().map(|row| row.stats.total));
+    let share = |row: &WorkRow| percent(row.stats.total, all_ns);
+    let finding = |row: &WorkRow<'run>| {
+        let ns = row.stats.total;
+        let mut lines = vec![format!(
+            "{} ran {}, for {}, {:.0}% of all kernel time",
+            row.short_name,
+            counted(row.stats.calls, "time"),
             duration(ns),
-            percent(ns, all)
-        );
-        let lines = [deed]
-            .into_iter()
-            .chain(work.callers.top().map(|place| format!("launched by {}", place.describe())))
-            .collect();
-        (percent(ns, all) >= 15.0).then_some(Finding {
-            kind: "kernel",
-            place: Place::named(work.short_name),
+            share(row)
+        )];
+        lines.extend(row.caller.map(|place| format!("launched by {}", place.describe())));
+        Finding::new(
+            "kernel",
+            Place::named(row.short_name),
             ns,
             lines,
-        })
+            "Make this kernel faster, or launch it less often.",
+        )
     };
-    kernels.values().filter_map(finding).collect()
+    kernels.iter().filter(|row| share(row) >= LEAST_SHARE && row.name != OTHER_KERNELS).map(finding).collect()
 }

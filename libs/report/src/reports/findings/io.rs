@@ -1,142 +1,171 @@
 //! I/O that is tiny, failing or slow, and calls that are slow only now and then.
 
-use super::{Evidence, Finding};
-use crate::profile::Tally;
-use crate::reports::calls::by_name;
-use crate::reports::files::{Usage, usages};
+use super::finding::{Evidence, Finding};
+use crate::reports::calls::{self, CallRow};
+use crate::reports::files::{self, Usage};
 use crate::stacks::Place;
-use crate::summary::FileSum;
+use crate::summary::files::FileSum;
+use crate::tally::Tally;
 use crate::text::{counted, duration, file_name, grouped, shortened};
-use crate::times::Times;
 use jtrace_trace::{Domain, Transfer, Wait};
 use std::collections::BTreeMap;
 
 const TINY_BYTES: u64 = 128;
 const MANY_CALLS: u64 = 100;
-/// A rare slow call takes this many times the median, and a millisecond.
-const SLOW_FACTOR: u64 = 20;
+/// Slow calls are rare if they are at most one in this many.
+const RARITY: u64 = 20;
 
+/// One function's calls to one function of libc, on any file.
 #[derive(Default)]
-struct Group<'run> {
+struct FileCalls<'run> {
+    /// The part of their time that was neither idle, nor a lock, nor preemption.
+    sampled_ns: u64,
     sum: FileSum,
-    lines: Tally<Place<'run>>,
-    files: Tally<&'run str>,
+    by_line: Tally<Place<'run>>,
+    by_file: Tally<&'run str>,
+    by_errno: Tally<u16>,
     transfer: Transfer,
 }
 
+/// The GPU driver's own calls are no I/O of the program's.
 fn is_gpu_device(file: &str) -> bool {
     ["/dev/nvidia", "/dev/nvhost", "/dev/nvmap", "/dev/nvgpu"].iter().any(|start| file.starts_with(start))
 }
 
-pub(super) fn files<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let mut sampled = BTreeMap::<_, Times>::new();
-    for slice in evidence.slices.iter().filter(|slice| slice.call.is_some()) {
-        *sampled.entry((slice.path.leaf().name, slice.path.calling.unwrap_or_default())).or_default() +=
-            slice.times;
+fn is_poll(call: &str) -> bool {
+    call.contains("poll") || call.contains("select")
+}
+
+pub fn files<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    // An event loop has to poll.
+    let on_files = evidence
+        .own_times
+        .iter()
+        .filter(|row| row.call != Some(Wait::Idle) || !row.calling.is_some_and(is_poll));
+    let sampled = on_files.filter_map(|row| {
+        Some(((row.place.name, row.traced_call()?), row.times.work() + row.times.of(Wait::Io)))
+    });
+    let mut groups = BTreeMap::new();
+    for (key, sampled_ns) in Tally::from_iter(sampled).iter().filter(|(_, ns)| *ns >= evidence.least_ns) {
+        groups.insert(key, FileCalls { sampled_ns, ..FileCalls::default() });
     }
-    sampled.retain(|_, times| times.cpu + times.of(Wait::Io) >= evidence.least_ns);
-    if sampled.is_empty() {
+    if groups.is_empty() {
         return Vec::new();
     }
-    let mut groups = BTreeMap::<_, Group>::new();
-    // The GPU driver's own calls are no I/O of the program's.
-    let is_wanted = |usage: &Usage| {
-        sampled.contains_key(&(usage.caller.name, usage.function)) && !is_gpu_device(usage.file)
-    };
-    for usage in usages(evidence.runs, evidence.view).into_iter().filter(is_wanted) {
-        let group = groups.entry((usage.caller.name, usage.function)).or_default();
-        group.sum.merge(&usage.sum);
-        group.lines.add(usage.caller, usage.sum.ns);
-        group.files.add(usage.file, usage.sum.ns);
-        group.transfer = usage.transfer;
+    let is_wanted = |usage: &Usage| !usage.is_copy_source && !is_gpu_device(usage.file);
+    for usage in files::usages(evidence.runs, evidence.view).filter(is_wanted) {
+        if let Some(group) = groups.get_mut(&(usage.caller.name, usage.function)) {
+            group.add(&usage);
+        }
     }
-    let bias = evidence
-        .runs
-        .first()
-        .and_then(|run| run.definitions.end.as_ref())
-        .map_or(0.0, |end| end.call_bias_ns);
-    let finding = |(key @ (_, function), group): ((_, &str), Group<'run>)| {
-        // Samples tell how much of the calls' time was neither idle, nor a lock, nor preemption.
-        let times = sampled.get(&key)?;
-        let real = (times.cpu + times.of(Wait::Io)).min(group.sum.ns);
-        let (place, ns) = (group.lines.top()?, real.saturating_sub((bias * group.sum.calls as f64) as u64));
-        Some(Finding {
-            kind: "file",
-            place,
-            ns,
-            lines: vec![format!("{} {}", place.describe(), deed(&group, function, ns))],
-        })
-    };
-    groups.into_iter().filter_map(finding).collect()
+    let first_end = evidence.runs.first().and_then(|run| run.definitions.end.as_ref());
+    let bias_ns = first_end.map_or(0.0, |end| end.call_bias_ns);
+    let findings = groups.into_iter().filter_map(|((_, function), group)| {
+        let place = group.by_line.top()?;
+        let ns = group.sampled_ns.min(group.sum.ns).saturating_sub((bias_ns * group.sum.calls as f64) as u64);
+        let (deed, advice) = group.describe(function, ns);
+        Some(Finding::new("file", place, ns, vec![format!("{} {deed}", place.describe())], advice))
+    });
+    findings.collect()
 }
 
-fn deed(Group { sum, files, transfer, .. }: &Group, function: &str, ns: u64) -> String {
-    let (ranked, time, times) = (files.ranked(), duration(ns), counted(sum.calls, "time"));
-    let first = ranked.first().map_or("", |(name, _)| {
-        if name.starts_with("/dev/") {
-            name
-        } else if name.starts_with('/') {
-            file_name(name)
-        } else {
-            name
+impl<'run> FileCalls<'run> {
+    fn add(&mut self, usage: &Usage<'run>) {
+        self.sum.merge(&usage.sum);
+        self.by_line.add(usage.caller, usage.sum.ns);
+        self.by_file.add(usage.file, usage.sum.ns);
+        self.by_errno.add(usage.sum.errno, usage.sum.errors);
+        self.transfer = usage.transfer;
+    }
+
+    /// `data.csv and 2 others`.
+    fn describe_files(&self) -> String {
+        let top = self.by_file.top().unwrap_or_default();
+        let is_plain_file = top.starts_with('/') && !top.starts_with("/dev/");
+        let name = shortened(if is_plain_file { file_name(top) } else { top }, 50);
+        match self.by_file.iter().skip(1).count() {
+            0 => name,
+            others => format!("{name} and {}", counted(others as u64, "other")),
         }
-    });
-    let others = if ranked.len() > 1 {
-        format!(" and {}", counted(ranked.len() as u64 - 1, "other"))
-    } else {
-        String::new()
-    };
-    let (file, each) = (
-        shortened(first, 50) + &others,
-        (sum.results as f64 / sum.calls.saturating_sub(sum.errors).max(1) as f64).round() as u64,
-    );
-    let verb = if *transfer == Transfer::Reads { "read" } else { "wrote" };
-    match transfer {
-        _ if sum.errors >= MANY_CALLS && sum.errors >= sum.calls / 2 => {
-            let cause = std::io::Error::from_raw_os_error(sum.errno.into()).to_string();
-            let cause = cause.split(" (").next().unwrap_or_default();
-            format!(
+    }
+
+    /// The rest of a sentence that starts with the caller, and the advice.
+    fn describe(&self, function: &str, ns: u64) -> (String, &'static str) {
+        let sum = &self.sum;
+        let file = self.describe_files();
+        let time = duration(ns);
+        let times = counted(sum.calls, "time");
+        if sum.errors >= MANY_CALLS && sum.errors >= sum.calls / 2 {
+            let error =
+                std::io::Error::from_raw_os_error(self.by_errno.top().unwrap_or(0).into()).to_string();
+            let cause = error.split(" (").next().unwrap_or_default();
+            let deed = format!(
                 "called {function} on {file} {times}, in {time}, and {} failed: {cause}",
                 grouped(sum.errors)
-            )
+            );
+            return (deed, "Remember the answer, or wait for a change, instead of asking again.");
         }
-        Transfer::None => format!("spent {time} in {function} on {file}, called {times}"),
-        _ if sum.calls >= MANY_CALLS && (1..=TINY_BYTES).contains(&each) => {
-            format!("{verb} {file} {times}, {} each, in {time}", counted(each, "byte"))
+        let verb = match self.transfer {
+            Transfer::None => {
+                return (
+                    format!("spent {time} in {function} on {file}, called {times}"),
+                    "Make this call less often, or on another thread.",
+                );
+            }
+            Transfer::Reads => "read",
+            Transfer::Writes => "wrote",
+        };
+        let successes = sum.calls.saturating_sub(sum.errors).max(1);
+        let bytes_each = (sum.results as f64 / successes as f64).round() as u64;
+        if sum.calls >= MANY_CALLS && (1..=TINY_BYTES).contains(&bytes_each) {
+            let deed = format!("{verb} {file} {times}, {} each, in {time}", counted(bytes_each, "byte"));
+            let is_socket = self.by_file.top().is_some_and(|file| file.starts_with("socket"));
+            return (
+                deed,
+                if is_socket {
+                    "Move several messages at once, if the protocol allows."
+                } else {
+                    "Use a buffer, so that each call moves more."
+                },
+            );
         }
-        _ => format!(
-            "spent {time} in {function} on {file}: {} in {}",
-            counted(sum.results, "byte"),
-            counted(sum.calls, "call")
-        ),
+        let bytes = counted(sum.results, "byte");
+        let deed = format!("spent {time} in {function} on {file}: {bytes} in {}", counted(sum.calls, "call"));
+        (deed, "Move less data, or move it while other work goes on.")
     }
 }
 
-pub(super) fn rare_slow_calls<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let finding = |row: crate::reports::calls::Row<'run>| {
-        let median = row.timing.median() as u64;
-        let (calls, ns) = row.timing.tail(median.saturating_mul(SLOW_FACTOR).max(1_000_000));
-        (ns >= evidence.least_ns && calls * 20 <= row.timing.timed).then_some(())?;
+pub fn rare_slow_calls<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
+    let finding = |row: CallRow<'run>| {
+        if row.slow_ns < evidence.least_ns || row.slow_calls.saturating_mul(RARITY) > row.stats.timed {
+            return None;
+        }
         // A call that was only preempted, or that waited for work, is nothing to fix.
-        let in_call = evidence
-            .slices
-            .iter()
-            .filter(|slice| slice.call.is_some() && slice.path.calling == Some(row.name));
-        let callers: Tally<_> = in_call
-            .map(|slice| (slice.path.leaf(), slice.times.of(Wait::Io) + slice.times.of(Wait::Other)))
-            .collect();
-        let place = callers.top().filter(|_| callers.total() >= ns / 2)?;
+        let in_call = evidence.own_times.iter().filter(|own| own.traced_call() == Some(row.name));
+        let blocked: Tally<_> =
+            in_call.map(|own| (own.place, own.times.of(Wait::Io) + own.times.of(Wait::Other))).collect();
+        let place = blocked.top().filter(|_| blocked.total() >= row.slow_ns / 2)?;
         let lines = vec![
             format!(
                 "{} of {} to {} took {} each",
-                grouped(calls),
-                counted(row.timing.timed, "call"),
+                grouped(row.slow_calls),
+                counted(row.stats.timed, "call"),
                 row.name,
-                duration(ns / calls)
+                duration(row.slow_ns / row.slow_calls)
             ),
-            format!("where the usual one takes {}; mostly from {}", duration(median), place.describe()),
+            format!(
+                "where the usual one takes {}; mostly from {}",
+                duration(row.stats.median as u64),
+                place.describe()
+            ),
         ];
-        Some(Finding { kind: "slow", place, ns, lines })
+        Some(Finding::new(
+            "slow",
+            place,
+            row.slow_ns,
+            lines,
+            "Make these calls on a thread that can afford to wait.",
+        ))
     };
-    by_name(evidence.runs, Domain::Os).into_iter().filter_map(finding).collect()
+    calls::rows(evidence.runs, Domain::Os).into_iter().filter_map(finding).collect()
 }

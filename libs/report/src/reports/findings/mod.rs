@@ -1,97 +1,93 @@
-//! `findings`: a short ranked list of what is worth fixing. docs/reports.md states the rules.
+//! `findings`: a short ranked list of what is worth fixing. docs/what-to-fix.md states the rules.
 
 mod computing;
+mod finding;
 mod gpu;
 mod io;
+mod late;
 mod mpi;
+mod parallel;
+mod ranking;
+mod unnamed;
 mod waiting;
 
-use crate::profile::{self, Slice};
-use crate::stacks::Place;
-use crate::table::Table;
-use crate::text::printable;
-use crate::{Report, Summary, View};
-use std::cmp::Reverse;
+use super::critical_path::Savings;
+use crate::profile;
+use crate::report::Report;
+use crate::summary::Summary;
+use crate::table::{Columns, Table};
+use crate::tally::total;
+use crate::view::View;
+use finding::Evidence;
+pub use finding::{Finding, Worth};
 
 /// A finding must cost this much, and a twentieth of the run.
 const LEAST_NS: u64 = 20_000_000;
 const MOST: usize = 8;
 
+type Rule = for<'run> fn(&Evidence<'run, '_>) -> Vec<Finding<'run>>;
+
+const RULES: [Rule; 15] = [
+    waiting::locks,
+    waiting::sleeps,
+    computing::hot_functions,
+    io::files,
+    io::rare_slow_calls,
+    late::slow_functions,
+    late::late_rounds,
+    parallel::stages,
+    parallel::unbalanced_loops,
+    parallel::other_waits,
+    gpu::synchronising,
+    gpu::pageable_copies,
+    gpu::idle_gpu,
+    gpu::hot_kernels,
+    mpi::waits,
+];
+
 pub const FINDINGS: Report = Report {
-    text: Some(|runs, view| numbered(&findings(runs, view)).unwrap_or(" Nothing stands out.\n".into())),
+    text: Some(crate::screen::all_findings),
     ..Report::new("findings", "Findings", |runs, view| {
-        let columns = [
-            ("kind", "Kind"),
-            ("function", "Function"),
-            ("source", "Source"),
-            ("total_ns", "Total (ns)"),
-            ("text", "Text"),
-        ];
-        let cells = |Finding { kind, place, ns, lines }: Finding| {
-            vec![
-                kind.into(),
-                place.name.function.into(),
-                place.source().into(),
-                ns.into(),
-                lines.join(", ").into(),
-            ]
-        };
-        Table::new(&columns, findings(runs, view).into_iter().map(cells))
+        let columns = Columns::<Finding>::new()
+            .with("kind", "Kind", |finding| finding.kind)
+            .with("function", "Function", |finding| finding.place.name.function)
+            .with("source", "Source", |finding| finding.place.source())
+            .with("total_ns", "Total (ns)", |finding| finding.ns)
+            .with("text", "Text", |finding| finding.lines.join(", "))
+            .with("saves_ns", "Saves (ns)", Finding::saves_ns)
+            .with("advice", "Advice", |finding| finding.advice.clone());
+        Table::new(columns, rows(runs, view))
     })
 };
 
-pub struct Finding<'run> {
-    pub kind: &'static str,
-    pub place: Place<'run>,
-    pub ns: u64,
-    /// Parts of one sentence.
-    pub lines: Vec<String>,
-}
-
-/// What every rule works from.
-struct Evidence<'run, 'view> {
-    runs: &'run [Summary],
-    view: &'view View,
-    slices: Vec<Slice<'run>>,
-    least_ns: u64,
-}
-
-pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
+/// The best fix first.
+pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     // The advice is about the user's functions, whichever frames the other reports show.
-    let view = &View { runtime_frames: false, focus: view.focus.clone() };
-    let least_ns = LEAST_NS.max(runs.iter().map(|run| run.recorded_ns() / 20).fold(0, u64::saturating_add));
-    let mut slices = profile::slices(runs, view);
-    let in_mpi = mpi::take_waits(&mut slices);
-    let evidence = Evidence { runs, view, slices, least_ns };
-    let rules = [
-        waiting::locks,
-        waiting::sleeps,
-        computing::hot_functions,
-        io::files,
-        io::rare_slow_calls,
-        computing::slow_functions,
-        gpu::synchronising,
-        gpu::pageable_copies,
-        gpu::idle_gpu,
-        gpu::hot_kernels,
-    ];
-    let mut findings: Vec<_> = rules
-        .iter()
-        .flat_map(|rule| rule(&evidence))
-        .chain(in_mpi)
-        .filter(|finding| finding.ns >= if finding.kind == "slow" { LEAST_NS } else { least_ns })
-        .collect();
-    findings.sort_by_key(|finding| (Reverse(finding.ns), finding.place));
-    // What the other ranks did while they waited for a slow one is only its effect.
-    findings.splice(..0, super::ranks::imbalance(runs));
-    findings.truncate(MOST);
-    findings
-}
-
-pub fn numbered(findings: &[Finding]) -> Option<String> {
-    let entry = |(finding, number): (&Finding, usize)| {
-        let lines: Vec<_> = finding.lines.iter().map(|line| printable(line)).collect();
-        format!(" {number} {:<6} {}\n", finding.kind, lines.join("\n          "))
+    let view = &View { runtime_frames: false, ..view.clone() };
+    let least_ns = LEAST_NS.max(total(runs.iter().map(|run| run.recorded_ns() / 20)));
+    let (in_mpi, own_times) =
+        profile::own_times(runs, view).into_iter().partition(|row| row.mpi_call().is_some());
+    let evidence = &Evidence { runs, view, own_times, in_mpi, least_ns, savings: Savings::of(runs) };
+    let is_worth_fixing = |finding: &Finding| {
+        let least_ns = match finding.kind {
+            "late" if view.deadline_ns.is_some() => 0,
+            "slow" | "late" => LEAST_NS,
+            _ => least_ns,
+        };
+        !finding.place.is_stand_in() && finding.ns >= least_ns
     };
-    (!findings.is_empty()).then(|| findings.iter().zip(1..).map(entry).collect())
+    let mut findings = Vec::from_iter(RULES.iter().flat_map(|rule| rule(evidence)).filter(is_worth_fixing));
+    findings.iter_mut().for_each(|finding| ranking::add_saving(finding, evidence));
+    parallel::add_spinning(&mut findings, evidence);
+    ranking::keep_one_for_each_cause(&mut findings, evidence);
+    ranking::add_time_per_round(&mut findings, evidence);
+    ranking::sort(&mut findings);
+    if let Some(best) = findings.first_mut() {
+        ranking::name_next_bottleneck(best, evidence);
+    }
+    // What the other ranks did while they waited for a slow one is only its effect.
+    findings.splice(..0, mpi::slow_rank(runs));
+    findings.truncate(MOST);
+    findings.iter_mut().for_each(|finding| unnamed::add_way_in(finding, evidence));
+    findings
 }

@@ -1,0 +1,133 @@
+//! Reads saved runs, or the part of them that the filters choose, for every command.
+
+use crate::command_lines::WithoutArguments;
+use crate::name_options::SymbolOptions;
+use crate::omissions;
+use crate::progress::{self, Watched};
+use anyhow::{Context, ensure};
+use jtrace_report::{Filter, Report, Selection, Summary};
+use jtrace_symbols::Renamer;
+use jtrace_symbols::debug_files::DebugFiles;
+use jtrace_trace::{Event, Sink};
+use rayon::prelude::*;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub struct Reader {
+    pub selection: Selection,
+    pub drops_arguments: bool,
+    debug_files: Arc<DebugFiles>,
+}
+
+/// What a reading learns beside the events.
+pub struct Reading {
+    warnings: Vec<String>,
+    /// The whole run's, if there are filters.
+    unfiltered: Option<Box<Summary>>,
+}
+
+#[derive(Default)]
+struct Nothing;
+
+impl Sink for Nothing {
+    fn accept(&mut self, _: &Event) {}
+}
+
+struct Both<'sink>(&'sink mut Summary, &'sink mut dyn Sink);
+
+impl Sink for Both<'_> {
+    fn accept(&mut self, event: &Event) {
+        self.0.accept(event);
+        self.1.accept(event);
+    }
+}
+
+impl Reader {
+    pub fn new(selection: Selection, symbols: &SymbolOptions) -> anyhow::Result<Self> {
+        Ok(Self { selection, drops_arguments: false, debug_files: symbols.debug_files()? })
+    }
+
+    /// Returns the warnings about the file.
+    fn read_all(&self, path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Vec<String>> {
+        let sink = if self.debug_files.is_empty() {
+            sink
+        } else {
+            &mut Renamer::new(self.debug_files.clone(), sink)
+        };
+        let damage =
+            File::open(path).map_err(Into::into).and_then(|file| jtrace_trace::read(Watched(file), sink));
+        Ok(damage.with_context(|| format!("cannot read {}", path.display()))?.warnings())
+    }
+
+    pub fn read(&self, path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Reading> {
+        let sink = if self.drops_arguments { &mut WithoutArguments(sink) } else { sink };
+        if self.selection.is_everything() {
+            return Ok(Reading { warnings: self.read_all(path, sink)?, unfiltered: None });
+        }
+        check_can_be_read_twice(path)?;
+        let mut whole = Box::<Summary>::default();
+        self.read_all(path, &mut *whole)?;
+        let warnings = self.read_all(path, &mut Filter::new(&self.selection, &whole.definitions, sink))?;
+        Ok(Reading { warnings, unfiltered: Some(whole) })
+    }
+
+    pub fn summarise(&self, files: &[PathBuf], reports: &[&Report]) -> anyhow::Result<Vec<Summary>> {
+        Ok(self.summarise_with::<Nothing>(files, reports)?.0)
+    }
+
+    /// Also gives each file's events to an `Extra` of its own.
+    pub fn summarise_with<Extra: Sink + Default + Send>(
+        &self,
+        files: &[PathBuf],
+        reports: &[&Report],
+    ) -> anyhow::Result<(Vec<Summary>, Vec<Extra>)> {
+        crate::budget::enforce();
+        let summarise = |path: &PathBuf| self.summarise_one::<Extra>(path, reports);
+        let outcome: anyhow::Result<(Vec<Summary>, Vec<Extra>)> = match threads_for(files) {
+            Some(pool) => pool.install(|| files.par_iter().map(summarise).collect()),
+            None => files.iter().map(summarise).collect(),
+        };
+        let (mut runs, extras) = outcome?;
+        Summary::agree_on_names(&mut runs);
+        let is_any_chosen =
+            self.selection.is_everything() || runs.iter().any(|run| !run.definitions.threads.is_empty());
+        ensure!(is_any_chosen, "no thread matches the filters; --report thread_sum without them lists all");
+        Ok((runs, extras))
+    }
+
+    fn summarise_one<Extra: Sink + Default>(
+        &self,
+        path: &Path,
+        reports: &[&Report],
+    ) -> anyhow::Result<(Summary, Extra)> {
+        let mut summary = Summary::for_reports(reports);
+        let mut extra = Extra::default();
+        let reading = self.read(path, &mut Both(&mut summary, &mut extra))?;
+        for warning in reading.warnings {
+            progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
+            summary.definitions.notes.push(format!("{warning}."));
+            summary.is_damaged = true;
+        }
+        if let Some(unfiltered) = reading.unfiltered {
+            omissions::note_filters(&mut summary, &unfiltered.definitions, &self.selection);
+            summary.whole = Some(unfiltered);
+        }
+        Ok((summary, extra))
+    }
+}
+
+/// `None` if one thread will do, or if a limit allows no more.
+fn threads_for(files: &[PathBuf]) -> Option<rayon::ThreadPool> {
+    let threads = files.len().min(std::thread::available_parallelism().ok()?.get());
+    if threads < 2 {
+        return None;
+    }
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()
+}
+
+pub fn check_can_be_read_twice(path: &Path) -> anyhow::Result<()> {
+    let is_pipe = path.metadata().is_ok_and(|status| !status.is_file() && !status.is_dir());
+    ensure!(!is_pipe, "{} is read twice, so it cannot be a pipe; save it to a file first", path.display());
+    Ok(())
+}

@@ -1,0 +1,206 @@
+//! Ties each piece of GPU work to the call that launched it, and says what is missing.
+
+use super::gpu_records::Activity;
+use crate::emitted::Emitted;
+use crate::facts::{GpuFact, Source};
+use crate::tables::{Tables, TextKind};
+use jtrace_protocol::cuda::FLUSH_MS;
+use jtrace_protocol::message::Message;
+use jtrace_symbols::demangle;
+use jtrace_trace::{GpuKind, GpuWork, MAX_TIME, ProcessId, RangeName, StackId, TextId, readable};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Far more than can be in flight between two flushes.
+const LAUNCHES_KEPT: usize = 1 << 17;
+
+struct Launch {
+    source: Source,
+    stack: StackId,
+    ranges: Arc<[RangeName]>,
+}
+
+/// With events, contexts and streams are known by address, and numbered here.
+#[derive(Default)]
+struct Numbers(FxHashMap<u32, u32>);
+
+impl Numbers {
+    fn of(&mut self, address: u32) -> u32 {
+        let next = self.0.len() as u32 + 1;
+        *self.0.entry(address).or_insert(next)
+    }
+}
+
+#[derive(Default)]
+struct ProcessGpu {
+    /// By correlation.
+    launches: BTreeMap<u32, Launch>,
+    /// Each kernel's short name, full name and symbol.
+    kernels: FxHashMap<u64, [TextId; 3]>,
+    /// What to add to CUPTI's times.
+    clock_offset: u64,
+    why_not_cupti: String,
+    /// The least that was measured, since other work may have come between two events.
+    bias_ns: Option<u64>,
+    missing: u64,
+    is_unflushed: bool,
+    contexts: Numbers,
+    streams: Numbers,
+}
+
+pub struct Gpu {
+    tables: Arc<Tables>,
+    /// Otherwise work with no recorded launch is left out.
+    records_everything: bool,
+    processes: FxHashMap<ProcessId, ProcessGpu>,
+}
+
+impl Gpu {
+    pub fn new(tables: Arc<Tables>, records_everything: bool) -> Self {
+        Self { tables, records_everything, processes: FxHashMap::default() }
+    }
+
+    pub fn add_launch(&mut self, correlation: u32, stack: StackId, ranges: Arc<[RangeName]>, source: Source) {
+        let launches = &mut self.processes.entry(source.process).or_default().launches;
+        launches.insert(correlation, Launch { source, stack, ranges });
+        if launches.len() > LAUNCHES_KEPT {
+            launches.pop_first();
+        }
+    }
+
+    pub fn use_events(&mut self, process: ProcessId, why_not_cupti: String) {
+        let gpu = self.processes.entry(process).or_default();
+        gpu.why_not_cupti = why_not_cupti;
+        gpu.is_unflushed = true;
+    }
+
+    pub fn take(&mut self, fact: &GpuFact, source: Source, out: &mut Vec<Emitted>) {
+        let Tables { texts, notes, .. } = &*self.tables;
+        let gpu = self.processes.entry(source.process).or_default();
+        let activity = Activity(&fact.text);
+        match fact.message {
+            Message::UsingCupti(_) => gpu.is_unflushed = true,
+            Message::GpuFlushed(_) => gpu.is_unflushed = false,
+            Message::CuptiYielded(_) => notes.say_gap("the program began to use CUPTI itself, so CUDA is missing from then on. --cuda events works beside it."),
+            Message::KernelNamed(named) => {
+                let symbol = readable(&fact.text);
+                let names = [demangle::short(&symbol), demangle::full(&symbol), symbol];
+                gpu.kernels.insert(named.kernel, names.map(|name| texts.id(TextKind::Kernel, name.as_bytes())));
+            }
+            Message::CuptiClock(clock) => {
+                gpu.clock_offset = source.time.wrapping_sub(clock.now_ns);
+                gpu.missing = gpu.missing.saturating_add(clock.dropped_records);
+            }
+            Message::EventBias(bias) => gpu.bias_ns = Some(bias.ns.min(gpu.bias_ns.unwrap_or(u64::MAX))),
+            Message::GpuUntimed(untimed) => gpu.missing = gpu.missing.saturating_add(untimed.pieces),
+            Message::GpuActivity(recorded) => {
+                let Some(times) = activity.times() else { return gpu.missing = gpu.missing.saturating_add(1) };
+                let work = GpuWork { start: times.start.wrapping_add(gpu.clock_offset), duration: times.end - times.start, ..activity.work(texts) };
+                self.pass_on(work, recorded.kernel, source.process, out);
+            }
+            Message::GpuTimed(timed) => {
+                let work = activity.work(texts);
+                let work = GpuWork {
+                    start: fact.anchor_ns.saturating_sub_signed(timed.ns_before_anchor),
+                    duration: timed.duration_ns,
+                    context: gpu.contexts.of(work.context),
+                    stream: gpu.streams.of(work.stream),
+                    ..work
+                };
+                self.pass_on(work, timed.kernel, source.process, out);
+            }
+            _ => {}
+        }
+    }
+
+    fn pass_on(&self, work: GpuWork, kernel: u64, process: ProcessId, out: &mut Vec<Emitted>) {
+        let gpu = &self.processes[&process];
+        let mut work = GpuWork {
+            process: process.0,
+            start: work.start.min(MAX_TIME),
+            duration: work.duration.min(MAX_TIME),
+            ..work
+        };
+        if work.kind() == GpuKind::Kernel {
+            let unnamed = || [self.tables.texts.id(TextKind::Kernel, b"(unnamed kernel)"); 3];
+            [work.name, work.full_name, work.symbol] =
+                gpu.kernels.get(&kernel).copied().unwrap_or_else(unnamed).map(|name| name.0);
+        }
+        match gpu.launches.get(&work.correlation) {
+            Some(Launch { source, stack, ranges }) => out.push(Emitted::other(GpuWork {
+                thread: source.thread.0,
+                launched_at: source.time,
+                caller: stack.0,
+                ranges: ranges.to_vec(),
+                ..work
+            })),
+            None if self.records_everything => out.push(Emitted::other(work)),
+            None => {}
+        }
+    }
+
+    pub fn end_process(&mut self, process: ProcessId) {
+        let Some(ProcessGpu { bias_ns, why_not_cupti, missing, is_unflushed, .. }) =
+            self.processes.remove(&process)
+        else {
+            return;
+        };
+        let notes = &self.tables.notes;
+        if let Some(bias) = bias_ns.map(|ns| ns as f64 / 1e3) {
+            notes.say(format!("GPU times are from CUDA events ({why_not_cupti}). Each is too long by at least {bias:.1} us, as measured, and on an idle stream by its launch too."));
+        }
+        if missing != 0 {
+            notes.say_gap(format!(
+                "{missing} kernels or copies are missing: they had not finished at exit, or found no buffer."
+            ));
+        }
+        if is_unflushed {
+            notes.say_gap(format!(
+                "a CUDA process ended abruptly, so GPU work from about its last {FLUSH_MS} ms is missing."
+            ));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use jtrace_protocol::cuda::activity::{self, copy};
+    use jtrace_protocol::message::GpuActivity;
+    use jtrace_trace::{Event, ThreadId};
+
+    #[test]
+    fn in_a_part_of_a_run_only_work_with_a_recorded_launch_is_kept() {
+        let (mut gpu, mut out) = (Gpu::new(Arc::new(Tables::new().0), false), Vec::new());
+        let source = |time, thread| Source { time, thread: ThreadId(thread), process: ProcessId(1) };
+        gpu.add_launch(7, StackId(3), Arc::new([]), source(5, 1));
+        for correlation in [6, 7] {
+            let mut text = vec![0; copy::BYTES_READ];
+            for (offset, value) in [
+                (0, activity::MEMSET as u8),
+                (activity::START, 10),
+                (activity::END, 30),
+                (copy::CORRELATION, correlation),
+            ] {
+                text[offset] = value;
+            }
+            gpu.take(
+                &GpuFact { message: Message::GpuActivity(GpuActivity { kernel: 0 }), text, anchor_ns: 0 },
+                source(50, 2),
+                &mut out,
+            );
+        }
+        let brief = |event| {
+            if let Event::GpuWork(work) = event {
+                Some((work.thread, work.launched_at, work.caller, work.duration))
+            } else {
+                None
+            }
+        };
+        assert_eq!(
+            Vec::from_iter(out.into_iter().map(Emitted::into_event).filter_map(brief)),
+            [(1, 5, 3, 20)]
+        );
+    }
+}

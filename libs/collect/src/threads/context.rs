@@ -1,0 +1,148 @@
+//! What the trackers of one thread can read, and where their results go.
+
+use crate::clock::Clock;
+use crate::cost::Costs;
+use crate::emitted::Emitted;
+use crate::facts::{Fact, What};
+use crate::processes::Process;
+use crate::processes::address_space::Layout;
+use crate::processes::descriptors::DescriptorsAt;
+use crate::settings::Sampling;
+use crate::tables::perf_maps::GeneratedAddress;
+use crate::tables::{Tables, lock};
+use jtrace_trace::{Event, LocationId, Sample, Step, ThreadId, UNKNOWN_CODE};
+use std::sync::Arc;
+
+/// What is the same for all threads throughout a run.
+pub struct Run {
+    pub tables: Arc<Tables>,
+    pub costs: Costs,
+    pub sampling: Sampling,
+    pub chosen_cost: super::chosen_cost::ChosenCost,
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub events: Vec<Emitted>,
+    pub facts: Vec<Fact>,
+    pub steps: Vec<Step>,
+    /// A stack was deeper than its copy, so the next ones should be unwound soon.
+    pub has_deep_stacks: bool,
+}
+
+pub struct Context<'job> {
+    pub run: &'job Run,
+    pub clock: Clock,
+    pub thread: ThreadId,
+    pub tid: u32,
+    pub process: &'job Process,
+    /// What was mapped at the time of the record in hand.
+    pub layout: Arc<Layout>,
+    pub layout_until: u64,
+    pub out: Output,
+}
+
+impl<'job> Context<'job> {
+    pub fn new(
+        run: &'job Run,
+        clock: Clock,
+        thread: ThreadId,
+        tid: u32,
+        process: &'job Process,
+        time: u64,
+    ) -> Self {
+        let (layout, layout_until) = process.space.layout_at(time);
+        Self { run, clock, thread, tid, process, layout, layout_until, out: Output::default() }
+    }
+
+    pub fn tables(&self) -> &'job Tables {
+        &self.run.tables
+    }
+
+    pub fn move_to(&mut self, time: u64) {
+        if time >= self.layout_until {
+            (self.layout, self.layout_until) = self.process.space.layout_at(time);
+        }
+    }
+
+    /// For an address that is in no known module.
+    pub fn look_for_new_code(&mut self) {
+        if let Some(pid) = self.process.visible_pid().filter(|_| self.layout_until == u64::MAX) {
+            self.process.space.rescan(pid, self.clock.now(), self.tables());
+            self.layout = self.process.space.latest_layout();
+        }
+    }
+
+    /// For an address that is still in none, and that a perf map may name.
+    pub fn generated_location(&self, address: u64) -> LocationId {
+        let Tables { stacks, namer, .. } = self.tables();
+        let mut known = lock(&self.process.space.generated);
+        if let Some(id) = known.get(&address) {
+            return *id;
+        }
+        let Some(id) = stacks.new_generated_location() else { return stacks.made_up_location(UNKNOWN_CODE) };
+        namer.name_generated(GeneratedAddress {
+            process: self.process.id,
+            pid: self.process.visible_pid(),
+            id,
+            address,
+        });
+        known.insert(address, id);
+        id
+    }
+
+    pub fn descriptors(&self, ticks: u64) -> DescriptorsAt<'job> {
+        DescriptorsAt {
+            descriptors: &self.process.descriptors,
+            ticks,
+            visible_pid: self.process.visible_pid(),
+            tables: self.tables(),
+        }
+    }
+
+    pub fn emit(&mut self, event: impl Into<Event>) {
+        self.out.events.push(Emitted::other(event));
+    }
+
+    pub fn sample(&mut self, sample: Sample) {
+        // With no sampler, only where a thread stood at the end is worth telling.
+        if self.run.sampling != Sampling::Off || sample.unfinished {
+            self.out.events.push(Emitted::Sample(Sample { thread: self.thread.0, ..sample }));
+        }
+    }
+
+    /// The latest event, if it is such a sample.
+    pub fn take_back_sample(&mut self, is_wanted: impl Fn(&Sample) -> bool) -> Option<Sample> {
+        match self.out.events.pop_if(|event| matches!(event, Emitted::Sample(sample) if is_wanted(sample)))? {
+            Emitted::Sample(sample) => Some(sample),
+            _ => None,
+        }
+    }
+
+    pub fn tell(&mut self, time: u64, what: What) {
+        self.out.facts.push(Fact { time, thread: self.thread, process: self.process.id, what });
+    }
+}
+
+#[cfg(test)]
+pub mod testing {
+    use super::*;
+
+    /// A thread of a process that does not exist, on a clock whose ticks are nanoseconds.
+    pub fn context(sampling: Sampling) -> Context<'static> {
+        let costs = Costs::usual();
+        let chosen_cost = crate::threads::chosen_cost::ChosenCost::estimated(0.0, 0.0);
+        let run =
+            Box::leak(Box::new(Run { tables: Arc::new(Tables::new().0), costs, sampling, chosen_cost }));
+        Context::new(run, Clock::plain(), ThreadId(1), 1, Box::leak(Box::default()), 0)
+    }
+
+    pub fn samples<'out>(context: &'out Context) -> Vec<&'out Sample> {
+        context
+            .out
+            .events
+            .iter()
+            .filter_map(|event| if let Emitted::Sample(sample) = event { Some(sample) } else { None })
+            .collect()
+    }
+}

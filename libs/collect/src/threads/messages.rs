@@ -1,0 +1,324 @@
+//! Leads each of a thread's messages, and each input from another source, to its tracker.
+
+use super::account::{Account, Reading};
+use super::calls::{CallTracker, ReturnStack};
+use super::chosen_cost::PARTS_PER_NS;
+use super::context::Context;
+use super::counts::Counts;
+use super::meetings::{Detail, Futex};
+use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy};
+use super::stack_memory::StackCopy;
+use super::unwind::Start;
+use crate::cost::Effort;
+use crate::facts::{GpuFact, LockFact, NvtxFact, Origin, What};
+use crate::processes::Edge;
+use crate::settings::Sampling;
+use crate::sources::perf::{CopiedStack, Happening};
+use crate::sources::procfs;
+use jtrace_protocol::message::{
+    CallStack, DescriptorsClosing, Message, Registers, ThreadEnding, TimerSample, WaitReason, Waited,
+};
+use jtrace_protocol::record::Text;
+use jtrace_trace::{StackId, Stall, readable};
+
+/// A timer sample that stands for this many periods could not be delivered in time.
+const LEAST_HELD_BACK: u32 = 5;
+
+/// What comes for a thread from outside its ring.
+pub enum Input {
+    Perf { time: u64, what: Happening },
+    Recording(Edge),
+}
+
+impl Input {
+    pub fn time(&self) -> u64 {
+        match self {
+            Self::Perf { time, .. } | Self::Recording(Edge { time, .. }) => *time,
+        }
+    }
+}
+
+/// What a thread has said about itself.
+#[derive(Default)]
+pub struct Biography {
+    pub origin: Origin,
+    pub name: String,
+    pub is_ending: bool,
+    pub first_cpu_ns: u64,
+    pub effort: Effort,
+    pub reply_ns: u64,
+    pub stall_ns: u64,
+}
+
+pub struct Trackers {
+    pub calls: CallTracker,
+    pub account: Account,
+    pub counts: Counts,
+    pub biography: Biography,
+}
+
+impl Trackers {
+    pub fn take_message(
+        &mut self,
+        message: &Message,
+        text: Text,
+        ticks: u64,
+        time: u64,
+        context: &mut Context,
+    ) {
+        let effort = &mut self.biography.effort;
+        effort.messages += 1;
+        let bytes = || Vec::from_iter(text.bytes());
+        match message {
+            Message::ThreadStarted(started) => {
+                effort.threads = 1;
+                self.biography.reply_ns += context.clock.length_ns(started.joining_ticks).min(time);
+            }
+            Message::ProgramLoaded(program) => {
+                effort.programs = 1;
+                self.calls.steps.begin_process(program.parent_pid, time, &self.account, context);
+            }
+            Message::Forked(forked) => {
+                effort.forks = 1;
+                self.calls.steps.begin_process(forked.parent_pid, time, &self.account, context);
+                self.biography.origin = Origin::Fork { parent_process: forked.parent_process };
+            }
+            Message::ModuleMapped(module) => {
+                effort.modules += 1;
+                if module.is_program {
+                    self.biography.origin = Origin::Program { inode: module.inode };
+                }
+            }
+            Message::StartFunction(start) => {
+                self.calls.steps.begin_thread(start, time, &self.account, context);
+                if let Some(mapped) = context.layout.find(start.address) {
+                    self.biography.origin = Origin::StartFunction(
+                        mapped.module.function(mapped.in_file(start.address), context.tables()),
+                    );
+                }
+            }
+            Message::ThreadEnding(ending) => self.take_ending(ending, text, time, context),
+            Message::Waited(waited) => self.take_wait(waited, time, context),
+
+            Message::DescriptorChanged(change) => {
+                if let Some(call) =
+                    self.calls.open.innermost().filter(|call| call.site.function() == change.function)
+                {
+                    call.file = context.descriptors(ticks).changed_file(change);
+                }
+            }
+            Message::PathGiven(_) => {
+                if let Some(call) = self.calls.open.innermost()
+                    && let Some(file) =
+                        context.descriptors(ticks).given_file(call.info(), call.subject, &bytes())
+                {
+                    call.file = file.usage;
+                }
+            }
+            Message::DescriptorsClosing(closing) => self.take_closing(closing, ticks, time, context),
+            Message::CopiesFrom(source) => {
+                self.calls.next.get_or_insert_default().copied_file =
+                    Some(context.descriptors(ticks).usage(source.descriptor).0)
+            }
+            Message::StartsThread(starts) => self.next_detail().thread_token = Some(starts.token),
+            Message::AwaitsCondition(condition) => self.next_detail().condition = condition.address,
+            Message::UsesFutex(futex) => self.next_detail().futex = Futex::decode(futex),
+            Message::Expired(expired) => {
+                if let Some(call) = self.calls.open.innermost() {
+                    call.detail.expired_after_ns = Some(match expired.is_deadline {
+                        true => context.clock.time_of_deadline(expired.ns).saturating_sub(call.start),
+                        false if expired.ns == 0 => time.saturating_sub(call.start),
+                        false => expired.ns,
+                    });
+                }
+            }
+            Message::LocksFile(request) => self.calls.next.get_or_insert_default().file_lock = Some(*request),
+            Message::TallyBound(bound) => self.counts.bind(bound, ticks, &mut self.calls.sites, context),
+
+            Message::HolderStack(holder) => {
+                let stack = self.stack_of_call(holder.registers, text, time, context);
+                self.calls.next.get_or_insert_default().stack = stack;
+            }
+            Message::CallStack(taken) => self.take_call_stack(taken, text, time, context),
+            Message::TimerSample(sample) => self.take_timer_sample(sample, text, time, context),
+
+            Message::Nvtx(nvtx) => {
+                let fact = NvtxFact {
+                    message: *nvtx,
+                    text: bytes(),
+                    sampled: self.account.sampled(),
+                    is_recorded: self.account.is_recording(),
+                };
+                context.tell(time, What::Nvtx(Box::new(fact)));
+            }
+            Message::GpuTimed(timed) => {
+                effort.event_pairs += 1;
+                let anchor_ns = context.clock.to_ns(timed.anchor_ticks);
+                context
+                    .tell(time, What::Gpu(Box::new(GpuFact { message: *message, text: bytes(), anchor_ns })));
+            }
+            Message::UsingCupti(_)
+            | Message::CuptiYielded(_)
+            | Message::KernelNamed(_)
+            | Message::CuptiClock(_)
+            | Message::GpuActivity(_)
+            | Message::EventBias(_)
+            | Message::GpuUntimed(_)
+            | Message::GpuFlushed(_) => context
+                .tell(time, What::Gpu(Box::new(GpuFact { message: *message, text: bytes(), anchor_ns: 0 }))),
+            // The first stage has dealt with the rest.
+            _ => {}
+        }
+    }
+
+    fn next_detail(&mut self) -> &mut Detail {
+        &mut self.calls.next.get_or_insert_default().detail
+    }
+
+    fn take_ending(&mut self, ending: &ThreadEnding, name: Text, time: u64, context: &mut Context) {
+        self.biography.name = readable(&Vec::from_iter(name.bytes().take_while(|byte| *byte != 0)));
+        self.biography.is_ending = true;
+        if self.calls.open.is_empty() {
+            self.account.add_reading(Reading { time, usage: ending.usage }, context);
+        } else {
+            self.account.know_cpu(time, ending.usage.cpu_ns);
+        }
+        self.calls.steps.end(ending.ends_process, time, &self.account, context);
+        if !ending.ends_process {
+            self.calls.chosen.leave_start_function(
+                ending.stack_pointer,
+                time,
+                &mut self.calls.ended,
+                context,
+            );
+        }
+    }
+
+    fn take_wait(&mut self, waited: &Waited, time: u64, context: &mut Context) {
+        let start = context.clock.to_ns(waited.since_ticks).min(time);
+        let duration = time - start;
+        self.calls.chosen.add_nested(0, duration.wrapping_mul(PARTS_PER_NS));
+        self.account.add_wait_for_jtrace(duration);
+        match waited.reason {
+            WaitReason::Reply => self.biography.reply_ns = self.biography.reply_ns.saturating_add(duration),
+            WaitReason::RoomInRing => {
+                self.biography.stall_ns = self.biography.stall_ns.saturating_add(duration);
+                context.emit(Stall { thread: context.thread.0, start, duration });
+            }
+        }
+    }
+
+    fn take_closing(&mut self, closing: &DescriptorsClosing, ticks: u64, time: u64, context: &mut Context) {
+        let descriptor = closing.first as i32;
+        let file =
+            context.descriptors(ticks).known(descriptor).map(|(file, _)| file).filter(|_| descriptor >= 0);
+        self.calls.next.get_or_insert_default().closed_file = file;
+        if let Some(file) = file {
+            context.tell(
+                time,
+                What::Lock(LockFact::FileClosed { file: file.text, pid: context.process.pid, descriptor }),
+            );
+        }
+    }
+
+    fn count_stack(&mut self, bytes: usize) {
+        self.biography.effort.stacks += 1;
+        self.biography.effort.stack_bytes += bytes as u64;
+    }
+
+    /// `None` if there was no room for it.
+    fn stack_of_call(
+        &mut self,
+        registers: Registers,
+        stack: Text,
+        time: u64,
+        context: &mut Context,
+    ) -> Option<StackId> {
+        self.count_stack(stack.length());
+        (stack.length() != 0).then(|| {
+            unwind_copy(registers, Start::InCall, StackCopy::InRing(stack), time, context).id(context)
+        })
+    }
+
+    fn take_call_stack(&mut self, taken: &CallStack, stack: Text, time: u64, context: &mut Context) {
+        self.calls.return_stack = Some(ReturnStack {
+            stack: self.stack_of_call(taken.registers, stack, time, context),
+            reading: Reading { time, usage: taken.usage },
+            stands_for_ns: (taken.stands_for_ticks != 0)
+                .then(|| context.clock.length_ns(taken.stands_for_ticks)),
+        });
+    }
+
+    fn take_timer_sample(&mut self, sample: &TimerSample, stack: Text, time: u64, context: &mut Context) {
+        self.count_stack(stack.length());
+        self.biography.effort.interruptions += 1;
+        let is_left_to_perf = match context.run.sampling {
+            Sampling::Perf { period_ns, .. } => {
+                sample.usage.cpu_ns.saturating_sub(self.biography.first_cpu_ns) > period_ns
+            }
+            _ => false,
+        };
+        if is_left_to_perf || !self.account.is_recording() {
+            return;
+        }
+        if self.calls.open.is_empty() {
+            self.account.add_reading(Reading { time, usage: sample.usage }, context);
+        } else {
+            self.account.know_cpu(time, sample.usage.cpu_ns);
+        }
+        if sample.periods >= LEAST_HELD_BACK && matches!(context.run.sampling, Sampling::Timer { .. }) {
+            context.tables().notes.say("the timer's signal was held back, as it is in a handler on a small alternate stack, so some CPU time goes to the function that ran next. --sample perf avoids that.");
+        }
+        let unwound =
+            unwind_copy(sample.registers, Start::Interrupted, StackCopy::InRing(stack), time, context);
+        let ns = u64::from(sample.periods) * context.run.sampling.timer_period_ns();
+        take_cpu_sample(&unwound, ns, time, &mut self.calls, &mut self.account, context);
+    }
+
+    pub fn take_input(&mut self, input: Input, context: &mut Context) {
+        let time = input.time();
+        let mut unwind = |CopiedStack { registers, bytes }| {
+            unwind_copy(registers, Start::Interrupted, StackCopy::Bytes(&bytes), time, context)
+        };
+        let is_in_exec = self.calls.open.innermost().is_some_and(|call| call.info().is_exec);
+        match input {
+            Input::Perf { what: Happening::Switch(switch), .. } => {
+                self.biography.effort.switches += 1;
+                self.account.add_switch(time, switch);
+            }
+            // During an `exec`, the code is no longer that of this image.
+            Input::Perf { .. } if is_in_exec || !self.account.is_recording() => {
+                self.biography.effort.interruptions += 1
+            }
+            Input::Perf { what: Happening::CpuSample(stack), .. } => {
+                self.biography.effort.interruptions += 1;
+                let unwound = unwind(stack);
+                take_cpu_sample(
+                    &unwound,
+                    context.run.sampling.period_ns(),
+                    time,
+                    &mut self.calls,
+                    &mut self.account,
+                    context,
+                );
+            }
+            Input::Perf { what: Happening::FaultSample(stack), .. } => {
+                self.count_stack(stack.bytes.len());
+                let unwound = unwind(stack);
+                take_fault_sample(&unwound, time, &mut self.calls, &mut self.account, context);
+            }
+            Input::Recording(edge) => self.take_edge(edge, context),
+        }
+    }
+
+    fn take_edge(&mut self, Edge { time, is_on }: Edge, context: &mut Context) {
+        let scheduling = context.process.visible_pid().and_then(|pid| procfs::scheduling(pid, context.tid));
+        let cpu_ns = scheduling.map(|scheduling| scheduling.cpu_ns);
+        self.calls.cut_innermost(time, &mut self.account);
+        if is_on {
+            self.account.resume(time, cpu_ns, context);
+        } else {
+            self.account.pause(time, cpu_ns, context);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Decides whose time a sample of a running thread is: the program's, a timed call's, or jtrace's.
+
+use super::account::Account;
+use super::calls::CallTracker;
+use super::context::Context;
+use super::stack_memory::{StackCopy, StackMemory};
+use super::unwind::{Start, Unwound, unwind};
+use jtrace_protocol::message::Registers;
+
+/// Frames beyond a copy are read from the thread only this soon after the copy was made.
+const LATEST_READ_NS: u64 = 3_000_000;
+
+/// Also notes in the output if the stack was deeper than its copy.
+pub fn unwind_copy(
+    registers: Registers,
+    start: Start,
+    copy: StackCopy,
+    time: u64,
+    context: &mut Context,
+) -> Unwound {
+    let is_fresh = context.process.is_visible && context.clock.now() < time + LATEST_READ_NS;
+    let mut memory = StackMemory::new(registers.sp, copy, is_fresh.then_some(context.tid));
+    let unwound = unwind(registers, start, &mut memory, context);
+    context.out.has_deep_stacks |= memory.has_run_out;
+    unwound
+}
+
+#[derive(PartialEq, Eq)]
+enum Whose {
+    Program,
+    /// The program's too, in a handler or a callback.
+    ProgramInsideCall,
+    Call,
+    Jtrace,
+}
+
+fn whose(
+    unwound: &Unwound,
+    time: u64,
+    calls: &mut CallTracker,
+    account: &mut Account,
+    context: &mut Context,
+) -> Whose {
+    let is_stub_call =
+        calls.open.innermost().is_some_and(|call| !call.info().is_cuda && !call.info().is_fork);
+    // A thread may leave a call in a way that we do not see, such as by `setcontext`.
+    if is_stub_call
+        && unwound.is_whole
+        && !unwound.passes_stub
+        && !unwound.is_in_jtrace
+        && unwound.runs_own_code
+    {
+        calls.leave_innermost(time, account, context);
+    }
+    match calls.open.is_empty() {
+        true if unwound.is_in_jtrace => Whose::Jtrace,
+        true => Whose::Program,
+        false if unwound.runs_own_code && !unwound.is_in_jtrace && !calls.open.is_in_opaque_call() => {
+            Whose::ProgramInsideCall
+        }
+        false => Whose::Call,
+    }
+}
+
+pub fn take_cpu_sample(
+    unwound: &Unwound,
+    ns: u64,
+    time: u64,
+    calls: &mut CallTracker,
+    account: &mut Account,
+    context: &mut Context,
+) {
+    match whose(unwound, time, calls, account, context) {
+        Whose::Call => account.add_sample_of_call(ns),
+        Whose::Jtrace => account.add_sample_of_jtrace(ns),
+        whose => {
+            account.add_cpu_sample(unwound.id(context), ns, time, whose == Whose::ProgramInsideCall, context)
+        }
+    }
+    if calls.open.is_empty() {
+        calls.steps.mark(time, account, context);
+    }
+}
+
+pub fn take_fault_sample(
+    unwound: &Unwound,
+    time: u64,
+    calls: &mut CallTracker,
+    account: &mut Account,
+    context: &mut Context,
+) {
+    if whose(unwound, time, calls, account, context) == Whose::Program {
+        account.add_fault_sample(unwound.id(context), time, context);
+    }
+}

@@ -1,0 +1,320 @@
+//! Turns one thread's calls into steps, from which reports work out who woke whom.
+//!
+//! A thread can signal millions of times a second with nobody waiting. So quick calls that repeat a recent step are
+//! folded into the next one, and only their amounts are kept.
+
+use super::account::Account;
+use super::context::Context;
+use super::lock_calls::name_at;
+use super::meetings::{self, Deed, QUICK_NS, Setting};
+use super::open_calls::OpenCall;
+use crate::processes::file_names::FileUse;
+use crate::settings::Sampling;
+use crate::sources::procfs;
+use crate::tables::catalog::Info;
+use jtrace_protocol::message::StartFunction;
+use jtrace_protocol::record::CallSite;
+use jtrace_table::Effect;
+use jtrace_trace::{Action, Call, FunctionId, Medium, StackId, Step, TextId, UNKNOWN_AMOUNT};
+use rustc_hash::FxHashMap;
+
+const FOLDED_FOR_NS: u64 = 100_000;
+/// A quicker call has neither blocked nor woken a thread.
+const LEAST_SYSTEM_CALL_NS: u64 = 400;
+const RECENT: usize = 8;
+/// A longer stretch of work is cut by a mark.
+const MARK_EVERY_NS: u64 = 20_000_000;
+const MOST_KNOWN: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    what: (Action, Medium, u64),
+    time: u64,
+    folded_amount: u64,
+    /// The site and subject of the call, if each such call has an amount of 1.
+    call: (CallSite, u64),
+}
+
+/// What is known of the calls from one site on one object.
+#[derive(Clone, Copy, Default)]
+struct Known {
+    stack: Option<StackId>,
+    name: Option<TextId>,
+}
+
+#[derive(Default)]
+pub struct StepTracker {
+    last_time: u64,
+    /// The account's figures at the last step.
+    preempted_ns: u64,
+    faults: u64,
+    recent: [Recent; RECENT],
+    known: FxHashMap<(CallSite, u64), Known>,
+    /// Its latest write was to a server that is not traced.
+    awaits_reply: bool,
+    affinity: u64,
+}
+
+impl StepTracker {
+    fn push(&mut self, step: Step, account: &Account, context: &mut Context) {
+        if context.run.sampling == Sampling::Off {
+            return;
+        }
+        // A signal handler may have made steps inside this one.
+        let time = step.time.max(self.last_time);
+        let duration = step.duration.min(time - self.last_time);
+        let preempted_ns = account.preempted_ns(time).max(self.preempted_ns);
+        context.out.steps.push(Step {
+            time,
+            duration,
+            thread: context.thread.0,
+            pid: context.process.pid,
+            queued_ns: preempted_ns - self.preempted_ns,
+            faults: account.faults().saturating_sub(self.faults) as u32,
+            ..step
+        });
+        self.last_time = time;
+        self.preempted_ns = preempted_ns;
+        self.faults = account.faults();
+    }
+
+    pub fn begin_thread(
+        &mut self,
+        start: &StartFunction,
+        time: u64,
+        account: &Account,
+        context: &mut Context,
+    ) {
+        let site = (CallSite::new(0, start.address).hash() >> 32) as u32;
+        let step = Step { time, site, action: Action::Begins, medium: Medium::Thread, ..Step::default() };
+        self.push(Step { object: start.token, amount: start.handle, ..step }, account, context);
+    }
+
+    pub fn begin_process(&mut self, parent_pid: u32, time: u64, account: &Account, context: &mut Context) {
+        let step = Step { time, action: Action::Begins, medium: Medium::Process, ..Step::default() };
+        self.push(Step { object: parent_pid.into(), ..step }, account, context);
+    }
+
+    pub fn end(&mut self, ends_process: bool, time: u64, account: &Account, context: &mut Context) {
+        let medium = if ends_process { Medium::Process } else { Medium::Thread };
+        if account.is_recording() {
+            self.push(Step { time, action: Action::Ends, medium, ..Step::default() }, account, context);
+        }
+    }
+
+    pub fn take_departure(&mut self, time: u64, account: &Account, context: &mut Context) {
+        self.push(Step { time, action: Action::IsGone, ..Step::default() }, account, context);
+    }
+
+    /// Call it after a sample, outside calls.
+    pub fn mark(&mut self, time: u64, account: &Account, context: &mut Context) {
+        if time >= self.last_time + MARK_EVERY_NS {
+            self.push(Step { time, object: self.affinity, ..Step::default() }, account, context);
+        }
+    }
+
+    pub fn look_at_affinity(&mut self, context: &mut Context) {
+        let affinity = procfs::affinity(context.tid);
+        if std::mem::replace(&mut self.affinity, affinity) != affinity {
+            let step = Step {
+                time: self.last_time,
+                thread: context.thread.0,
+                pid: context.process.pid,
+                ..Step::default()
+            };
+            context.out.steps.push(Step { object: affinity, ..step });
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_file(&mut self, info: &Info, file: FileUse) {
+        if file.is_stream && matches!(info.effect, Effect::Reads | Effect::Writes | Effect::Connects) {
+            self.awaits_reply = info.effect != Effect::Reads && file.is_client;
+        }
+    }
+
+    /// For a short call that came with no message.
+    #[inline(never)]
+    pub fn take_plain_call(
+        &mut self,
+        site: CallSite,
+        file: FileUse,
+        call: &Call,
+        account: &Account,
+        context: &mut Context,
+    ) {
+        if call.duration < QUICK_NS && !call.failed {
+            let is_repeat = |recent: &&mut Recent| {
+                recent.call == (site, call.subject) && call.start < recent.time + FOLDED_FOR_NS
+            };
+            if let Some(recent) = self.recent.iter_mut().find(is_repeat) {
+                recent.folded_amount += 1;
+                return;
+            }
+        }
+        let mut open = OpenCall {
+            site,
+            file,
+            function: FunctionId(call.function),
+            start: call.start,
+            subject: call.subject,
+            stack: StackId(call.caller),
+            ..OpenCall::default()
+        };
+        self.take_call(&mut open, call, 0, account, context);
+    }
+
+    pub fn take_call(
+        &mut self,
+        open: &mut OpenCall,
+        call: &Call,
+        blocked_ns: u64,
+        account: &Account,
+        context: &mut Context,
+    ) {
+        // Nearly all calls on locks are of this kind, and some programs make millions.
+        let is_on_lock = open.lock.is_some() || open.info().effect == Effect::ReleasesRwlock;
+        if is_on_lock && call.duration < LEAST_SYSTEM_CALL_NS && !open.has_own_stack {
+            return;
+        }
+        let ends = context.tables().channels.traced(open.file.ends);
+        let wait =
+            meetings::wait_of(open, call, Setting { ends, blocked_ns, awaits_reply: self.awaits_reply });
+        self.take_wake(open, Some(call), account, context);
+        if ends.is_none() {
+            self.note_file(open.info(), open.file);
+        }
+        let Some(wait) = wait else {
+            if call.duration >= FOLDED_FOR_NS {
+                self.mark(call.end(), account, context);
+            }
+            return;
+        };
+        if let Some(wait) = self.unless_folded(wait, open, call.end(), call.duration < QUICK_NS) {
+            let step = self.step_of(wait, open, context);
+            let duration = if step.is_wait() { call.duration } else { 0 };
+            self.push(Step { time: call.end(), duration, ..step }, account, context);
+        }
+    }
+
+    /// `ended` is `None` while the call is open.
+    pub fn take_wake(
+        &mut self,
+        open: &mut OpenCall,
+        ended: Option<&Call>,
+        account: &Account,
+        context: &mut Context,
+    ) {
+        if open.has_woken {
+            return;
+        }
+        let Some(wake) = meetings::wake_of(open, ended, context.tables().channels.traced(open.file.ends))
+        else {
+            return;
+        };
+        open.has_woken = true;
+        // A futex says how many it woke.
+        let has_woken_waiter = |call: &Call| open.detail.futex.is_some() && call.result > 0;
+        let is_quick = ended.is_some_and(|call| call.duration < QUICK_NS && !has_woken_waiter(call));
+        if let Some(wake) = self.unless_folded(wake, open, open.start, is_quick && !open.has_own_stack) {
+            let step = self.step_of(wake, open, context);
+            self.push(Step { time: open.start, ..step }, account, context);
+        }
+    }
+
+    /// Returns the deed with the amounts that have been folded into it.
+    fn unless_folded(&mut self, deed: Deed, open: &OpenCall, time: u64, is_quick: bool) -> Option<Deed> {
+        let is_counted = matches!(deed.medium, Medium::Semaphore | Medium::Data)
+            && matches!(deed.action, Action::Wakes | Action::Waits);
+        let is_end_of_file = deed.medium == Medium::Data && deed.amount == 0;
+        if matches!(deed.medium, Medium::Thread | Medium::Process | Medium::Barrier) || is_end_of_file {
+            return Some(deed);
+        }
+        let what = (deed.action, deed.medium, deed.object);
+        let same = self.recent.iter().position(|recent| recent.what == what);
+        let oldest = || (0..RECENT).min_by_key(|index| self.recent[*index].time).unwrap_or(0);
+        let recent = &mut self.recent[same.unwrap_or_else(oldest)];
+        let earlier_amount = if same.is_some() && is_counted { recent.folded_amount } else { 0 };
+        let amount = if is_counted {
+            earlier_amount.saturating_add(deed.amount).min(UNKNOWN_AMOUNT)
+        } else {
+            deed.amount
+        };
+        if same.is_some() && is_quick && time < recent.time + FOLDED_FOR_NS {
+            recent.folded_amount = amount;
+            return None;
+        }
+        let is_simple = matches!(deed.medium, Medium::Semaphore | Medium::Condition);
+        let call = if is_simple { (open.site, open.subject) } else { Default::default() };
+        *recent = Recent { what, time, folded_amount: 0, call };
+        Some(Deed { amount, ..deed })
+    }
+
+    fn step_of(
+        &mut self,
+        Deed { action, medium, object, amount }: Deed,
+        open: &OpenCall,
+        context: &Context,
+    ) -> Step {
+        if self.known.len() >= MOST_KNOWN {
+            self.known.clear();
+        }
+        // Calls from inside the language's library share their site, and only their object tells them apart.
+        let known = self.known.entry((open.site, object)).or_default();
+        if open.has_own_stack {
+            known.stack = Some(open.stack);
+        }
+        let is_wait = !matches!(action, Action::Wakes | Action::WakesAll);
+        let name = match noun_of(medium) {
+            Some(noun) if is_wait => *known.name.get_or_insert_with(|| variable_at(object, noun, context)),
+            _ => open.file.text,
+        };
+        Step {
+            action,
+            medium,
+            object,
+            amount,
+            stack: known.stack.unwrap_or(open.stack).0,
+            function: open.function.0,
+            site: (open.site.hash() >> 32) as u32,
+            name: name.0,
+            ..Step::default()
+        }
+    }
+}
+
+fn noun_of(medium: Medium) -> Option<&'static str> {
+    match medium {
+        Medium::Lock => Some("lock"),
+        Medium::Condition => Some("condition"),
+        Medium::Semaphore => Some("semaphore"),
+        Medium::Futex => Some("futex"),
+        Medium::Barrier => Some("barrier"),
+        _ => None,
+    }
+}
+
+/// Objects on the heap come and go without end, so they get no name.
+fn variable_at(address: u64, noun: &str, context: &Context) -> TextId {
+    if context.layout.find(address).is_some() { name_at(address, noun, context) } else { TextId::NONE }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tables::catalog::number_of;
+    use crate::threads::context::testing::context;
+
+    #[test]
+    fn a_flood_of_quick_posts_gives_few_steps_and_loses_no_post() {
+        let context = &mut context(Sampling::by_timer(250, 1_000_000));
+        let mut steps = StepTracker::default();
+        let site = CallSite::new(number_of("sem_post"), 0x1000);
+        for start in (0..=10_000).map(|post| post * 100) {
+            let call = Call { start, duration: 20, subject: 0x2000, ..Call::default() };
+            steps.take_plain_call(site, FileUse::default(), &call, &Account::default(), context);
+        }
+        let posts: u64 = context.out.steps.iter().map(|step| step.amount).sum();
+        assert_eq!((context.out.steps.len(), posts), (11, 10_001));
+    }
+}

@@ -1,0 +1,199 @@
+//! Which functions of a file are to be patched.
+
+use crate::choice::{self, Chosen, Pattern};
+use crate::notes::Outcomes;
+use crate::trampolines::{Code, Route, Target};
+use globset::GlobSet;
+use jtrace_protocol::cuda::{DRIVER_CALLS, LINK_BASE};
+use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
+use jtrace_protocol::record::{TAG_FUNCTION, header};
+use jtrace_symbols::{Binary, SymbolTable};
+use jtrace_table::{FUNCTIONS, Hook};
+use jtrace_trace::{Domain, Function, FunctionId, readable};
+use rustc_hash::FxHashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, OnceLock};
+
+const OPERATOR_NEW: &str = "_Znwm";
+
+/// What the user asked to have patched.
+#[derive(Clone, Default)]
+pub struct Wanted {
+    pub patterns: Vec<Pattern>,
+    pub skip: GlobSet,
+    pub allocator: bool,
+    pub mpi: bool,
+}
+
+impl Wanted {
+    /// For `Control::patching`.
+    pub fn mode(&self) -> u32 {
+        match (self.allocator || !self.patterns.is_empty(), self.mpi) {
+            (true, _) => PATCH_ANY,
+            (_, true) => PATCH_MPI,
+            _ => PATCH_NONE,
+        }
+    }
+
+    pub fn may_patch(&self, binary: &Binary) -> bool {
+        self.mode() == PATCH_ANY || self.is_mpi(binary)
+    }
+
+    fn is_mpi(&self, binary: &Binary) -> bool {
+        self.mpi && binary.name().starts_with(MPI_PREFIX)
+    }
+}
+
+pub struct NamedTarget<'name> {
+    pub target: Target,
+    pub name: &'name str,
+}
+
+/// What one file offers, worked out once for all processes that load it.
+pub struct Selection {
+    symbols: Arc<SymbolTable>,
+    code: OnceLock<Option<Code>>,
+    functions: Vec<(Chosen, FunctionId)>,
+}
+
+impl Selection {
+    pub fn of_driver(binary: &Binary) -> Self {
+        Self { symbols: Arc::new(SymbolTable::read(binary)), code: OnceLock::new(), functions: Vec::new() }
+    }
+
+    /// `None` if the file can have nothing that is wanted. `define` gives each function its id.
+    pub fn new(
+        wanted: &Wanted,
+        binary: &Arc<Binary>,
+        is_program: bool,
+        outcomes: &mut Outcomes,
+        define: impl Fn(Function) -> Option<FunctionId>,
+    ) -> Option<Self> {
+        let covering: Vec<&Pattern> =
+            wanted.patterns.iter().filter(|pattern| pattern.covers(binary, is_program)).collect();
+        let may_allocate =
+            wanted.allocator && ["malloc", OPERATOR_NEW].iter().any(|name| binary.has_dynamic_name(name));
+        if covering.is_empty() && !may_allocate && !wanted.is_mpi(binary) {
+            return None;
+        }
+        let symbols = Arc::new(SymbolTable::best(binary));
+        let mut found = Vec::new();
+        if !covering.is_empty() {
+            outcomes.add_search(binary, &symbols);
+            let mut marks: Vec<_> = covering.into_iter().map(|pattern| (pattern, false)).collect();
+            let chosen = choice::choose(binary, &symbols, &mut marks, &|name| wanted.skip.is_match(name));
+            found.extend(chosen.into_iter().map(|chosen| (chosen, Domain::User)));
+            for (pattern, _) in marks.into_iter().filter(|(_, has_matched)| *has_matched) {
+                outcomes.add_match(pattern);
+            }
+        }
+        if wanted.is_mpi(binary) {
+            let mut calls = mpi_calls(wanted, binary, &symbols);
+            calls.retain(|call| found.iter().all(|(chosen, _)| chosen.addresses != call.addresses));
+            found.extend(calls.into_iter().map(|chosen| (chosen, Domain::Mpi)));
+        }
+        let functions = define_all(found, binary, outcomes, define);
+        Some(Self { symbols, code: OnceLock::new(), functions })
+    }
+
+    pub fn code(&self, binary: &Binary) -> Option<&Code> {
+        self.code.get_or_init(|| Code::read(binary, &self.symbols)).as_ref()
+    }
+
+    pub fn chosen_targets(&self) -> impl Iterator<Item = NamedTarget<'_>> {
+        self.functions.iter().map(|(chosen, id)| {
+            let route = Route::Function(header(TAG_FUNCTION, 0, id.0.into()));
+            NamedTarget { target: Target { addresses: chosen.addresses.clone(), route }, name: &chosen.name }
+        })
+    }
+
+    /// `taken_rows` are those that an earlier module defines, and that all callers therefore get from it.
+    ///
+    /// The C++ library's `new` only calls `malloc`, but patching it too gives that call its true caller.
+    pub fn allocator_targets(
+        &self,
+        binary: &Binary,
+        taken_rows: &mut FxHashSet<usize>,
+    ) -> Vec<NamedTarget<'static>> {
+        let has_malloc = self.symbols.function_named("malloc").is_some();
+        let mut targets = Vec::new();
+        for export in jtrace_table::symbols(std::env::consts::ARCH) {
+            let row = &FUNCTIONS[export.function];
+            if row.hook == Hook::Allocator
+                && let Some(addresses) = self.symbols.function_named(export.symbol)
+                && binary.has_dynamic_name(export.symbol)
+                && (has_malloc || row.name() == "new")
+                && taken_rows.insert(export.function)
+            {
+                add_once(
+                    &mut targets,
+                    Target { addresses, route: Route::Row(export.function as u64) },
+                    export.symbol,
+                );
+            }
+        }
+        targets
+    }
+
+    pub fn driver_targets(&self) -> Vec<NamedTarget<'static>> {
+        let mut targets = Vec::new();
+        for ((name, _), index) in DRIVER_CALLS.iter().zip(0..) {
+            for (suffix, per_thread) in [("", 0), ("_ptsz", 1), ("_ptds", 1)] {
+                if let Some(addresses) = self.symbols.function_named(&format!("{name}{suffix}")) {
+                    add_once(
+                        &mut targets,
+                        Target { addresses, route: Route::Row(LINK_BASE + 2 * index + per_thread) },
+                        name,
+                    );
+                }
+            }
+        }
+        targets
+    }
+}
+
+/// Of several names for one function, the first counts.
+fn add_once(targets: &mut Vec<NamedTarget<'static>>, target: Target, name: &'static str) {
+    if targets.iter().all(|known| known.target.addresses != target.addresses) {
+        targets.push(NamedTarget { target, name });
+    }
+}
+
+fn mpi_calls(wanted: &Wanted, binary: &Binary, symbols: &SymbolTable) -> Vec<Chosen> {
+    let all = Pattern::new("MPI_[A-Z][a-z]*").expect("a valid glob");
+    // `MPI_Wtime` and `MPI_Wtick` are called in timing loops, and take less time than timing them would.
+    let is_skipped = |name: &str| wanted.skip.is_match(name) || name.starts_with("MPI_Wti");
+    choice::choose(binary, symbols, &mut [(&all, false)], &is_skipped)
+}
+
+fn define_all(
+    found: Vec<(Chosen, Domain)>,
+    binary: &Binary,
+    outcomes: &mut Outcomes,
+    define: impl Fn(Function) -> Option<FunctionId>,
+) -> Vec<(Chosen, FunctionId)> {
+    let patchable = found.iter().filter(|(chosen, _)| chosen.refusal.is_none());
+    let patched_names: FxHashSet<String> = patchable.map(|(chosen, _)| chosen.name.clone()).collect();
+    let module = readable(binary.path.as_os_str().as_bytes());
+    let mut functions = Vec::new();
+    for (chosen, domain) in found {
+        match chosen.refusal {
+            // An ifunc whose clones are patched under its name.
+            Some(reason) if reason.contains("ifunc") && patched_names.contains(&chosen.name) => {}
+            Some(reason) => outcomes.refuse(&chosen.name, reason),
+            None => {
+                let function = Function {
+                    name: chosen.name.clone(),
+                    domain: domain.into(),
+                    module: module.clone(),
+                    ..Function::default()
+                };
+                match define(function) {
+                    Some(id) => functions.push((chosen, id)),
+                    None => outcomes.refuse(&chosen.name, "a million functions are chosen already"),
+                }
+            }
+        }
+    }
+    functions
+}

@@ -1,0 +1,80 @@
+//! Turns a patch plan into the steps of `jtrace_protocol::plan`.
+
+use crate::free_space::pages;
+use crate::trampolines::{Plan, Write};
+use jtrace_protocol::plan::{LINK_FUNCTIONS, Step};
+use jtrace_symbols::Binary;
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct Steps(Vec<u8>);
+
+impl Steps {
+    pub fn add(&mut self, step: Step, address: u64, length: u64) {
+        self.0.extend([step as u64, address, length].map(u64::to_ne_bytes).as_flattened());
+    }
+
+    fn add_range(&mut self, step: Step, addresses: &Range<u64>) {
+        self.add(step, addresses.start, addresses.end - addresses.start);
+    }
+
+    fn add_bytes(&mut self, step: Step, address: u64, bytes: &[u8]) {
+        self.add(step, address, bytes.len() as u64);
+        self.0.extend(bytes);
+        self.0.resize(self.0.len().next_multiple_of(8), 0);
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.add(Step::End, 0, 0);
+        self.0
+    }
+}
+
+/// What is kept of a plan, to unwind through its trampolines and to patch a fresh copy of its file.
+pub struct Patches {
+    /// The area first.
+    pub memory: Vec<Range<u64>>,
+    origins: Vec<(u64, u64)>,
+    writes: Vec<Write>,
+}
+
+impl Patches {
+    /// For an address in `memory`: the instruction that it stands for, or `None` if it is our own doing.
+    pub fn origin(&self, address: u64) -> Option<u64> {
+        let (_, origin) =
+            self.origins[..self.origins.partition_point(|(start, _)| *start <= address)].last()?;
+        Some(*origin).filter(|origin| *origin != 0 && self.memory[0].contains(&address))
+    }
+}
+
+/// Nothing in the file changes until all that it will jump to is in place.
+pub fn apply(steps: &mut Steps, plan: Plan, area: u64, binary: &Binary, bias: u64) -> Patches {
+    let mut landings: Vec<_> =
+        plan.landings.iter().map(|(at, bytes)| pages(&(*at..at + bytes.len() as u64))).collect();
+    landings.sort_by_key(|pages| (pages.start, pages.end));
+    landings
+        .dedup_by(|next, kept| (next.start <= kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
+    let memory: Vec<_> =
+        [pages(&(area..area + plan.area.len() as u64))].into_iter().chain(landings).collect();
+    memory.iter().for_each(|pages| steps.add_range(Step::Map, pages));
+    steps.add_bytes(Step::Write, area, &plan.area);
+    plan.landings.iter().for_each(|(address, bytes)| steps.add_bytes(Step::Write, *address, bytes));
+    [(area, LINK_FUNCTIONS)]
+        .iter()
+        .chain(&plan.links)
+        .for_each(|(address, row)| steps.add(Step::Link, *address, *row));
+    memory.iter().for_each(|pages| steps.add_range(Step::Close, pages));
+    let patches = Patches { memory, origins: plan.origins, writes: plan.writes };
+    reapply(steps, &patches, binary, bias);
+    patches
+}
+
+/// The trampolines outlive their file, and serve a new copy of it at the same address.
+pub fn reapply(steps: &mut Steps, patches: &Patches, binary: &Binary, bias: u64) {
+    let code = binary.code_addresses().unwrap_or_default();
+    let code = pages(&(code.start.wrapping_add(bias)..code.end.wrapping_add(bias)));
+    patches.writes.iter().for_each(|write| steps.add_bytes(Step::Expect, write.address, &write.old));
+    steps.add_range(Step::Open, &code);
+    patches.writes.iter().for_each(|write| steps.add_bytes(Step::Write, write.address, &write.new));
+    steps.add_range(Step::Close, &code);
+}

@@ -1,0 +1,190 @@
+//! Waits on pipes, eventfds and local sockets, directly or through `poll` and its kin.
+
+use super::backlog::Backlog;
+use super::lives::Lives;
+use super::{Here, Link, Reason, Source};
+use jtrace_trace::{Action, Medium, Step, UNKNOWN_AMOUNT};
+use rustc_hash::FxHashMap;
+
+const MOST_CHANNELS: usize = 10_000;
+/// With less in it, a channel has room.
+const LEAST_FULL_BYTES: u64 = 32 << 10;
+/// How many of a thread's next steps may tell what its `poll` found.
+const STEPS_AFTER_POLL: usize = 6;
+const LEAST_BLOCKED_NS: u64 = 20_000;
+const LONGEST_WAKING_NS: u64 = 20_000_000;
+/// A process's descriptors are closed no later than this after its end.
+const LONGEST_EXIT_NS: u64 = 50_000_000;
+
+#[derive(Clone, Default)]
+struct Channel {
+    unread: Backlog,
+    /// Bytes that were read before their write was known.
+    overdrawn: u64,
+    /// Bytes were moved without a count, as by stdio.
+    is_uncounted: bool,
+    /// The first write since the last read, and the latest.
+    first_unread: Option<Source>,
+    latest_write: Option<Source>,
+    writer_pid: u32,
+    latest_close: Option<Source>,
+    latest_read: Option<Source>,
+    was_full: bool,
+    /// Its writer's latest wait for room has ended.
+    got_room: Option<Source>,
+    awaits_room: bool,
+}
+
+impl Channel {
+    fn add(&mut self, source: Source, amount: u64) {
+        self.is_uncounted |= amount == UNKNOWN_AMOUNT;
+        let repaid = amount.min(self.overdrawn);
+        self.overdrawn -= repaid;
+        if !self.is_uncounted {
+            self.unread.give(source, amount - repaid);
+        }
+    }
+
+    /// The write that the next read gets its first byte from.
+    fn next_source(&self) -> Option<Source> {
+        self.unread.oldest().filter(|_| !self.is_uncounted).or(self.first_unread)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reader {
+    Thread(u32),
+    /// For a channel that has not been read: any other thread of the writer's process.
+    Process(u32),
+}
+
+#[derive(Clone, Default)]
+pub struct Channels {
+    channels: FxHashMap<u64, Channel>,
+    /// The latest write that is meant for each. An event loop may read what woke it much later, or never.
+    latest_for: FxHashMap<Reader, Source>,
+}
+
+fn is_poll(step: &Step) -> bool {
+    matches!(step.medium, Medium::Descriptors | Medium::DescriptorsForReply)
+}
+
+impl Channels {
+    pub fn tidy(&mut self) {
+        if self.channels.len() > MOST_CHANNELS {
+            let newest = self.channels.keys().copied().max().unwrap_or(0);
+            let is_recent = |number: u64| number.saturating_add(MOST_CHANNELS as u64 / 2) > newest;
+            self.channels.retain(|number, channel| is_recent(*number) || channel.latest_close.is_none());
+        }
+        if self.channels.len().max(self.latest_for.len()) > 2 * MOST_CHANNELS {
+            *self = Self::default();
+        }
+    }
+
+    pub fn write(&mut self, &Here { step, source, .. }: &Here) {
+        let channel = self.channels.entry(step.object).or_default();
+        if step.action == Action::WakesAll {
+            channel.latest_close = Some(source);
+            return;
+        }
+        channel.is_uncounted |= step.medium == Medium::Counter;
+        self.latest_for.insert(
+            channel.latest_read.map_or(Reader::Process(step.pid), |read| Reader::Thread(read.thread)),
+            source,
+        );
+        channel.first_unread.get_or_insert(source);
+        channel.latest_write = Some(source);
+        channel.writer_pid = step.pid;
+        channel.add(source, step.amount);
+    }
+
+    pub fn await_room(&mut self, here: &Here) {
+        let channel = self.channels.entry(here.step.object).or_default();
+        channel.add(channel.latest_write.unwrap_or(here.source), here.step.amount);
+        channel.awaits_room = true;
+    }
+
+    pub fn get_room(&mut self, here: &Here) -> Option<Link> {
+        let channel = self.channels.get_mut(&here.step.object)?;
+        channel.awaits_room = false;
+        channel.got_room = Some(here.source);
+        let by = channel.latest_read.filter(|read| read.time >= here.step.start())?;
+        Some(Link::to(by, Reason::Room, here.step))
+    }
+
+    pub fn read(&mut self, here: &Here, lives: &Lives) -> Option<Link> {
+        let step = here.step;
+        let channel = self.channels.entry(step.object).or_default();
+        let by = channel.next_source();
+        channel.was_full = channel.unread.total() >= LEAST_FULL_BYTES;
+        channel.is_uncounted |= step.amount == UNKNOWN_AMOUNT;
+        channel.overdrawn = channel.overdrawn.saturating_add(channel.unread.take(step.amount));
+        channel.first_unread = None;
+        channel.latest_read = Some(here.source);
+
+        let has_waited_in_vain =
+            by.is_none_or(|by| by.time < step.start()) && step.duration >= LEAST_BLOCKED_NS;
+        let closing = closing(channel, step, lives);
+        match (by, closing) {
+            (_, Some(end)) if step.amount == 0 || (has_waited_in_vain && end.time >= step.start()) => {
+                Some(Link::to(end, Reason::Work, step))
+            }
+            // Which write an uncounted read got is not known, unless it had to wait.
+            (Some(by), _)
+                if by.time >= step.start() || !channel.is_uncounted || step.medium == Medium::Counter =>
+            {
+                Some(Link::to(by, Reason::Work, step))
+            }
+            _ if channel.awaits_room => channel.got_room.map(|earlier| Link::to(earlier, Reason::Work, step)),
+            _ => None,
+        }
+    }
+
+    /// What a `poll` found is told by what its thread does next.
+    pub fn poll(&self, here: &Here, lives: &Lives) -> Option<Link> {
+        let step = here.step;
+        let next_steps =
+            || here.window.steps_after(here.index).take(STEPS_AFTER_POLL).take_while(|next| !is_poll(next));
+        let reads = next_steps()
+            .filter(|next| next.is_wait() && matches!(next.medium, Medium::Data | Medium::Counter));
+        let source_of = |read: &Step| {
+            let channel = self.channels.get(&read.object)?;
+            channel
+                .next_source()
+                .or_else(|| closing(channel, step, lives).filter(|end| end.time >= step.start()))
+        };
+        // A thread that writes to its own eventfd has not woken itself.
+        if let Some(by) =
+            reads.filter_map(source_of).filter(|by| by.thread != step.thread).min_by_key(|by| by.time)
+        {
+            let mut link = Link::to(by, Reason::Work, step);
+            // The read itself needs it.
+            link.needs.clear();
+            return Some(link);
+        }
+        let writes = next_steps().filter(|next| next.action == Action::Wakes && next.medium == Medium::Data);
+        let mut full =
+            writes.filter_map(|write| self.channels.get(&write.object)).filter(|channel| channel.was_full);
+        let is_during = |by: &Source| by.time >= step.start() && by.thread != step.thread;
+        if let Some(by) = full.find_map(|channel| channel.latest_read.filter(is_during)) {
+            return Some(Link::to(by, Reason::Room, step));
+        }
+        let is_just_before = |by: &Source| by.time + LONGEST_WAKING_NS >= step.time;
+        let readers = [Reader::Thread(step.thread), Reader::Process(step.pid)];
+        let write = readers
+            .iter()
+            .find_map(|reader| self.latest_for.get(reader).copied().filter(is_during).filter(is_just_before));
+        write.map(|by| Link::to(by, Reason::Work, step)).or_else(|| lives.interrupter(here))
+    }
+}
+
+/// The last close of a channel, which may be its writer's end.
+fn closing(channel: &Channel, step: &Step, lives: &Lives) -> Option<Source> {
+    let is_just_before = |end: &Source| end.time + LONGEST_EXIT_NS >= step.time && end.time >= step.start();
+    let end = lives.end_of(channel.writer_pid).or_else(|| lives.latest_process_end().filter(is_just_before));
+    let is_by_other = |close: &Source| close.thread != step.thread;
+    let is_after_writes = |close: &Source| channel.latest_write.is_none_or(|write| write.time <= close.time);
+    let close = channel.latest_close.filter(is_by_other).filter(is_after_writes);
+    // A writer that has closed its end may go on for long.
+    close.filter(|close| close.time >= step.start() || end.is_none_or(|end| end.time < step.start())).or(end)
+}

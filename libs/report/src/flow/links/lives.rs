@@ -1,0 +1,247 @@
+//! The starts and ends of threads and processes, and signals between them.
+
+use super::ties::Habits;
+use super::{Here, Link, Outcome, Reason, Source, Ties};
+use crate::flow::window::{Moment, Window};
+use crate::tally::total;
+use jtrace_trace::{Action, Medium, Wait};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
+
+const MOST_KEPT: usize = 10_000;
+/// A thread that is told to stop does so within this part of its life, and a nap.
+const STOPPING_PART: u64 = 33;
+/// A process that is killed ends within this time.
+const LONGEST_DYING_NS: u64 = 1_000_000_000;
+const LEAST_NAPS_IN_ROW: u32 = 2;
+const STEPS_AFTER_NAPS: usize = 8;
+const LATEST_ENDS: usize = 8;
+
+#[derive(Clone)]
+struct EndedThread {
+    end: Source,
+    /// Once it is gone.
+    habits: Option<Habits>,
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    parent: u32,
+    first_thread: u32,
+    /// Its latest call that starts a program or a child.
+    launch: Option<Source>,
+    end: Option<Source>,
+    /// The last step of one that was killed.
+    last_seen: Option<Source>,
+    latest_signal: Option<Source>,
+    /// The pid of the child that ended last, and its end.
+    latest_child: Option<(u32, Source)>,
+    is_reaped: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Lives {
+    /// By pid and token.
+    creators: FxHashMap<(u32, u64), Source>,
+    handles: FxHashMap<u32, u64>,
+    /// By pid and handle.
+    ended: FxHashMap<(u32, u64), EndedThread>,
+    processes: FxHashMap<u32, Process>,
+    /// Of the last few threads and processes.
+    latest_ends: VecDeque<Source>,
+    latest_process_end: Option<Source>,
+}
+
+impl Lives {
+    pub fn tidy(&mut self) {
+        if self.processes.len() > MOST_KEPT {
+            self.processes.retain(|_, process| process.end.or(process.last_seen).is_none());
+        }
+        if self.ended.len().max(self.creators.len()) > MOST_KEPT {
+            self.ended.clear();
+            self.creators.clear();
+        }
+    }
+
+    pub fn end_of(&self, pid: u32) -> Option<Source> {
+        self.processes.get(&pid)?.end
+    }
+
+    pub fn latest_process_end(&self) -> Option<Source> {
+        self.latest_process_end
+    }
+
+    pub fn wake(&mut self, &Here { step, source, .. }: &Here) {
+        match step.medium {
+            Medium::Thread => _ = self.creators.insert((step.pid, step.object), source),
+            Medium::Process => self.processes.entry(step.pid).or_default().launch = Some(source),
+            _ => {
+                _ = self
+                    .processes
+                    .entry(step.object as u32)
+                    .and_modify(|process| process.latest_signal = Some(source))
+            }
+        }
+    }
+
+    pub fn begin(&mut self, here: &Here, ties: &mut Ties) -> Link {
+        let step = here.step;
+        let creator = if step.medium == Medium::Thread {
+            self.handles.insert(step.thread, step.amount);
+            self.ended.remove(&(step.pid, step.amount));
+            self.creators.remove(&(step.pid, step.object))
+        } else {
+            let parent = step.object as u32;
+            let launch_by = |pid| self.processes.get(&pid).filter(|process| !process.is_reaped)?.launch;
+            let exec = launch_by(step.pid).filter(|_| self.end_of(step.pid).is_none());
+            let creator = exec.or_else(|| launch_by(parent));
+            self.processes
+                .insert(step.pid, Process { parent, first_thread: step.thread, ..Process::default() });
+            creator
+        };
+        ties.begin(here, creator);
+        Link { needs: Vec::from_iter(creator), ..Link::of(Outcome::Ready) }
+    }
+
+    pub fn end(&mut self, &Here { step, source, .. }: &Here) {
+        self.latest_ends.truncate(LATEST_ENDS - 1);
+        self.latest_ends.push_front(source);
+        if step.medium == Medium::Thread {
+            if let Some(handle) = self.handles.get(&step.thread) {
+                self.ended.insert((step.pid, *handle), EndedThread { end: source, habits: None });
+            }
+            return;
+        }
+        self.latest_process_end = Some(source);
+        let process = self.processes.entry(step.pid).or_default();
+        process.end = Some(source);
+        let parent = process.parent;
+        self.processes.entry(parent).and_modify(|parent| parent.latest_child = Some((step.pid, source)));
+    }
+
+    pub fn depart(&mut self, here: &Here, last: Option<Source>, ties: &mut Ties) {
+        let step = here.step;
+        let habits = ties.depart(step.thread);
+        let ended =
+            self.handles.remove(&step.thread).and_then(|handle| self.ended.get_mut(&(step.pid, handle)));
+        if let Some(ended) = ended.filter(|ended| ended.end.thread == step.thread) {
+            ended.habits = Some(habits);
+        }
+        if let Some(process) =
+            self.processes.get_mut(&step.pid).filter(|process| process.first_thread == step.thread)
+        {
+            process.last_seen = last;
+        }
+    }
+
+    pub fn join(&mut self, here: &Here, ties: &mut Ties) -> Option<Link> {
+        let step = here.step;
+        let ended = self.ended.remove(&(step.pid, step.object))?;
+        if is_openmp_worker(ended.end.thread, here.window) {
+            return Some(Link::of(Outcome::Fixed));
+        }
+        let habits = ended.habits.as_ref().or(ties.habits(ended.end.thread));
+        if habits.is_some_and(|habits| was_told_to_stop(habits, ended.end, here, ties)) {
+            return Some(Link::of(Outcome::Fixed));
+        }
+        Some(Link::to(ended.end, Reason::End, step))
+    }
+
+    pub fn reap(&mut self, here: &Here, latest: &FxHashMap<u32, Source>) -> Option<Link> {
+        let step = here.step;
+        let unnamed = || Some(self.processes.get(&step.pid)?.latest_child?.0);
+        let pid = if step.object == 0 { unnamed()? } else { step.object as u32 };
+        let child = self.processes.get_mut(&pid)?;
+        child.is_reaped = true;
+        let end = child.end.or(child.last_seen).or(latest.get(&child.first_thread).copied())?;
+        let was_killed =
+            child.latest_signal.is_some_and(|signal| signal.time + LONGEST_DYING_NS >= step.time);
+        let link = if was_killed { Link::of(Outcome::Fixed) } else { Link::to(end, Reason::End, step) };
+        Some(Link { reaped: Some(pid), ..link })
+    }
+
+    /// The signal that ended a wait: one that was sent, or that of a child's end.
+    pub fn interrupter(&self, here: &Here) -> Option<Link> {
+        let process = self.processes.get(&here.step.pid)?;
+        let signal = process.latest_signal.map(|by| (by, Reason::Signal));
+        // A child that we killed was told to stop.
+        let was_killed =
+            |pid| self.processes.get(&pid).is_some_and(|child: &Process| child.latest_signal.is_some());
+        let child =
+            process.latest_child.filter(|(pid, _)| !was_killed(*pid)).map(|(_, by)| (by, Reason::End));
+        let (by, reason) = signal.into_iter().chain(child).max_by_key(|(by, _)| by.time)?;
+        (by.time >= here.step.start()).then(|| Link::to(by, reason, here.step))
+    }
+
+    /// A thread that does nothing but nap, and that stops as soon as another has ended, was waiting for that one.
+    pub fn end_polled_for(&self, here: &Here, ties: &Ties) -> Option<Link> {
+        let step = here.step;
+        // Others may stop for the same reason just after it.
+        let end = *self.latest_ends.iter().rfind(|end| end.time + step.duration / 2 >= step.start())?;
+        // A child can be collected only a little after its end.
+        let end = Source { time: end.time.max(step.start()), ..end };
+        let habits = ties.habits(step.thread).filter(|habits| habits.naps_in_row >= LEAST_NAPS_IN_ROW)?;
+        let next = here.window.steps_after(here.index).find(|next| next.action != Action::Mark)?;
+        let mut later = here.window.steps_after(here.index).take(STEPS_AFTER_NAPS);
+        let naps_on = later.any(|next| next.site == step.site && next.is_wait() && next.stack == step.stack);
+        // A thread that stops altogether may as well have been told to.
+        let stops = next.action == Action::Ends && next.medium == Medium::Thread;
+        (!naps_on && !stops && habits.began <= end.time).then(|| Link::to(end, Reason::End, step))
+    }
+}
+
+/// A flag that tells a thread to stop is not seen. Such a thread worked for nobody whom its joiner needs, and ended
+/// just as that came to join it.
+fn was_told_to_stop(habits: &Habits, end: Source, here: &Here, ties: &Ties) -> bool {
+    let join = here.step;
+    let life_ns = end.time.saturating_sub(habits.began);
+    let is_needed = |partner: &u32| *partner == join.thread || ties.has_joined(join.thread, *partner);
+    if habits.partners.iter().any(is_needed)
+        || habits.lock_wait_ns > life_ns / 10
+        || has_spun(end.thread, here.window)
+    {
+        return false;
+    }
+    let nap_ns = if habits.keeps_napping() { habits.longest_nap_ns } else { 0 };
+    let leeway_ns = nap_ns + nap_ns / 2 + life_ns / STOPPING_PART;
+    let is_near = end.time.abs_diff(join.start()) < leeway_ns;
+    // A joiner that had long been waiting for another thread cannot have told this one anything.
+    let was_joiner_waiting = ties.habits(join.thread).is_some_and(|joiner| {
+        joiner.has_just_joined
+            && (joiner.last_wait_start.saturating_add(leeway_ns)..joiner.last_wait_end).contains(&end.time)
+    });
+    let last_joined = ties.habits(join.thread).map_or(0, |joiner| joiner.last_joined);
+    let is_sibling = |other| is_like(end.thread, other, here.window);
+    is_near && !was_joiner_waiting && !is_sibling(join.thread) && !is_sibling(last_joined)
+}
+
+/// A thread that spins is waiting for another, by means that are not seen.
+fn has_spun(thread: u32, window: &Window) -> bool {
+    let moments = window.lifelines.get(&thread).map_or(&[][..], |lifeline| &lifeline.moments);
+    let spinning = moments.iter().filter(|moment| window.meaning(moment).spins);
+    total(spinning.map(Moment::ns)) > total(moments.iter().map(Moment::ns)) / 20
+}
+
+/// Threads that share one job end together by nature.
+fn is_like(thread: u32, other: u32, window: &Window) -> bool {
+    const LATEST: usize = 64;
+    let latest = |thread| {
+        window
+            .lifelines
+            .get(&thread)
+            .into_iter()
+            .flat_map(|lifeline| lifeline.moments.iter().rev().take(LATEST))
+    };
+    let others = FxHashSet::from_iter(
+        latest(other).filter(|moment| moment.wait != Wait::Idle).map(|moment| window.meaning(moment).owner),
+    );
+    let in_common = latest(thread).filter(|moment| others.contains(&window.meaning(moment).owner));
+    total(in_common.map(Moment::busy_ns)) > total(latest(thread).map(Moment::busy_ns)) / 2
+}
+
+/// Its library stops it at exit. What it holds back is in the time that the first thread spends in constructs.
+fn is_openmp_worker(thread: u32, window: &Window) -> bool {
+    let moments = window.lifelines.get(&thread).map_or(&[][..], |lifeline| &lifeline.moments);
+    let is_workers = |moment: &&Moment| window.meaning(moment).is_openmp_worker;
+    moments.iter().filter(is_workers).count() > moments.len() / 2
+}

@@ -1,0 +1,191 @@
+//! Ties each wait to what ended it, and each step to what had to come before it.
+//!
+//! This file leads each node to the file for its kind of object.
+
+mod backlog;
+mod channels;
+mod lives;
+mod memory;
+mod ties;
+
+use super::window::{Node, Window};
+pub use jtrace_trace::Reason;
+use jtrace_trace::{Action, Medium, Step};
+use rustc_hash::FxHashMap;
+pub use ties::Ties;
+
+/// A wake this long before a wait may have been folded into a later one, which ended it.
+const FOLDED_NS: u64 = 100_000;
+
+/// A node that another depends on.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub struct Source {
+    pub node: u64,
+    pub thread: u32,
+    pub time: u64,
+    pub stack: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub struct Wake {
+    pub by: Source,
+    pub reason: Reason,
+    /// The waker keeps its own time, so a later wake by another thread would not have had to wait for this one.
+    pub is_by_clock: bool,
+    /// For a lock: how much longer the wait could be, had the waiter come earlier.
+    pub growth_ns: u64,
+}
+
+/// How a wait ended, or how a thread began.
+#[derive(Clone, Copy, PartialEq, Debug, Default)]
+pub enum Outcome {
+    /// `pacing` decides what it was.
+    #[default]
+    Unlinked,
+    Woken(Wake),
+    /// It did not have to wait. Its time is its function's own.
+    Ready,
+    /// A sleep or a timeout of fixed length, or a wait for a device. Its time is its function's own.
+    Cost,
+    /// It keeps to a clock or to the outside world.
+    Paced,
+    /// It takes as long whatever is fixed, and is no function's fault.
+    Fixed,
+}
+
+#[derive(Clone, Default)]
+pub struct Link {
+    pub outcome: Outcome,
+    /// What else had to come before the step's end.
+    pub needs: Vec<Source>,
+    /// The pid of the child that it collected.
+    pub reaped: Option<u32>,
+}
+
+impl Link {
+    fn of(outcome: Outcome) -> Self {
+        Self { outcome, ..Self::default() }
+    }
+
+    /// It was woken if `by` came while it waited, and otherwise only needed it.
+    fn to(by: Source, reason: Reason, step: &Step) -> Self {
+        if by.time >= step.start() {
+            return Self::of(Outcome::Woken(Wake { by, reason, is_by_clock: false, growth_ns: 0 }));
+        }
+        Self { needs: vec![by], ..Self::of(Outcome::Ready) }
+    }
+
+    pub fn wake(&self) -> Option<&Wake> {
+        if let Outcome::Woken(wake) = &self.outcome { Some(wake) } else { None }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.wake().map(|wake| &wake.by).into_iter().chain(&self.needs)
+    }
+}
+
+/// A node, with what the linker's parts ask about it.
+struct Here<'window> {
+    window: &'window Window<'window>,
+    index: usize,
+    step: &'window Step,
+    source: Source,
+}
+
+#[derive(Clone, Default)]
+pub struct Linker {
+    memory: memory::Objects,
+    channels: channels::Channels,
+    lives: lives::Lives,
+    pub ties: Ties,
+    /// Each live thread's latest node.
+    latest: FxHashMap<u32, Source>,
+}
+
+impl Linker {
+    /// One for each of the window's steps.
+    pub fn link(&mut self, window: &Window) -> Vec<Link> {
+        let mut links = vec![Link::default(); window.steps.len()];
+        for node in &window.nodes {
+            self.take(*node, window, &mut links[node.step as usize]);
+        }
+        self.memory.tidy();
+        self.channels.tidy();
+        self.lives.tidy();
+        links
+    }
+
+    fn take(&mut self, node: Node, window: &Window, link: &mut Link) {
+        let step = window.step(node);
+        let source =
+            Source { node: window.number_of(node), thread: step.thread, time: node.time, stack: step.stack };
+        let here = &Here { window, index: node.step as usize, step, source };
+        match step.action {
+            Action::Mark => {}
+            Action::Begins => *link = self.lives.begin(here, &mut self.ties),
+            Action::Ends => self.lives.end(here),
+            Action::IsGone => {
+                self.lives.depart(here, self.latest.remove(&step.thread), &mut self.ties);
+                return;
+            }
+            Action::Wakes | Action::WakesAll => link.needs = self.wake(here),
+            _ if node.is_leaving => *link = self.leave(here),
+            _ => self.arrive(here),
+        }
+        self.latest.insert(step.thread, source);
+    }
+
+    fn wake(&mut self, here: &Here) -> Vec<Source> {
+        match here.step.medium {
+            Medium::Thread | Medium::Process | Medium::Signal => {
+                self.lives.wake(here);
+                Vec::new()
+            }
+            Medium::Data | Medium::Counter => {
+                self.channels.write(here);
+                Vec::new()
+            }
+            _ => self.memory.wake(here, &mut self.ties),
+        }
+    }
+
+    fn arrive(&mut self, here: &Here) {
+        self.ties.arrive(here);
+        match here.step.medium {
+            Medium::Condition | Medium::Futex | Medium::Semaphore | Medium::Barrier => {
+                self.memory.arrive(here)
+            }
+            Medium::Room => self.channels.await_room(here),
+            _ => {}
+        }
+    }
+
+    fn leave(&mut self, here: &Here) -> Link {
+        let step = here.step;
+        let is_in_memory = matches!(
+            step.medium,
+            Medium::Lock
+                | Medium::FileLock
+                | Medium::Condition
+                | Medium::Futex
+                | Medium::Semaphore
+                | Medium::Barrier
+        );
+        let linked = if is_in_memory { self.memory.leave(here, &mut self.ties) } else { None };
+        let linked = linked.or_else(|| match (step.action, step.medium) {
+            (Action::IsInterrupted, _) | (Action::Waits, Medium::Signal) => self.lives.interrupter(here),
+            (Action::TimesOut, Medium::Nothing) => self.lives.end_polled_for(here, &self.ties),
+            (Action::Waits, Medium::Thread) => self.lives.join(here, &mut self.ties),
+            (Action::Waits, Medium::Process) => self.lives.reap(here, &self.latest),
+            (Action::Waits, Medium::Data | Medium::Counter) => self.channels.read(here, &self.lives),
+            (Action::Waits, Medium::Room) => self.channels.get_room(here),
+            (Action::Waits, Medium::Descriptors | Medium::DescriptorsForReply) => {
+                self.channels.poll(here, &self.lives)
+            }
+            _ => None,
+        });
+        let mut link = linked.unwrap_or_default();
+        self.ties.leave(here, &mut link);
+        link
+    }
+}

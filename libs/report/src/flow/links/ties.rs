@@ -1,0 +1,295 @@
+//! How threads stand to each other: which feeds which, which hands out work, and which runs by itself.
+
+use super::{Here, Link, Outcome, Reason, Source};
+use jtrace_trace::{Action, Medium};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Fewer wakes between two threads are only a greeting or a farewell.
+const LEAST_WAKES: u32 = 3;
+/// But one is enough that ends a wait for this part of the run so far.
+const LONG_WAIT_PART: u64 = 10;
+const LEAST_NAPS: u32 = 5;
+/// The two conditions of one queue are no further apart in memory.
+const NEAR_BYTES: u64 = 256;
+const GREETING_NS: u64 = 300_000;
+const MOST_REMEMBERED: usize = 64;
+const MOST_PAIRS: usize = 100_000;
+
+#[derive(Clone, Copy, Default)]
+struct Wakes {
+    count: u32,
+    first: u64,
+    last: u64,
+    made_room: bool,
+}
+
+/// What one thread has done so far.
+#[derive(Clone, Default)]
+pub struct Habits {
+    pub began: u64,
+    pub naps: u32,
+    pub longest_nap_ns: u64,
+    /// With next to no work between them.
+    pub naps_in_row: u32,
+    pub lock_wait_ns: u64,
+    pub has_been_woken: bool,
+    /// The threads that it has woken, or that have woken it.
+    pub partners: Vec<u32>,
+    /// When its last wait began and ended, and whether that was for another's end.
+    pub last_wait_start: u64,
+    pub last_wait_end: u64,
+    pub has_just_joined: bool,
+    /// The latest thread whose end it needed.
+    pub last_joined: u32,
+    greeted_at: Option<u64>,
+    /// When it first signalled each of the first few addresses.
+    first_signals: Vec<(u64, u64)>,
+    /// The threads that it has woken since it last waited for a result.
+    helpers: Vec<u32>,
+    /// The thread that ended its latest wait but for locks, or 0 if none did.
+    last_waker: u32,
+    /// Its open wait, and the site and object of its latest one but for locks.
+    arrival: Option<Source>,
+    site: u32,
+    object: u64,
+    /// The end of its latest wait for room.
+    got_room: Option<Source>,
+}
+
+impl Habits {
+    pub fn keeps_napping(&self) -> bool {
+        self.naps >= LEAST_NAPS
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Ties {
+    habits: FxHashMap<u32, Habits>,
+    /// By waker and waiter.
+    wakes: FxHashMap<(u32, u32), Wakes>,
+    /// The first of each pair waited long for the second or for its end, or was started by it.
+    depends: FxHashSet<(u32, u32)>,
+}
+
+fn remember(list: &mut Vec<u32>, thread: u32) {
+    if list.len() < MOST_REMEMBERED && !list.contains(&thread) {
+        list.push(thread);
+    }
+}
+
+/// A new worker often says that it is ready, and then waits. That is no gift of work.
+fn is_greeting(here: &Here, began: u64) -> bool {
+    let is_at_once = here.step.time.saturating_sub(began) < GREETING_NS.saturating_add(here.step.queued_ns);
+    let next = here.window.steps_after(here.index).take(3).find(|next| next.medium != Medium::Lock);
+    is_at_once && next.is_some_and(|next| next.is_wait())
+}
+
+impl Ties {
+    pub fn habits(&self, thread: u32) -> Option<&Habits> {
+        self.habits.get(&thread)
+    }
+
+    fn habits_mut(&mut self, thread: u32) -> &mut Habits {
+        self.habits.entry(thread).or_default()
+    }
+
+    pub(super) fn begin(&mut self, here: &Here, creator: Option<Source>) {
+        self.habits_mut(here.step.thread).began = here.step.time;
+        creator.inspect(|creator| self.depend(here.step.thread, creator.thread));
+    }
+
+    pub(super) fn depart(&mut self, thread: u32) -> Habits {
+        self.habits.remove(&thread).unwrap_or_default()
+    }
+
+    fn depend(&mut self, thread: u32, on: u32) {
+        if self.depends.len() < MOST_PAIRS {
+            self.depends.insert((thread, on));
+        }
+    }
+
+    pub(super) fn signal(&mut self, here: &Here) {
+        let habits = self.habits_mut(here.step.thread);
+        if habits.site == 0 && is_greeting(here, habits.began.saturating_add(habits.lock_wait_ns)) {
+            habits.greeted_at = Some(here.step.time);
+            return;
+        }
+        let signals = &mut habits.first_signals;
+        if signals.len() < MOST_REMEMBERED / 4
+            && signals.iter().all(|(address, _)| *address != here.step.object)
+        {
+            signals.push((here.step.object, here.step.time));
+        }
+    }
+
+    /// When one thread first gave anything to another, by way of this address or one next to it.
+    fn first_gift(&self, giver: u32, taker: u32, address: u64) -> u64 {
+        let signals = self.habits.get(&giver).into_iter().flat_map(|habits| &habits.first_signals);
+        let near = signals.filter(|(other, _)| other.abs_diff(address) <= NEAR_BYTES).map(|(_, time)| *time);
+        near.chain(self.wakes.get(&(giver, taker)).map(|wakes| wakes.first)).min().unwrap_or(u64::MAX)
+    }
+
+    /// A queue begins empty, so of two threads, the one that gave first is the one that feeds the other.
+    pub(super) fn reason(&self, waiter: u32, waker: u32, address: u64) -> Reason {
+        if self.first_gift(waiter, waker, address) >= self.first_gift(waker, waiter, address) {
+            return Reason::Work;
+        }
+        let last = |pair| self.wakes.get(&pair).map_or(0, |wakes: &Wakes| wakes.last);
+        if last((waiter, waker)) > last((waker, waiter)) { Reason::Result } else { Reason::Room }
+    }
+
+    /// Whether a thread last waited just where another one waits now.
+    pub(super) fn is_peer(&self, thread: u32, waiter: u32) -> bool {
+        let place = |thread| self.habits.get(&thread).map(|habits| (habits.site, habits.object));
+        place(thread).is_some() && place(thread) == place(waiter)
+    }
+
+    /// Taking from a full queue does not block, but it does need what the thread that waits for room put there.
+    pub(super) fn last_put(&self, waiter: u32) -> Option<Source> {
+        self.habits.get(&waiter)?.got_room
+    }
+
+    pub(super) fn arrive(&mut self, here: &Here) {
+        let habits = self.habits_mut(here.step.thread);
+        habits.arrival = Some(here.source);
+        let has_worked = here.source.time.saturating_sub(habits.last_wait_end) > here.step.duration / 10;
+        if habits.site != here.step.site || has_worked {
+            habits.naps_in_row = 0;
+        }
+        if here.step.medium != Medium::Lock {
+            habits.site = here.step.site;
+            habits.object = here.step.object;
+        }
+    }
+
+    pub(super) fn leave(&mut self, here: &Here, link: &mut Link) {
+        let step = here.step;
+        if let Outcome::Woken(wake) = &mut link.outcome {
+            let waker = self.habits.get(&wake.by.thread);
+            let keeps_own_time = waker.is_some_and(|waker| waker.keeps_napping() && !waker.has_been_woken);
+            let is_repeated = self.wakes.contains_key(&(wake.by.thread, step.thread));
+            wake.is_by_clock = keeps_own_time && is_repeated && wake.reason == Reason::Work;
+            let (by, reason) = (wake.by, wake.reason);
+            if reason == Reason::Result {
+                link.needs.extend(self.other_helpers(step.thread, by));
+            }
+            self.count_wake(by, reason, here);
+        }
+        let is_joined = matches!(step.medium, Medium::Thread | Medium::Process)
+            || link.wake().is_some_and(|wake| wake.reason == Reason::End);
+        let is_long = step.duration > step.time / LONG_WAIT_PART
+            && link.wake().is_some_and(|wake| wake.reason != Reason::Lock);
+        for source in link.sources().filter(|_| is_joined || is_long) {
+            self.depend(step.thread, source.thread);
+        }
+        let habits = self.habits_mut(step.thread);
+        habits.arrival = None;
+        if step.medium != Medium::Lock {
+            habits.last_waker = link.sources().next().map_or(0, |source| source.thread);
+        }
+        habits.has_just_joined = is_joined && link.wake().is_some();
+        habits.last_wait_start = step.start();
+        habits.last_wait_end = step.time;
+        habits.last_joined =
+            link.sources().next().filter(|_| is_joined).map_or(habits.last_joined, |end| end.thread);
+        if step.action == Action::TimesOut {
+            habits.naps = habits.naps.saturating_add(1);
+            habits.naps_in_row = habits.naps_in_row.saturating_add(1);
+            habits.longest_nap_ns = habits.longest_nap_ns.max(step.duration);
+        }
+    }
+
+    /// Only the last helper to finish wakes the thread that handed out the work, but that needed all of them.
+    fn other_helpers(&mut self, thread: u32, last: Source) -> Vec<Source> {
+        let helpers = std::mem::take(&mut self.habits_mut(thread).helpers);
+        let Some(site) = self.habits.get(&last.thread).map(|habits| habits.site) else { return Vec::new() };
+        let others = helpers
+            .iter()
+            .filter(|helper| **helper != last.thread)
+            .filter_map(|helper| self.habits.get(helper));
+        // One that has timed out since, or served another thread, finished its part before that.
+        let still_helping = others.filter(|habits| habits.site == site && habits.last_waker == thread);
+        let arrivals = still_helping.filter_map(|habits| habits.arrival);
+        arrivals.filter(|arrival| arrival.time <= last.time).collect()
+    }
+
+    fn count_wake(&mut self, by: Source, reason: Reason, here: &Here) {
+        let waiter = here.step.thread;
+        if self
+            .habits
+            .get(&by.thread)
+            .and_then(|waker| waker.greeted_at)
+            .is_some_and(|time| by.time < time + GREETING_NS)
+        {
+            return;
+        }
+        let habits = self.habits_mut(waiter);
+        match reason {
+            Reason::Lock => {
+                return habits.lock_wait_ns = habits.lock_wait_ns.saturating_add(here.step.duration);
+            }
+            Reason::End | Reason::Signal => return,
+            Reason::Room => habits.got_room = Some(here.source),
+            _ => {}
+        }
+        habits.has_been_woken = true;
+        // A thread that wakes another between its naps does more than nap.
+        self.habits.entry(by.thread).and_modify(|waker| waker.naps_in_row = 0);
+        if let Some(waker) = self.habits.get_mut(&by.thread).filter(|_| reason == Reason::Work) {
+            remember(&mut waker.helpers, waiter);
+        }
+        if self.wakes.len() >= MOST_PAIRS && !self.wakes.contains_key(&(by.thread, waiter)) {
+            return;
+        }
+        let wakes =
+            self.wakes.entry((by.thread, waiter)).or_insert(Wakes { first: by.time, ..Wakes::default() });
+        wakes.count = wakes.count.saturating_add(1);
+        wakes.last = by.time;
+        wakes.made_room |= reason == Reason::Room;
+        if wakes.count == LEAST_WAKES {
+            remember(&mut self.habits_mut(waiter).partners, by.thread);
+            self.habits.entry(by.thread).and_modify(|waker| remember(&mut waker.partners, waiter));
+        }
+    }
+
+    pub(super) fn has_joined(&self, thread: u32, other: u32) -> bool {
+        self.depends.contains(&(thread, other))
+    }
+
+    /// These threads, and all that they could not have done without.
+    pub fn needed_by(&self, threads: impl IntoIterator<Item = u32>) -> FxHashSet<u32> {
+        let waited = self.partnerships().map(|(waker, waiter, _)| (waiter, waker));
+        let fed = self
+            .partnerships()
+            .filter(|(.., wakes)| wakes.made_room)
+            .map(|(waker, waiter, _)| (waker, waiter));
+        closure(threads, waited.chain(fed).chain(self.depends.iter().copied()))
+    }
+
+    /// This thread, and all that keep exchanging work with it, directly or not.
+    pub fn team_of(&self, thread: u32) -> FxHashSet<u32> {
+        let own = self.partnerships().filter(|(waker, waiter, _)| [*waker, *waiter].contains(&thread));
+        let least_count = own.map(|(.., wakes)| wakes.count).max().unwrap_or(0) / 4;
+        let steady = self.partnerships().filter(|(.., wakes)| wakes.count >= least_count);
+        closure([thread], steady.flat_map(|(waker, waiter, _)| [(waker, waiter), (waiter, waker)]))
+    }
+
+    /// Each waker with its waiter.
+    fn partnerships(&self) -> impl Iterator<Item = (u32, u32, &Wakes)> {
+        let pairs = self.wakes.iter().filter(|(_, wakes)| wakes.count >= LEAST_WAKES);
+        pairs.map(|(&(waker, waiter), wakes)| (waker, waiter, wakes))
+    }
+}
+
+fn closure(seeds: impl IntoIterator<Item = u32>, edges: impl Iterator<Item = (u32, u32)>) -> FxHashSet<u32> {
+    let mut next = FxHashMap::<u32, Vec<u32>>::default();
+    edges.for_each(|(from, to)| next.entry(from).or_default().push(to));
+    let mut reached = FxHashSet::default();
+    let mut open = Vec::from_iter(seeds);
+    while let Some(thread) = open.pop() {
+        if reached.insert(thread) {
+            open.extend(next.remove(&thread).unwrap_or_default());
+        }
+    }
+    reached
+}

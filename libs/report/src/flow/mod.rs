@@ -1,0 +1,145 @@
+//! How time flows between threads: who woke whom, the critical path, what a fix would save, and loops.
+//!
+//! Steps and samples are gathered into a [`window`], which keeps memory bounded and lets each stage look ahead.
+//!
+//! | stage | finds |
+//! | --- | --- |
+//! | [`links`] | what ended each wait |
+//! | [`pacing`] | which of the other waits keep to a clock or to the outside world, and which are a cost |
+//! | [`subjects`] | what is worth replaying without |
+//! | [`stretches`] | how the time between two steps divides among those |
+//! | [`replay`] | how much earlier each thread would be without each of them |
+//! | [`wakes`], [`rounds`] | sums for `wake_sum` and `loop_sum` |
+//!
+//! [`verdict`] draws the conclusions at the end. docs/architecture.md gives the reasons.
+
+mod links;
+mod openmp;
+mod pacing;
+mod replay;
+pub mod rounds;
+mod spinning;
+mod spots;
+mod stretches;
+mod subjects;
+mod verdict;
+pub mod wakes;
+mod window;
+
+use crate::definitions::Definitions;
+use jtrace_trace::{Sample, Steps, Totals, Wait};
+pub use links::Reason;
+pub use replay::Part;
+use rustc_hash::FxHashMap;
+use std::sync::OnceLock;
+pub use subjects::Subject;
+pub use verdict::{Ending, Saving, Verdict};
+pub use window::Span;
+use window::{Gathered, Window};
+
+/// What is carried from one window to the next.
+#[derive(Clone, Default)]
+struct Stages {
+    functions: spots::Functions,
+    linker: links::Linker,
+    sites: pacing::Sites,
+    subjects: subjects::Subjects,
+    spinning: spinning::Spinning,
+    regions: openmp::RegionTotals,
+    replay: replay::Replay,
+    wakes: wakes::Wakes,
+    loops: rounds::Loops,
+    /// By thread and stack, from steps that `--max-size` dropped.
+    earlier_waits: FxHashMap<(u32, u32), Wait>,
+}
+
+impl Stages {
+    fn take(&mut self, gathered: &Gathered, run: &Definitions) {
+        self.functions.follow_renamings(run);
+        let window = &Window::new(gathered, &mut self.functions, run);
+        let mut links = self.linker.link(window);
+        self.sites.judge(window, &mut links);
+        self.wakes.add(window, &links);
+        self.loops.add(window, &links, &self.sites);
+        if window.steps.is_empty() {
+            return;
+        }
+        let regions = openmp::Regions::of(window);
+        self.regions.add(&regions);
+        let stand_ins = self.spinning.find_stand_ins(window);
+        for lane in self.subjects.choose(window, &links, &regions, &mut self.functions) {
+            self.replay.clear_lane(lane);
+        }
+        let weights = stretches::Weights::new(window, &self.subjects, &self.functions, &regions, &stand_ins);
+        self.replay.run(window, &links, &stretches::Stretches::new(window, weights), &self.subjects);
+    }
+}
+
+#[derive(Default)]
+pub struct Flow {
+    gathered: Gathered,
+    stages: Stages,
+    verdict: OnceLock<Verdict>,
+}
+
+impl Flow {
+    pub fn add_steps(&mut self, steps: &Steps, run: &Definitions) {
+        self.gathered.steps.extend(steps.iter());
+        self.after_adding(run);
+    }
+
+    pub fn add_sample(&mut self, sample: &Sample, run: &Definitions) {
+        // Borrowed CPU time is made up for later, so its time says nothing of when it was spent.
+        if !sample.is_borrowed || sample.function != 0 {
+            self.gathered.samples.push(sample.clone());
+            self.after_adding(run);
+        }
+    }
+
+    pub fn add_span(&mut self, span: Span, run: &Definitions) {
+        self.gathered.spans.push(span);
+        self.after_adding(run);
+    }
+
+    pub fn add_totals(&mut self, totals: &Totals) {
+        self.forget_verdict();
+        totals.wake.iter().for_each(|total| self.stages.wakes.add_total(total));
+        self.stages
+            .earlier_waits
+            .extend(totals.wait_kind.iter().map(|kind| ((kind.thread, kind.stack), kind.wait())));
+    }
+
+    /// Savings and loops cannot be taken up again from sums, so they are not among these.
+    pub fn replay(&self, run: &Definitions, emit: &mut dyn FnMut(Totals)) {
+        let verdict = self.verdict(run);
+        verdict.wakes.totals().for_each(|total| emit(Totals { wake: Some(total), ..Totals::default() }));
+        for (&(thread, stack), &wait) in &verdict.waits {
+            let kind = Sample { thread, stack, wait: wait.into(), ..Sample::default() };
+            emit(Totals { wait_kind: Some(kind), ..Totals::default() });
+        }
+    }
+
+    fn after_adding(&mut self, run: &Definitions) {
+        self.forget_verdict();
+        if self.gathered.is_full(run) {
+            self.stages.take(&self.gathered, run);
+            self.gathered.begin_next();
+        }
+    }
+
+    /// Call it when the run's definitions change.
+    pub fn forget_verdict(&mut self) {
+        if self.verdict.get().is_some() {
+            self.verdict.take();
+        }
+    }
+
+    /// The run may go on afterwards.
+    pub fn verdict(&self, run: &Definitions) -> &Verdict {
+        self.verdict.get_or_init(|| {
+            let mut stages = self.stages.clone();
+            stages.take(&self.gathered, run);
+            Verdict::of(stages, run)
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! Job servers, such as `make -j`, which give the next job to whichever slot is free.
+//!
+//! Keeping the real order would tie each job to the slot that it happened to get. So a batch of children is scheduled
+//! anew in each lane, from the first one's start until none is left.
+
+use super::{LANES, Lanes};
+use crate::definitions::Definitions;
+use crate::flow::links::Source;
+use crate::text::file_name;
+use rustc_hash::FxHashMap;
+
+/// For all batches together. A longer batch keeps its real order.
+const MOST_JOBS: usize = 20_000;
+/// If the real jobs, scheduled anew, end this much sooner than they did, something else held them back.
+const LEAST_FIT: f64 = 0.85;
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "busybox"];
+
+#[derive(Clone)]
+struct Job {
+    start: u64,
+    end: Option<u64>,
+    /// Its gain at its start, and then what it has gained since.
+    gain: Lanes,
+}
+
+#[derive(Clone)]
+struct Batch {
+    jobs: Vec<Job>,
+    first_gain: Lanes,
+    first_capacity: Lanes,
+    running: usize,
+    slots: usize,
+    /// A job has been collected while a later one ran.
+    is_out_of_order: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Jobs {
+    /// By the thread that starts them.
+    batches: FxHashMap<u32, Batch>,
+    /// By pid: the batch, and the place in it.
+    running: FxHashMap<u32, (u32, usize)>,
+    count: usize,
+}
+
+impl Jobs {
+    pub fn clear_lane(&mut self, lane: usize) {
+        for batch in self.batches.values_mut() {
+            batch.first_gain[lane] = 0.0;
+            batch.jobs.iter_mut().for_each(|job| job.gain[lane] = 0.0);
+        }
+    }
+
+    pub fn start(&mut self, launch: &Source, pid: u32, gain: &Lanes, capacity: &Lanes) {
+        if self.count >= MOST_JOBS {
+            *self = Self::default();
+        }
+        let batch = self.batches.entry(launch.thread).or_insert_with(|| Batch {
+            jobs: Vec::new(),
+            first_gain: *gain,
+            first_capacity: *capacity,
+            running: 0,
+            slots: 0,
+            is_out_of_order: false,
+        });
+        self.running.insert(pid, (launch.thread, batch.jobs.len()));
+        self.count += 1;
+        batch.jobs.push(Job { start: launch.time, end: None, gain: *gain });
+        batch.running += 1;
+        batch.slots =
+            batch.slots.max(batch.jobs.iter().rev().take(1024).filter(|job| job.end.is_none()).count());
+    }
+
+    pub fn end(&mut self, pid: u32, time: u64, gain: &Lanes) {
+        let job = self
+            .running
+            .get(&pid)
+            .and_then(|(thread, place)| self.batches.get_mut(thread)?.jobs.get_mut(*place));
+        if let Some(job) = job.filter(|job| job.end.is_none()) {
+            job.end = Some(time);
+            job.gain = Lanes::from_fn(|lane| gain[lane] - job.gain[lane]);
+        }
+    }
+
+    /// Returns the thread's gain if this ends a job server's batch.
+    pub fn reap(&mut self, thread: u32, pid: u32, capacity: &Lanes, run: &Definitions) -> Option<Lanes> {
+        let (starter, place) = self.running.remove(&pid)?;
+        let batch = self.batches.get_mut(&starter)?;
+        batch.running = batch.running.saturating_sub(1);
+        batch.is_out_of_order |=
+            batch.jobs.last().is_some_and(|last| last.end.is_none()) && place + 1 < batch.jobs.len();
+        if batch.running != 0 {
+            return None;
+        }
+        let batch = self.batches.remove(&starter)?;
+        self.count = self.count.saturating_sub(batch.jobs.len());
+        // A shell that runs one command after another beside a daemon has no slots.
+        let program = run.process_of(thread).and_then(|process| process.command.first());
+        let is_shell = program.is_some_and(|path| SHELLS.contains(&file_name(path)));
+        let has_slots =
+            batch.slots > 1 && batch.jobs.len() > batch.slots && (batch.is_out_of_order || !is_shell);
+        has_slots.then(|| batch.gain(capacity))?
+    }
+}
+
+impl Batch {
+    fn gain(&self, capacity: &Lanes) -> Option<Lanes> {
+        let lengths = Option::<Vec<f64>>::from_iter(
+            self.jobs.iter().map(|job| Some(job.end?.saturating_sub(job.start) as f64)),
+        )?;
+        let real_ns =
+            self.jobs.iter().filter_map(|job| job.end).max()?.saturating_sub(self.jobs[0].start) as f64;
+        let scheduled_ns = self.makespan(lengths.iter().copied());
+        if scheduled_ns < LEAST_FIT * real_ns {
+            return None;
+        }
+        let mut gain = self.first_gain;
+        for lane in 0..LANES {
+            let shortened = self
+                .jobs
+                .iter()
+                .zip(&lengths)
+                .map(|(job, length)| length - job.gain[lane].clamp(0.0, *length));
+            let most_ns = capacity[lane] - self.first_capacity[lane] + (1.0 - LEAST_FIT) / 3.0 * real_ns;
+            gain[lane] += (scheduled_ns - self.makespan(shortened)).min(most_ns).max(0.0);
+        }
+        Some(gain)
+    }
+
+    fn makespan(&self, lengths: impl Iterator<Item = f64>) -> f64 {
+        let mut free_at = vec![0.0_f64; self.slots];
+        for length in lengths {
+            free_at.iter_mut().min_by(|a, b| a.total_cmp(b)).into_iter().for_each(|slot| *slot += length);
+        }
+        free_at.into_iter().fold(0.0, f64::max)
+    }
+}

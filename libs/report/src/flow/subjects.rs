@@ -1,0 +1,197 @@
+//! Chooses what the run is replayed without. Each subject has a lane, and all lanes are replayed at once.
+
+use super::links::{Link, Outcome};
+use super::openmp::Regions;
+use super::replay::{FIRST_SUBJECT_LANE, LANES};
+use super::spots::{FunctionIndex, Functions};
+use super::window::{Moment, Window};
+use crate::stacks::Name;
+use crate::tally::{Tally, grow, total};
+use jtrace_trace::Medium;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+const STAGES: usize = 6;
+/// A stage is the deepest function that has this much of its thread's busy time, in percent.
+const STAGE_SHARE: u64 = 80;
+const MOST_STACKS_OF_STAGE: usize = 500;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub enum Subject<Function = FunctionIndex> {
+    /// A function's own time.
+    Own(Function),
+    /// A function with all that it calls, which is nearly all that some thread does.
+    Stage(Function),
+    /// The uneven division of an OpenMP construct's work.
+    Imbalance(Function),
+}
+
+impl<Function> Subject<Function> {
+    pub fn map<Other>(self, change: impl FnOnce(Function) -> Other) -> Subject<Other> {
+        match self {
+            Self::Own(function) => Subject::Own(change(function)),
+            Self::Stage(function) => Subject::Stage(change(function)),
+            Self::Imbalance(function) => Subject::Imbalance(change(function)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    all_ns: u64,
+    cpu_ns: u64,
+    /// The most in any one thread of each window, added up.
+    wall_ns: u64,
+}
+
+impl Record {
+    /// A function that one thread runs matters more than one with as much time in many.
+    fn score(&self) -> u64 {
+        self.wall_ns.saturating_add(self.all_ns / 4)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Subjects {
+    records: FxHashMap<Subject, Record>,
+    pub lanes: FxHashMap<Subject, usize>,
+    /// A thread that each stage was found in.
+    pub stage_threads: FxHashMap<FunctionIndex, u32>,
+    /// By thread.
+    pub cpu_ns: FxHashMap<u32, u64>,
+}
+
+impl Subjects {
+    pub fn lane(&self, subject: Subject) -> Option<usize> {
+        self.lanes.get(&subject).copied()
+    }
+
+    pub fn cpu_of(&self, subject: Subject) -> u64 {
+        self.records.get(&subject).map_or(0, |record| record.cpu_ns)
+    }
+
+    /// By lane: the part of its time that is CPU time.
+    pub fn cpu_parts(&self) -> [f64; LANES] {
+        let mut parts = [0.0; LANES];
+        for (subject, lane) in &self.lanes {
+            let record = self.records[subject];
+            parts[*lane] = record.cpu_ns as f64 / record.all_ns.max(1) as f64;
+        }
+        parts
+    }
+
+    /// Returns the lanes that have been given to another subject.
+    pub fn choose(
+        &mut self,
+        window: &Window,
+        links: &[Link],
+        regions: &Regions,
+        functions: &mut Functions,
+    ) -> Vec<usize> {
+        let mut seen = FxHashMap::<Subject, Record>::default();
+        let mut add = |subject, all_ns, cpu_ns| {
+            let record = seen.entry(subject).or_default();
+            grow(&mut record.all_ns, all_ns);
+            grow(&mut record.cpu_ns, cpu_ns);
+            record.wall_ns = record.wall_ns.max(all_ns);
+        };
+        let mut threads = Vec::new();
+        for (thread, lifeline, moments) in window.own_moments() {
+            let work = ThreadWork::of(moments, &lifeline.steps, window, links);
+            grow(self.cpu_ns.entry(thread).or_default(), work.cpu.total());
+            let cpu = FxHashMap::from_iter(work.cpu.iter());
+            for (owner, ns) in work.by_owner(window).iter() {
+                add(Subject::Own(owner), ns, cpu.get(&owner).copied().unwrap_or(0));
+            }
+            threads.push((work.busy.total(), thread, work));
+        }
+        threads.sort_by_key(|(ns, thread, _)| (Reverse(*ns), *thread));
+        for (ns, thread, work) in threads.iter().take(if window.run.threads.len() > 1 { STAGES } else { 0 }) {
+            if let Some(stage) = work.stage(window).map(|name| functions.index(name)) {
+                self.stage_threads.entry(stage).or_insert(*thread);
+                add(Subject::Stage(stage), *ns, work.cpu.total());
+            }
+        }
+        for ((_, body), region) in &regions.0 {
+            add(Subject::Imbalance(*body), region.longest_ns().saturating_sub(region.even_ns()), 0);
+        }
+        for (subject, new) in seen {
+            let record = self.records.entry(subject).or_default();
+            grow(&mut record.all_ns, new.all_ns);
+            grow(&mut record.cpu_ns, new.cpu_ns);
+            grow(&mut record.wall_ns, new.wall_ns);
+        }
+        self.assign_lanes()
+    }
+
+    fn assign_lanes(&mut self) -> Vec<usize> {
+        // A subject loses its savings so far with its lane, so it keeps that against a slightly larger one.
+        let score = |subject: &Subject| {
+            self.records[subject].score().saturating_mul(if self.lanes.contains_key(subject) { 2 } else { 1 })
+        };
+        let mut best = Vec::from_iter(self.records.keys().copied().filter(|subject| score(subject) != 0));
+        best.sort_by_cached_key(|subject| (Reverse(score(subject)), *subject));
+        best.truncate(LANES - FIRST_SUBJECT_LANE);
+        self.lanes.retain(|subject, _| best.contains(subject));
+        let free = Vec::from_iter(
+            (FIRST_SUBJECT_LANE..LANES).filter(|lane| !self.lanes.values().any(|used| used == lane)),
+        );
+        best.retain(|subject| !self.lanes.contains_key(subject));
+        self.lanes.extend(best.iter().copied().zip(free.iter().copied()));
+        free.into_iter().take(best.len()).collect()
+    }
+}
+
+struct ThreadWork {
+    /// By meaning.
+    busy: Tally<u32>,
+    cpu: Tally<FunctionIndex>,
+}
+
+impl ThreadWork {
+    fn of(moments: &[Moment], steps: &[u32], window: &Window, links: &[Link]) -> Self {
+        let mut work = Self { busy: Tally::default(), cpu: Tally::default() };
+        let is_work = |moment: &&Moment| !window.meaning(moment).spins && !window.meaning(moment).is_made_up;
+        let mut waits = steps
+            .iter()
+            .map(|index| (*index as usize, &window.steps[*index as usize]))
+            .filter(|(_, step)| step.is_wait())
+            .peekable();
+        for moment in moments.iter().filter(is_work) {
+            while waits.next_if(|(_, step)| step.time < moment.time).is_some() {}
+            let wait = waits.peek().filter(|(_, step)| step.time == moment.time);
+            let ns = match wait.map(|(index, step)| (links[*index].outcome, step.medium)) {
+                Some((Outcome::Cost, _) | (_, Medium::Lock | Medium::FileLock)) => moment.ns(),
+                Some(_) => moment.cpu_ns,
+                None => moment.busy_ns(),
+            };
+            work.busy.add(moment.meaning, ns);
+            work.cpu.add(window.meaning(moment).owner, moment.cpu_ns);
+        }
+        work
+    }
+
+    fn by_owner(&self, window: &Window) -> Tally<FunctionIndex> {
+        self.busy.iter().map(|(meaning, ns)| (window.meanings[meaning as usize].owner, ns)).collect()
+    }
+
+    fn stage<'run>(&self, window: &Window<'run>) -> Option<Name<'run>> {
+        let heaviest = Vec::from_iter(self.busy.ranked().into_iter().take(MOST_STACKS_OF_STAGE));
+        let least_ns = total(heaviest.iter().map(|(_, ns)| *ns)) / 100 * STAGE_SHARE;
+        // With its time, and the greatest depth at which it was first met in a stack.
+        let mut functions = FxHashMap::<Name, (u64, usize, usize)>::default();
+        for (&(meaning, ns), number) in heaviest.iter().zip(1..) {
+            for (depth, place) in
+                window.meanings[meaning as usize].spot.path(window.run).places.iter().enumerate()
+            {
+                let (sum, deepest, last_stack) = functions.entry(place.name).or_default();
+                if std::mem::replace(last_stack, number) != number {
+                    grow(sum, ns);
+                    *deepest = depth.max(*deepest);
+                }
+            }
+        }
+        let common = functions.into_iter().filter(|(_, (ns, ..))| *ns >= least_ns && *ns != 0);
+        common.max_by_key(|(name, (_, depth, _))| (*depth, *name)).map(|(name, _)| name)
+    }
+}

@@ -1,0 +1,206 @@
+//! A bounded part of a run, laid out by time and by thread.
+
+use super::rounds::Repeated;
+use super::spots::{Functions, Meaning, Meanings, Spot};
+use crate::definitions::Definitions;
+use jtrace_trace::{MAX_TIME, Sample, Step, Wait};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// Of steps, of samples and of spans.
+const MOST: usize = 1 << 15;
+/// A window may grow this many times while names are still being looked up.
+const GROWTH_FOR_NAMES: usize = 4;
+const USUAL_PERIOD_NS: u64 = 4_000_000;
+
+/// One call of a chosen function, or one NVTX range.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub of: Repeated,
+    pub thread: u32,
+    pub start: u64,
+    pub end: u64,
+    /// What it would have taken untraced.
+    pub net_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Gathered {
+    pub steps: Vec<Step>,
+    pub samples: Vec<Sample>,
+    pub spans: Vec<Span>,
+    earlier_steps: u64,
+}
+
+impl Gathered {
+    pub fn is_full(&self, run: &Definitions) -> bool {
+        let length = self.steps.len().max(self.samples.len()).max(self.spans.len());
+        length >= MOST && (length >= MOST * GROWTH_FOR_NAMES || run.has_all_names())
+    }
+
+    /// Keeps the latest samples, whose steps and spans may be yet to come.
+    pub fn begin_next(&mut self) {
+        self.earlier_steps += self.steps.len() as u64;
+        self.steps.clear();
+        self.spans.clear();
+        self.samples.drain(..self.samples.len().saturating_sub(MOST / 8));
+    }
+}
+
+/// A sample.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub time: u64,
+    pub cpu_ns: u64,
+    pub wait_ns: u64,
+    pub wait: Wait,
+    /// Into the window's meanings.
+    pub meaning: u32,
+    /// Its place among the window's samples.
+    pub number: u32,
+}
+
+impl Moment {
+    pub fn ns(&self) -> u64 {
+        self.cpu_ns + self.wait_ns
+    }
+
+    /// Without the time that it waited for work.
+    pub fn busy_ns(&self) -> u64 {
+        if self.wait == Wait::Idle { self.cpu_ns } else { self.ns() }
+    }
+}
+
+/// One thread's part, in order of time.
+#[derive(Default)]
+pub struct Lifeline {
+    pub pid: u32,
+    /// Indexes of steps.
+    pub steps: Vec<u32>,
+    pub moments: Vec<Moment>,
+}
+
+impl Lifeline {
+    /// The samples that end after the start, and no later than the end.
+    pub fn moments_in(&self, times: &Range<u64>) -> &[Moment] {
+        let later = &self.moments[self.moments.partition_point(|moment| moment.time <= times.start)..];
+        &later[..later.partition_point(|moment| moment.time <= times.end)]
+    }
+}
+
+/// An instant in a thread's life. A wait has two, and any other step has only its arrival.
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub time: u64,
+    pub step: u32,
+    pub is_leaving: bool,
+}
+
+pub struct Window<'run> {
+    pub run: &'run Definitions,
+    pub steps: Vec<Step>,
+    pub spans: &'run [Span],
+    /// In order of time.
+    pub nodes: Vec<Node>,
+    pub lifelines: FxHashMap<u32, Lifeline>,
+    pub meanings: Vec<Meaning>,
+    pub sample_count: usize,
+    /// The time that a sample of a running thread stands for.
+    pub period_ns: u64,
+    /// By step: its meaning, and its place in its lifeline.
+    step_meanings: Vec<u32>,
+    places: Vec<u32>,
+    earlier_steps: u64,
+}
+
+/// A damaged file's times may be wild.
+fn tamed(step: &Step) -> Step {
+    let time = step.time.min(MAX_TIME >> 8);
+    let queued_ns = step.queued_ns.min(time);
+    Step { time, duration: if step.is_wait() { step.duration.min(time) } else { 0 }, queued_ns, ..*step }
+}
+
+impl<'run> Window<'run> {
+    pub fn new(gathered: &'run Gathered, functions: &mut Functions, run: &'run Definitions) -> Self {
+        let steps = Vec::from_iter(gathered.steps.iter().map(tamed));
+        let mut lifelines = FxHashMap::<u32, Lifeline>::default();
+        let mut meanings = Meanings::default();
+        let mut nodes = Vec::with_capacity(2 * steps.len());
+        let mut step_meanings = Vec::with_capacity(steps.len());
+        let mut places = Vec::with_capacity(steps.len());
+        for (step, index) in steps.iter().zip(0..) {
+            let lifeline = lifelines.entry(step.thread).or_default();
+            lifeline.pid = step.pid;
+            places.push(lifeline.steps.len() as u32);
+            lifeline.steps.push(index);
+            step_meanings.push(meanings.index(Spot::new(step.stack, step.function), functions, run));
+            nodes.push(Node { time: step.start(), step: index, is_leaving: false });
+            nodes.extend(step.is_wait().then_some(Node { time: step.time, step: index, is_leaving: true }));
+        }
+        nodes.sort_by_key(|node| node.time);
+        // An older file has no steps, and then only the samples of chosen functions and ranges matter.
+        let samples = if steps.is_empty() && gathered.spans.is_empty() { &[] } else { &gathered.samples[..] };
+        for (sample, number) in samples.iter().zip(0..) {
+            let [time, cpu_ns, wait_ns] =
+                [sample.time, sample.cpu_ns, sample.wait_ns].map(|ns| ns.min(MAX_TIME >> 10));
+            let meaning = meanings.index(Spot::new(sample.stack, sample.function), functions, run);
+            let moment = Moment { time, cpu_ns, wait_ns, wait: sample.wait(), meaning, number };
+            lifelines.entry(sample.thread).or_default().moments.push(moment);
+        }
+        lifelines.values_mut().for_each(|lifeline| lifeline.moments.sort_by_key(|moment| moment.time));
+        Self {
+            run,
+            steps,
+            spans: &gathered.spans,
+            nodes,
+            lifelines,
+            meanings: meanings.all,
+            sample_count: samples.len(),
+            period_ns: 1_000_000_000_u64.checked_div(run.run.frequency_hz.into()).unwrap_or(USUAL_PERIOD_NS),
+            step_meanings,
+            places,
+            earlier_steps: gathered.earlier_steps,
+        }
+    }
+
+    pub fn step(&self, node: Node) -> &Step {
+        &self.steps[node.step as usize]
+    }
+
+    pub fn meaning_index(&self, step: usize) -> u32 {
+        self.step_meanings[step]
+    }
+
+    pub fn meaning_of_step(&self, step: usize) -> &Meaning {
+        &self.meanings[self.step_meanings[step] as usize]
+    }
+
+    pub fn meaning(&self, moment: &Moment) -> &Meaning {
+        &self.meanings[moment.meaning as usize]
+    }
+
+    /// The same thread's next steps.
+    pub fn steps_after(&self, step: usize) -> impl Iterator<Item = &Step> {
+        let later = &self.lifelines[&self.steps[step].thread].steps[self.places[step] as usize + 1..];
+        later.iter().map(|index| &self.steps[*index as usize])
+    }
+
+    /// Unique in the run.
+    pub fn number_of(&self, node: Node) -> u64 {
+        2 * (self.earlier_steps + u64::from(node.step)) + u64::from(node.is_leaving)
+    }
+
+    /// A small number for a node, if it is of this window.
+    pub fn local(&self, number: u64) -> Option<usize> {
+        number.checked_sub(2 * self.earlier_steps).map(|local| local as usize)
+    }
+
+    /// Each thread's samples between its first and last step here. Others belong to the windows around this one.
+    pub fn own_moments(&self) -> impl Iterator<Item = (u32, &Lifeline, &[Moment])> {
+        let since = if self.earlier_steps == 0 { 0 } else { self.steps.first().map_or(0, |step| step.time) };
+        let until = self.nodes.last().map_or(0, |node| node.time);
+        self.lifelines
+            .iter()
+            .map(move |(thread, lifeline)| (*thread, lifeline, lifeline.moments_in(&(since..until))))
+    }
+}

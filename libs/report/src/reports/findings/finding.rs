@@ -1,0 +1,70 @@
+//! What a rule gives, and what it works from.
+
+use crate::profile::OwnTime;
+use crate::reports::critical_path::Savings;
+use crate::stacks::Place;
+use crate::summary::Summary;
+use crate::view::View;
+
+pub struct Finding<'run> {
+    pub kind: &'static str,
+    pub place: Place<'run>,
+    pub ns: u64,
+    /// Parts of one sentence.
+    pub lines: Vec<String>,
+    /// Whole sentences.
+    pub advice: String,
+    pub worth: Worth,
+    pub urgency: Urgency,
+}
+
+/// What comes before any saving.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Urgency {
+    None,
+    LateOnce,
+    LateOften,
+    /// A thread never got its lock.
+    Hang,
+}
+
+/// What fixing something would do to the run's length.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Worth {
+    Unknown,
+    Nothing,
+    Saves(u64),
+    /// The run was ended from outside, and would have got as far this much sooner.
+    Hastens(u64),
+}
+
+impl<'run> Finding<'run> {
+    pub fn new(
+        kind: &'static str,
+        place: Place<'run>,
+        ns: u64,
+        lines: Vec<String>,
+        advice: impl Into<String>,
+    ) -> Self {
+        Self { kind, place, ns, lines, advice: advice.into(), worth: Worth::Unknown, urgency: Urgency::None }
+    }
+
+    pub fn saves_ns(&self) -> Option<u64> {
+        if let Worth::Saves(ns) = self.worth { Some(ns) } else { None }
+    }
+
+    pub fn gain_ns(&self) -> u64 {
+        if let Worth::Saves(ns) | Worth::Hastens(ns) = self.worth { ns } else { 0 }
+    }
+}
+
+pub struct Evidence<'run, 'view> {
+    pub runs: &'run [Summary],
+    pub view: &'view View,
+    /// Without the time inside MPI, whose spinning and yielding is neither the program's work nor its sleep.
+    pub own_times: Vec<OwnTime<'run>>,
+    pub in_mpi: Vec<OwnTime<'run>>,
+    /// What a finding must cost.
+    pub least_ns: u64,
+    pub savings: Savings<'run>,
+}

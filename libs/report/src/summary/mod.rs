@@ -1,0 +1,307 @@
+//! Adds up one run's events, by id. Names are looked up only when a report is made.
+//!
+//! Each part can also turn its sums into `Totals` events and back, so that a file can drop its older detail.
+
+pub mod busy;
+pub mod chosen;
+pub mod files;
+pub mod gpu;
+pub mod locks;
+pub mod ranges;
+pub mod samples;
+mod shared_cap;
+
+use crate::caps::{MAX_STACKS, MAX_TEXT_BYTES, MAX_TEXTS, OTHER_FILES, OTHER_RANGES, OTHER_STACKS};
+use crate::definitions::{Definitions, Labels};
+use crate::flow::rounds::Repeated;
+use crate::flow::{Flow, Span, Verdict};
+use crate::tally::grow;
+use crate::text::grouped;
+use crate::timing::Timing;
+use jtrace_trace::{
+    Call, Digest, DigestsWanted, Domain, Event, FunctionTotal, GroupKey, LONG_CALL_NS, LiveSink,
+    MAX_FUNCTION_ID, Note, Range, Sink, Style, Totals,
+};
+use rustc_hash::FxHashSet;
+
+#[derive(Default)]
+pub struct Summary {
+    pub definitions: Definitions,
+    /// Part of its file could not be read.
+    pub is_damaged: bool,
+    /// It is being printed while the run goes on.
+    pub is_running: bool,
+    /// By function id.
+    timings: Vec<Option<Box<Timing>>>,
+    pub(crate) samples: samples::Samples,
+    pub(crate) files: files::Files,
+    pub(crate) locks: locks::Locks,
+    pub(crate) chosen: chosen::Chosen,
+    pub(crate) ranges: ranges::Ranges,
+    pub(crate) gpu: gpu::Gpu,
+    flow: Flow,
+    /// If filters have narrowed this one.
+    pub whole: Option<Box<Summary>>,
+    /// Added up over threads.
+    pub(crate) stalled_ns: u64,
+    pub(crate) stalled_threads: FxHashSet<u32>,
+    /// The latest time seen, which stands in for the duration of a run whose end is missing.
+    latest: u64,
+}
+
+impl Sink for Summary {
+    fn accept(&mut self, event: &Event) {
+        match event {
+            Event::Calls(batch) => {
+                for calls in batch.calls.chunk_by(|a, b| GroupKey::of(a) == GroupKey::of(b)) {
+                    self.add_calls(batch.thread, calls);
+                }
+                self.gpu.add_calls(batch, &self.definitions);
+                self.latest = self.latest.max(batch.calls.last().map_or(0, Call::end));
+            }
+            Event::Counted(counted) if counted.function < MAX_FUNCTION_ID => {
+                grow(&mut self.timing(counted.function).counted, counted.calls);
+                self.files.add_counted(counted);
+            }
+            Event::CopySource(source) => self.files.add_copy_source(source),
+            Event::Range(range) => self.add_range(range),
+            Event::Steps(steps) => self.flow.add_steps(steps, &self.definitions),
+            Event::GpuWork(work) => {
+                self.gpu.add_work(work);
+                self.ranges.add_work(work);
+            }
+            Event::Sample(sample) => {
+                self.samples.add(sample);
+                if self.definitions.run.has_steps || self.chosen.has_functions() {
+                    self.flow.add_sample(sample, &self.definitions);
+                }
+                self.latest = self.latest.max(sample.time);
+            }
+            Event::LockWait(wait) => self.locks.add(wait),
+            Event::Totals(totals) => self.add_totals(totals),
+            Event::Stall(stall) => {
+                grow(&mut self.stalled_ns, stall.duration);
+                self.stalled_threads.insert(stall.thread);
+            }
+            _ => {
+                self.flow.forget_verdict();
+                self.chosen.accept(event);
+                self.definitions.accept(event);
+            }
+        }
+    }
+}
+
+impl LiveSink for Summary {
+    fn digests_wanted(&self) -> DigestsWanted {
+        if self.gpu.api_trace.is_some() { DigestsWanted::None } else { DigestsWanted::Sums }
+    }
+
+    fn accept_digest(&mut self, digest: &Digest) {
+        for run in &digest.durations {
+            self.timing(run.function).add_durations(run.net_ns.into(), run.calls.into());
+        }
+        for (key, sum) in &digest.groups {
+            self.timing(key.function).add_group(sum);
+            self.chosen.add_group(key, sum);
+            self.files.add_group(key, sum);
+        }
+        for call in &digest.single_calls {
+            self.add_calls(digest.thread, std::slice::from_ref(call));
+        }
+        self.latest = self.latest.max(digest.end);
+    }
+}
+
+impl Summary {
+    /// They are of one function, on one file, from one stack.
+    #[inline(always)]
+    fn add_calls(&mut self, thread: u32, calls: &[Call]) {
+        let key = GroupKey::of(&calls[0]);
+        let timing = self.timing(key.function);
+        calls.iter().for_each(|call| timing.add(call));
+        self.chosen.add_calls(&key, calls);
+        self.files.add_calls(&key, calls);
+        if self.chosen.domain(key.function) == Domain::User {
+            self.add_long_calls(thread, calls);
+        }
+    }
+
+    fn add_long_calls(&mut self, thread: u32, calls: &[Call]) {
+        for call in
+            calls.iter().filter(|call| call.duration >= LONG_CALL_NS && !call.unfinished && !call.recursive)
+        {
+            let of = Repeated::Chosen(call.function);
+            let span = Span {
+                of,
+                thread,
+                start: call.start,
+                end: call.start.saturating_add(call.duration),
+                net_ns: call.net_ns(),
+            };
+            self.flow.add_span(span, &self.definitions);
+        }
+    }
+
+    fn add_range(&mut self, range: &Range) {
+        self.ranges.add(range);
+        if range.style() != Style::Mark && !range.unfinished {
+            let end = range.start.saturating_add(range.duration);
+            let span = Span {
+                of: Repeated::Range(range.name),
+                thread: range.thread,
+                start: range.start,
+                end,
+                net_ns: range.duration,
+            };
+            self.flow.add_span(span, &self.definitions);
+        }
+    }
+
+    /// Call it before several runs are merged or compared.
+    pub fn agree_on_names<'run>(runs: impl IntoIterator<Item = &'run mut Self>) {
+        let mut labels = Vec::from_iter(runs.into_iter().map(|run| {
+            run.flow.forget_verdict();
+            let locations = &mut run.definitions.locations;
+            let build_ids = locations.build_ids();
+            (&mut locations.labels, build_ids)
+        }));
+        if labels.len() > 1 {
+            Labels::agree(&mut labels);
+        }
+    }
+
+    pub fn flow(&self) -> &Verdict {
+        self.flow.verdict(&self.definitions)
+    }
+
+    /// The run with nothing filtered out.
+    pub fn unfiltered(&self) -> &Self {
+        self.whole.as_deref().unwrap_or(self)
+    }
+
+    #[inline(always)]
+    fn timing(&mut self, function: u32) -> &mut Timing {
+        if self.timings.len() <= function as usize {
+            self.timings.resize(function as usize + 1, None);
+        }
+        self.timings[function as usize].get_or_insert_default()
+    }
+
+    pub(crate) fn timings(&self) -> impl Iterator<Item = (u32, &Timing)> {
+        self.timings.iter().zip(0..).filter_map(|(timing, function)| Some((function, timing.as_deref()?)))
+    }
+
+    pub(crate) fn timing_of(&self, function: u32) -> Option<&Timing> {
+        self.timings.get(function as usize)?.as_deref()
+    }
+
+    pub(crate) fn has_calls(&self, function: u32) -> bool {
+        self.timings.get(function as usize).is_some_and(Option::is_some)
+    }
+
+    /// The part of the run that the reports cover.
+    pub fn recorded_ns(&self) -> u64 {
+        if let Some(end) = &self.definitions.end {
+            return end.recorded_ns;
+        }
+        let first_start = self.definitions.threads.values().map(|thread| thread.start).min();
+        self.latest.saturating_sub(first_start.unwrap_or(0))
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.definitions.end.as_ref().map_or(self.latest, |end| end.duration_ns)
+    }
+
+    /// The run's own notes, and those on missing names and on caps that the summary reached.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes =
+            Vec::from_iter(self.definitions.notes.iter().cloned().chain(self.new_notes_on_caps()));
+        notes.extend(crate::missing_names::notes(self));
+        if self.flow().wakes.0.has_folded {
+            notes.push(format!(
+                "the run's wakes have too many distinct stacks; later ones are added up as {OTHER_STACKS}."
+            ));
+        }
+        if self.flow().loops.has_folded {
+            notes.push(
+                "the run has too many loops, or too many stacks in them, so some are left out of loop_sum."
+                    .into(),
+            );
+        }
+        notes
+    }
+
+    /// A sentence for each cap that was reached.
+    pub fn notes_on_caps(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.definitions.has_folded_stacks {
+            let cap = grouped(MAX_STACKS.into());
+            notes.push(format!(
+                "the run's stacks have over {cap} distinct frames; later stacks are added up as \
+                 {OTHER_STACKS}."
+            ));
+        }
+        if self.definitions.texts.has_folded {
+            let cap = format!("{} names, or {} MB of them", grouped(MAX_TEXTS.into()), MAX_TEXT_BYTES >> 20);
+            notes.push(format!(
+                "the run has over {cap}; later ones are added up in rows such as \
+                 {OTHER_FILES} and {OTHER_RANGES}."
+            ));
+        }
+        let parts = [
+            ("samples", self.samples.sums.has_folded),
+            ("calls on files", self.files.sums.has_folded),
+            ("lock waits", self.locks.sums.has_folded),
+            ("calls of chosen functions and the allocator", self.chosen.edges.has_folded),
+            ("ranges", self.ranges.sums.has_folded),
+            ("kernels and copies", self.gpu.has_folded()),
+        ];
+        for (part, _) in parts.into_iter().filter(|(_, has_folded)| *has_folded) {
+            notes.push(format!(
+                "the run's {part} have too many distinct stacks or names; later ones are added up in \
+                 a row such as {OTHER_STACKS}."
+            ));
+        }
+        notes
+    }
+
+    /// A file that `replay` began has some of them as its own.
+    fn new_notes_on_caps(&self) -> impl Iterator<Item = String> {
+        self.notes_on_caps().into_iter().filter(|note| !self.definitions.notes.contains(note))
+    }
+
+    /// Gives the names and totals so far, as the start of a new file.
+    pub fn replay(&self, sink: &mut dyn Sink) {
+        self.definitions.replay(sink);
+        self.new_notes_on_caps().for_each(|text| sink.accept(&Note { text }.into()));
+        let emit = &mut |totals: Totals| sink.accept(&totals.into());
+        emit(Totals { stalled_ns: self.stalled_ns, ..Totals::default() });
+        for (function, timing) in self.timings() {
+            let total = FunctionTotal { function, times: timing.into() };
+            emit(Totals { function: Some(total), ..Totals::default() });
+        }
+        self.samples.replay(emit);
+        self.locks.replay(emit);
+        self.files.replay(emit);
+        self.chosen.replay(emit);
+        self.ranges.replay(emit);
+        self.gpu.replay(emit);
+        self.flow.replay(&self.definitions, emit);
+    }
+
+    fn add_totals(&mut self, totals: &Totals) {
+        self.definitions.has_totals = true;
+        grow(&mut self.stalled_ns, totals.stalled_ns);
+        if let Some(total) = totals.function.as_ref().filter(|total| total.function < MAX_FUNCTION_ID) {
+            self.timing(total.function).merge(&(&total.times).into());
+        }
+        self.samples.add_totals(totals);
+        totals.lock.iter().for_each(|wait| self.locks.add(wait));
+        totals.file.iter().for_each(|total| self.files.add_total(total));
+        totals.edge.iter().for_each(|total| self.chosen.add_total(total));
+        totals.range.iter().for_each(|total| self.ranges.add_total(total));
+        self.gpu.add_totals(totals);
+        self.flow.add_totals(totals);
+    }
+}

@@ -1,0 +1,22 @@
+//! Spinning and imbalance under each compiler's OpenMP library.
+
+use crate::support::*;
+
+#[test]
+fn a_serial_part_and_an_unbalanced_loop_are_named_and_spinning_is_no_work() {
+    for compiler in ["gcc", "clang"] {
+        let sandbox = Sandbox::alone();
+        let program = sandbox.build_with("host_only/teams.c", &[("CC", compiler)]);
+        let reports = sandbox.trace(&[], &["env", "OMP_WAIT_POLICY=active", &program]);
+        let findings = &reports.json["findings"];
+        let serial = reports.row_where("findings", "function", "histogram");
+        assert!(serial["advice"].as_str().unwrap().contains("serial part"), "{compiler}: {findings:#}");
+        assert!(
+            reports.row_where("findings", "kind", "imbalance")["source"]
+                .as_str()
+                .unwrap()
+                .contains("teams.c")
+        );
+        assert!(!findings.to_string().contains("(runtime)"), "{compiler}: {findings:#}");
+    }
+}
