@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from . import agreement, calls, exports, gpu, instructions, programs, real_programs
+from . import agreement, calls, exports, gpu, honesty, instructions, names, programs, real_programs, savings
 
 PARTS = {
     part.__name__: part
@@ -16,8 +16,16 @@ PARTS = {
         calls.threads,
         programs.sampling,
         programs.debug_info,
+        names.naming_cost,
+        names.names,
         real_programs.slowdown,
+        honesty.cost,
+        honesty.explained,
+        savings.savings,
+        savings.fixes,
+        savings.waits,
         programs.growth,
+        programs.variety,
         exports.exports,
         exports.ranks,
         exports.gate,

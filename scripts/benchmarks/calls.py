@@ -114,9 +114,12 @@ def functions() -> None:
 def threads() -> None:
     """time added to a libc call as threads are added"""
     cores = len(os.sched_getaffinity(0))
-    for count in sorted({1, 2, max(1, cores // 4), max(1, cores // 2), cores}):
-        row(
-            f"added to a call in each of {count} busy threads",
-            added("call", {"jtrace": jtrace()}, count)["jtrace"],
-            "ns",
-        )
+    tracers = {"jtrace": jtrace(), "saved": jtrace("-o", "threads.jtrace", "--force")}
+    alone = None
+    for count in sorted({1, 2, *(max(1, cores * quarters // 4) for quarters in range(1, 5))}):
+        call = added("call", tracers, count)
+        alone = alone or call["saved"]
+        (info,) = report("threads.jtrace", "run_info")
+        beside = f"{call['jtrace']:.1f} without -o; {info['lost_stacks']} stacks lost"
+        target = 1.3 * alone if 1 < count <= cores // 2 else None
+        row(f"added to a call in each of {count} busy threads, with -o", call["saved"], "ns", target, beside)

@@ -1,9 +1,11 @@
 """What exports, merges and the regression gate cost."""
 
+import contextlib
 import itertools
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from .measure import JTRACE, ROOT, ROUNDS, Run, best, build, jtrace, row, run, run_weighed, wall
@@ -69,11 +71,24 @@ def ranks() -> None:
     row("their page: opening in Chromium", opening_seconds(Path("ranks.html")), "s")
 
 
+@contextlib.contextmanager
+def rivals(count: int) -> Iterator[None]:
+    spinners = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
 def gate() -> None:
-    """how often jtrace diff --fail-above 10 fails between like runs of pipeline.cpp"""
+    """how often jtrace diff --fail-above 10 fails between like runs of pipeline.cpp, under changing load"""
     files = [f"like.{repeat}.jtrace" for repeat in range(15)]
-    for file in files:
-        run([*jtrace("-q", "-o", file), build("../../tests/programs/pipeline.cpp"), "truth.json"])
+    for repeat, file in enumerate(files):
+        # From none to two for each processor.
+        with rivals(repeat % 5 * len(os.sched_getaffinity(0)) // 2):
+            run([*jtrace("-q", "-o", file), build("../../tests/programs/pipeline.cpp"), "truth.json"])
     folders = [f"repeats.{first}" for first in range(5)]
     for first, folder in enumerate(folders):
         os.mkdir(folder)

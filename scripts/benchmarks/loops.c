@@ -35,6 +35,11 @@ static void *loop(void *unused) {
         for (long i = 0; i < count; i++) pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex);
     else if (!strcmp(kind, "function"))
         for (long i = 0; i < count; i++) x += tiny_function(i);
+    else if (!strcmp(kind, "mixed"))
+        for (long i = 0; i < count; i++) {
+            for (int turn = 0; turn < 100; turn++) x = (x ^ x >> 29) * 0x9e3779b97f4a7c15;
+            pthread_cond_signal(&nobody_waits);
+        }
     else if (!strcmp(kind, "compute"))
         for (long i = 0; i < count; i++) x = (x ^ x >> 29) * 0x9e3779b97f4a7c15;
     else

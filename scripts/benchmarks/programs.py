@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from .measure import best, build, jtrace, printed, report, row, run, run_weighed
+from .measure import JTRACE, ROOT, best, build, jtrace, printed, report, row, run, run_weighed
 
 
 def sampling() -> None:
@@ -85,3 +85,17 @@ def growth() -> None:
         )
         less, more = (run_weighed([*jtrace(), *command]).peak_mb for command in (small, large))
         row("memory, likewise", more / less, "times", 10, f"{more:.0f} MB")
+
+
+def variety() -> None:
+    """memory for a million distinct stacks, range names or files"""
+    program = build("variety.c", f"-I{ROOT}/target/nvidia/12/nvidia/nvtx/include/nvtx3", "-ldl")
+    for kind in ("stacks", "names", "files"):
+        recording = run_weighed([*jtrace("-o", "variety.jtrace", "--force"), program, kind, "1000000"])
+        readers = {
+            "stats": ["stats", "variety.jtrace"],
+            "export": ["export", "variety.jtrace", "--force"],
+            "diff": ["diff", "variety.jtrace", "variety.jtrace"],
+        }
+        peaks = (f"{name} {run_weighed([JTRACE, *command]).peak_mb:.0f}" for name, command in readers.items())
+        row(f"the collector, for {kind}", recording.peak_mb, "MB", 300, ", ".join(peaks))
