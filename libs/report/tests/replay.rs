@@ -281,3 +281,12 @@ fn a_file_without_steps_gives_savings_for_one_thread_and_says_why_not_for_more()
     assert_eq!(column(&reports(&without_steps(2))["findings"], "saves_ns"), json!([null]));
     assert_says(&first_screen(&without_steps(2)), "an older jtrace saved this run");
 }
+
+#[test]
+fn a_thread_that_hands_out_work_at_once_is_not_taken_for_a_new_worker() {
+    let leader = [[Post(1), Take(2), Work("combine", 1)].repeat(5), vec![Join(2)]].concat();
+    let worker = [Take(1), Work("query", 4), Post(2)].repeat(5);
+    let (_, events) = Program { threads: vec![leader, worker], initial: Vec::new() }.run("");
+    let reports = reports(&summary(&events));
+    assert_eq!(row(&reports["wake_sum"], "reason", "result")["waiter_tid"], 100);
+}

@@ -138,6 +138,7 @@ impl Linker {
     fn wake(&mut self, here: &Here) -> Vec<Source> {
         match here.step.medium {
             Medium::Thread | Medium::Process | Medium::Signal => {
+                self.ties.direct_others(here);
                 self.lives.wake(here);
                 Vec::new()
             }

@@ -42,6 +42,8 @@ pub struct Habits {
     /// The latest thread whose end it needed.
     pub last_joined: u32,
     greeted_at: Option<u64>,
+    /// It has started a thread or a process, or sent a signal, so it is no new worker.
+    directs_others: bool,
     /// When it first signalled each of the first few addresses.
     first_signals: Vec<(u64, u64)>,
     /// The threads that it has woken since it last waited for a result.
@@ -108,9 +110,14 @@ impl Ties {
         }
     }
 
+    pub(super) fn direct_others(&mut self, here: &Here) {
+        self.habits_mut(here.step.thread).directs_others = true;
+    }
+
     pub(super) fn signal(&mut self, here: &Here) {
         let habits = self.habits_mut(here.step.thread);
-        if habits.site == 0 && is_greeting(here, habits.began.saturating_add(habits.lock_wait_ns)) {
+        let is_new_worker = habits.site == 0 && !habits.directs_others;
+        if is_new_worker && is_greeting(here, habits.began.saturating_add(habits.lock_wait_ns)) {
             habits.greeted_at = Some(here.step.time);
             return;
         }

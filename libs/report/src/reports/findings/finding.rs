@@ -2,7 +2,7 @@
 
 use crate::profile::OwnTime;
 use crate::reports::critical_path::Savings;
-use crate::stacks::Place;
+use crate::stacks::{Name, Place};
 use crate::summary::Summary;
 use crate::view::View;
 
@@ -16,6 +16,16 @@ pub struct Finding<'run> {
     pub advice: String,
     pub worth: Worth,
     pub urgency: Urgency,
+    /// For a finding that tells of waits for a lock.
+    pub held_lock: Option<HeldLock<'run>>,
+}
+
+#[derive(Clone)]
+pub struct HeldLock<'run> {
+    pub lock: &'run str,
+    pub holder: Name<'run>,
+    /// For the end of a sentence about the holder.
+    pub clause: String,
 }
 
 /// What comes before any saving.
@@ -46,7 +56,17 @@ impl<'run> Finding<'run> {
         lines: Vec<String>,
         advice: impl Into<String>,
     ) -> Self {
-        Self { kind, place, ns, lines, advice: advice.into(), worth: Worth::Unknown, urgency: Urgency::None }
+        let advice = advice.into();
+        Self {
+            kind,
+            place,
+            ns,
+            lines,
+            advice,
+            worth: Worth::Unknown,
+            urgency: Urgency::None,
+            held_lock: None,
+        }
     }
 
     pub fn saves_ns(&self) -> Option<u64> {

@@ -86,3 +86,60 @@ pub fn slow_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>>
     findings.dedup_by_key(|finding| (finding.place.file, finding.place.line));
     findings
 }
+
+fn mentions(finding: &Finding, lock: &str) -> bool {
+    finding.lines.iter().any(|line| line.contains(lock))
+}
+
+/// Whether a finding on late rounds blames the holder of the lock that another finding is about.
+fn is_about_same_lock(late: &Finding, other: &Finding) -> bool {
+    other.held_lock.as_ref().is_some_and(|held| held.holder == late.place.name && mentions(late, held.lock))
+}
+
+/// What only makes some rounds late is told best by the finding on those, which then also says who waited for a lock.
+pub fn join_with_causes(findings: &mut Vec<Finding>) {
+    let all_late = Vec::from_iter(findings.extract_if(.., |finding| finding.kind == "late"));
+    let mut kept = Vec::new();
+    for mut late in all_late {
+        let is_told = |other: &Finding| {
+            (other.place.name == late.place.name || is_about_same_lock(&late, other))
+                && late.ns > other.ns / 2
+        };
+        let told = Vec::from_iter(findings.extract_if(.., |other| is_told(other)));
+        for held in told.into_iter().filter_map(|other| other.held_lock) {
+            if !mentions(&late, held.lock) {
+                late.lines.push(held.clause);
+            }
+        }
+        let adds_nothing =
+            late.urgency == Urgency::None && findings.iter().any(|other| is_about_same_lock(&late, other));
+        kept.extend((!adds_nothing).then_some(late));
+    }
+    findings.append(&mut kept);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reports::findings::finding::HeldLock;
+
+    /// The kinds and texts that are left of a finding on late rounds, and one on a sleep under a lock.
+    fn joined(late_text: &str, late_ns: u64) -> Vec<(&'static str, String)> {
+        let place = Place::named("save");
+        let held_lock = HeldLock { lock: "g_stats", holder: place.name, clause: "holding g_stats".into() };
+        let sleep = Finding::new("sleep", place, 100, vec!["slept".into(), held_lock.clause.clone()], "");
+        let late = Finding::new("late", place, late_ns, vec![late_text.into()], "");
+        let mut findings = vec![Finding { held_lock: Some(held_lock), ..sleep }, late];
+        join_with_causes(&mut findings);
+        findings.iter().map(|finding| (finding.kind, finding.lines.join(", "))).collect()
+    }
+
+    #[test]
+    fn exactly_one_finding_names_the_lock_whichever_is_kept() {
+        let sleep = ("sleep", "slept, holding g_stats".to_string());
+        assert_eq!(joined("late", 90), [("late", "late, holding g_stats".into())]);
+        assert_eq!(joined("late for g_stats", 90), [("late", "late for g_stats".into())]);
+        assert_eq!(joined("late for g_stats", 10), std::slice::from_ref(&sleep));
+        assert_eq!(joined("late", 10), [sleep, ("late", "late".into())]);
+    }
+}

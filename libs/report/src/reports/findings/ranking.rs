@@ -1,7 +1,7 @@
 //! Gives each finding its saving, keeps one for each cause, and puts them in order.
 
 use super::finding::{Evidence, Finding, Urgency, Worth};
-use super::parallel;
+use super::{late, parallel, waiting};
 use crate::flow::Ending;
 use crate::flow::rounds::Driver;
 use crate::profile;
@@ -59,7 +59,7 @@ fn is_under_lock(finding: &Finding, lock: &LockRow, evidence: &Evidence) -> bool
 }
 
 /// A lock's waits and what its holder did meanwhile are one problem. The finding that saves more stands for both.
-fn join_locks_with_holders(findings: &mut Vec<Finding>, evidence: &Evidence) {
+fn join_locks_with_holders<'run>(findings: &mut Vec<Finding<'run>>, evidence: &Evidence<'run, '_>) {
     if evidence.savings.lack().is_some() || findings.iter().all(|finding| finding.kind != "lock") {
         return;
     }
@@ -79,19 +79,15 @@ fn join_locks_with_holders(findings: &mut Vec<Finding>, evidence: &Evidence) {
             findings.remove(holder);
             continue;
         }
-        let line = format!(
-            "while holding {}, for which {} waited {}",
-            lock.lock,
-            lock.waiter.describe(),
-            duration(lock.total_ns)
-        );
-        findings[holder].lines.push(line);
+        let held_lock = waiting::held_lock(lock);
+        findings[holder].lines.push(held_lock.clause.clone());
+        findings[holder].held_lock = Some(held_lock);
         findings[holder].advice = "Shorten it, or do it without the lock.".into();
         findings.remove(waiter);
     }
 }
 
-pub fn keep_one_for_each_cause(findings: &mut Vec<Finding>, evidence: &Evidence) {
+pub fn keep_one_for_each_cause<'run>(findings: &mut Vec<Finding<'run>>, evidence: &Evidence<'run, '_>) {
     join_locks_with_holders(findings, evidence);
     let stages = findings.iter().filter(|finding| finding.kind == "stage");
     let in_stages = Vec::from_iter(stages.flat_map(|stage| parallel::functions_under(stage, evidence)));
@@ -112,13 +108,7 @@ pub fn keep_one_for_each_cause(findings: &mut Vec<Finding>, evidence: &Evidence)
         findings.iter().filter(|finding| finding.kind == "slow" && finding.place.line != 0).map(source),
     );
     findings.retain(|finding| finding.kind != "late" || !chosen.contains(&source(finding)));
-    // What only makes some rounds late is told best by the finding on those.
-    let late = Vec::from_iter(
-        findings.iter().filter(|finding| finding.kind == "late").map(|late| (late.place.name, late.ns)),
-    );
-    let is_told =
-        |finding: &Finding| late.iter().any(|(name, ns)| *name == finding.place.name && *ns > finding.ns / 2);
-    findings.retain(|finding| finding.kind == "late" || !is_told(finding));
+    late::join_with_causes(findings);
 }
 
 /// Those that save nothing go by their cost.

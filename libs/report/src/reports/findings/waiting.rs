@@ -1,6 +1,6 @@
 //! Contended locks, and sleeps.
 
-use super::finding::{Evidence, Finding, Urgency};
+use super::finding::{Evidence, Finding, HeldLock, Urgency};
 use crate::profile::{self, OwnTime, Slice};
 use crate::reports::locks::{self, LockRow};
 use crate::stacks::{Name, Place};
@@ -38,7 +38,14 @@ fn lock_finding<'run>(rows: &[&LockRow<'run>], evidence: &Evidence) -> Finding<'
         None => "Hold the lock for less time, or split it.".into(),
     };
     let urgency = if is_hang { Urgency::Hang } else { Urgency::None };
-    Finding { urgency, ..Finding::new("lock", worst.waiter, ns, lines, advice) }
+    let held_lock = worst.has_holder.then(|| held_lock(worst));
+    Finding { urgency, held_lock, ..Finding::new("lock", worst.waiter, ns, lines, advice) }
+}
+
+pub fn held_lock<'run>(row: &LockRow<'run>) -> HeldLock<'run> {
+    let waiter = row.waiter.describe();
+    let clause = format!("while holding {}, for which {waiter} waited {}", row.lock, duration(row.total_ns));
+    HeldLock { lock: row.lock, holder: row.holder.name, clause }
 }
 
 fn describe_holder(row: &LockRow) -> String {
