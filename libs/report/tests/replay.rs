@@ -89,7 +89,8 @@ impl Simulation {
                 }
             }
             Post(object) => {
-                self.posts.entry(object).or_default().push_back(now);
+                let posts = self.posts.entry(object).or_default();
+                posts.insert(posts.partition_point(|earlier| *earlier <= now), now);
                 Step { action: Action::Wakes, medium: Medium::Semaphore, object, site: 3, ..step }
             }
             Take(object) => {
@@ -263,7 +264,8 @@ fn a_service_thread_that_is_stopped_at_exit_takes_no_saving_away() {
     let main = vec![Work("solve", 1000), Post(1), Take(2)];
     let service = [vec![Take(1); 10], vec![Post(2)]].concat();
     let timer = [[Sleep("beat", 105), Post(1)]; 9].concat();
-    let (_, events) = Program { threads: vec![main, service, timer], initial: Vec::new() }.run("");
+    // Threads are simulated in this order, so the service comes after both that post to it.
+    let (_, events) = Program { threads: vec![main, timer, service], initial: Vec::new() }.run("");
     let saving = row(&reports(&summary(&events))["critical_path"], "name", "solve")["saves_ns"].clone();
     assert_eq!(saving, 1000 * MS);
 }

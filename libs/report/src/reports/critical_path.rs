@@ -57,7 +57,7 @@ pub struct Savings<'run> {
 fn obstacle(summary: &Summary) -> Option<&'static str> {
     let run = &summary.definitions;
     let is_in_mpi = |function: &u32| run.is_in_domain(*function, Domain::Mpi);
-    if run.has_totals {
+    if run.has_totals && run.run.has_steps {
         Some("--max-size dropped a part of who woke whom")
     } else if summary.gpu.work.len() != 0 {
         Some("waits for the GPU are not followed")
