@@ -23,8 +23,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     hasher.write(&fs::read(&library)?);
     println!("cargo::rustc-env=JTRACE_LIBRARY={}", library.display());
     println!("cargo::rustc-env=JTRACE_LIBRARY_HASH={:016x}", hasher.finish());
-    for input in ["../inject", "../shim", "../libs/protocol/src", "../libs/table/src", "../Cargo.toml"] {
-        println!("cargo::rerun-if-changed={input}");
+    for input in ["inject", "shim", "libs/protocol/src", "libs/python/src", "libs/table/src", "Cargo.toml"] {
+        println!("cargo::rerun-if-changed=../{input}");
     }
     Ok(())
 }

@@ -46,7 +46,9 @@ impl Thread {
             return true;
         };
         let registers = arch::registers();
-        let site = (site as u64 ^ registers.sp ^ u64::from(function) << 48)
+        // A framework launches each kernel from one native site, for whatever Python line.
+        let python_place = if site == 0 { 0 } else { self.python_place(session, registers.sp) };
+        let site = (site as u64 ^ python_place ^ registers.sp ^ u64::from(function) << 48)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> 16;
         let (interval, now) = (session.control.stack_interval.load(Relaxed), session.now());

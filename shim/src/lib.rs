@@ -20,6 +20,7 @@ mod hooks;
 pub mod loader;
 pub mod modules;
 mod patcher;
+mod python;
 mod recorder;
 pub mod session;
 mod slots;

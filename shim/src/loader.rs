@@ -6,6 +6,7 @@
 use crate::text::bytes_at;
 use core::ffi::c_char;
 use core::marker::PhantomData;
+use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::Elf64_Sym;
 
@@ -71,18 +72,27 @@ pub fn objects() -> impl Iterator<Item = &'static Object> {
     core::iter::successors(debug.and_then(|debug| debug.first), |object| object.next)
 }
 
-/// Runs `work` while no object can join or leave the list.
-pub fn with_list_locked(mut work: &mut dyn FnMut()) {
-    type Visit = unsafe extern "C" fn(usize, usize, *mut &mut dyn FnMut()) -> i32;
-    type Iterate = unsafe extern "C" fn(Visit, *mut &mut dyn FnMut()) -> i32;
+/// Returns true to stop.
+type Visitor<'visit> = &'visit mut dyn FnMut(&libc::dl_phdr_info) -> bool;
+
+/// No object can join or leave the list meanwhile.
+fn visit_objects(mut visit: Visitor) {
+    type Callback = extern "C" fn(&libc::dl_phdr_info, usize, &mut Visitor) -> i32;
+    type Iterate = unsafe extern "C" fn(Callback, &mut Visitor) -> i32;
     static ITERATE: Lazy<Iterate> = Lazy::new("dl_iterate_phdr");
-    unsafe extern "C" fn visit_first(_: usize, _: usize, work: *mut &mut dyn FnMut()) -> i32 {
-        // SAFETY: it is the pointer that is passed below.
-        unsafe { (*work)() };
-        1
+    extern "C" fn callback(object: &libc::dl_phdr_info, _: usize, visit: &mut Visitor) -> i32 {
+        visit(object).into()
     }
-    // SAFETY: the type is the function's own, and `work` outlives the call.
-    unsafe { ITERATE.get().map(|iterate| iterate(visit_first, &raw mut work)) };
+    // SAFETY: the type is the function's own.
+    unsafe { ITERATE.get().map(|iterate| iterate(callback, &mut visit)) };
+}
+
+/// Runs `work` while no object can join or leave the list.
+pub fn with_list_locked(work: &mut dyn FnMut()) {
+    visit_objects(&mut |_| {
+        work();
+        true
+    });
 }
 
 pub fn is_glibc() -> bool {
@@ -168,8 +178,30 @@ impl Object {
         }
     }
 
+    /// The addresses of a function or a variable that it defines.
+    pub fn extent_of(&self, name: &[u8]) -> Option<Range<usize>> {
+        let symbol = self.best_symbol(name, b"")?;
+        let start = self.bias.wrapping_add(symbol.st_value as usize);
+        Some(start..start.wrapping_add(symbol.st_size as usize))
+    }
+
+    /// The addresses from its dynamic section to its end, which hold its variables.
+    pub fn data_bounds(&self) -> Option<Range<usize>> {
+        let mut end = None;
+        visit_objects(&mut |object| {
+            // SAFETY: the dynamic linker's own pointer and count.
+            let headers = unsafe { core::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+            let is_this = object.dlpi_addr as usize == self.bias;
+            if is_this {
+                end = headers.iter().map(|header| header.p_vaddr.wrapping_add(header.p_memsz)).max();
+            }
+            is_this
+        });
+        Some(self.dynamic as usize..self.bias.wrapping_add(end? as usize))
+    }
+
     /// The wanted version, else the default one, else one that is kept only for old programs.
-    pub fn definition(&self, name: &[u8], wanted: &[u8]) -> Option<usize> {
+    fn best_symbol(&self, name: &[u8], wanted: &[u8]) -> Option<&Elf64_Sym> {
         let mut best: Option<(u8, &Elf64_Sym)> = None;
         // SAFETY: the indices come from this object's hash table, and the name from its symbol.
         self.for_each_candidate(name, |index| unsafe {
@@ -184,7 +216,11 @@ impl Object {
                 best = Some((rank, symbol));
             }
         });
-        let (_, symbol) = best?;
+        best.map(|(_, symbol)| symbol)
+    }
+
+    pub fn definition(&self, name: &[u8], wanted: &[u8]) -> Option<usize> {
+        let symbol = self.best_symbol(name, wanted)?;
         let address = self.bias.wrapping_add(symbol.st_value as usize);
         if symbol.st_info & 0xf != STT_GNU_IFUNC {
             return Some(address);

@@ -5,7 +5,7 @@ use crate::session::{self, Session};
 use crate::sys;
 use crate::text::join;
 use crate::thread::Thread;
-use crate::{Unshared, functions, patcher};
+use crate::{Unshared, functions, patcher, python};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use jtrace_protocol::message::{DescriptorInherited, ModuleMapped, ModulesLeft, WantsModulesOpened};
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
@@ -201,5 +201,6 @@ fn announce(
         may_be_patched,
     };
     thread.send_with_text(module, path.to_bytes());
+    python::look_for_interpreter(thread, object);
     Some(())
 }

@@ -124,8 +124,11 @@ impl Thread {
     /// Records the end of a call whose token is not 0.
     #[inline(never)]
     pub(crate) fn exit(&self, frame: &Frame, time: u64, result: usize) {
-        if !self.stacks.try_spend(time.wrapping_sub(frame.start)) {
-            self.take_call_stack(crate::stacks::caller_registers(frame), time.wrapping_sub(frame.start));
+        let ticks = time.wrapping_sub(frame.start);
+        if !self.stacks.try_spend(ticks)
+            && !self.take_call_stack(crate::stacks::caller_registers(frame), ticks)
+        {
+            self.take_caller_stack(frame, ticks);
         }
         self.exit_token(frame.token, time, result);
     }

@@ -3,25 +3,40 @@
 //! A long call gives its own stack. Short calls add up their durations, and the one that completes an
 //! interval gives a stack that stands for the whole interval. So stacks are in proportion to time, and cost
 //! a fixed share of it.
+//!
+//! A call's site says nothing of the Python code that made it. So in a Python process every call gives its stack, as
+//! far as an allowance lasts.
 
 use crate::frame::Frame;
 use crate::session::{self, Session};
 use crate::thread::Thread;
-use crate::{loader, sys};
+use crate::{loader, python, sys};
 use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use jtrace_protocol::message::{CallStack, HolderStack, Registers};
+use jtrace_protocol::message::{CallStack, CallerStack, HolderStack, Registers};
 use jtrace_protocol::record::{Encoded, MAX_STACK};
 use jtrace_protocol::ring::WAKE_AT;
+use jtrace_table::Subject;
 
 /// The interval is stretched by one `stack_interval` for each of these that the latest stack held.
 const BYTES_PER_INTERVAL: usize = 8 << 10;
+/// Reading a Python frame costs about as much as copying this many bytes.
+const BYTES_PER_PYTHON_FRAME: usize = 512;
+/// So many calls from Python give their stacks at once, and after that one in so many intervals.
+const CALLER_BURST: u64 = 200;
+const INTERVALS_PER_CALLER: u64 = 10;
+/// A call on a semaphore or a lock that takes a smaller part of an interval has met no other thread.
+const UNCONTENDED_PART: u64 = 200;
 
 #[repr(C)]
 pub(crate) struct Stacks {
     /// Ticks left of the interval.
     pub credit: Cell<i64>,
+    /// Takes the place of `credit` in a Python process, where that stays below 0 so that every call is looked at.
+    python_credit: Cell<i64>,
+    /// A leaky bucket: the time until which callers' stacks have been paid for.
+    callers_paid_until: Cell<u64>,
     /// The interval's length, or 0 if no stacks are taken.
     interval: Cell<u64>,
     last_holder_stack: Cell<u64>,
@@ -45,8 +60,17 @@ impl Stacks {
     /// Returns false, having spent nothing, if a stack is due.
     #[inline(always)]
     pub fn try_spend(&self, ticks: u64) -> bool {
-        let left = self.credit.get().wrapping_sub(ticks as i64);
-        (left >= 0).then(|| self.credit.set(left)).is_some()
+        try_spend(&self.credit, ticks)
+    }
+
+    pub fn look_at_every_call(&self) {
+        self.credit.set(-1);
+    }
+
+    /// The part of the thread's own stack that is in use. `None` if `sp` is on another stack.
+    pub fn in_use_from(&self, sp: usize) -> Option<Range<usize>> {
+        let (low, high) = self.bounds.get();
+        (low..high).contains(&sp).then_some(sp..high)
     }
 
     /// Whether these bytes are in the part of the thread's own stack that is in use, and so safe to read.
@@ -58,10 +82,15 @@ impl Stacks {
 
     /// On a coroutine's or a signal handler's stack, only the rest of the page is known to be there.
     fn readable_from(&self, sp: usize) -> usize {
-        let (low, high) = self.bounds.get();
-        let end = if (low..high).contains(&sp) { high } else { (sp | 0xfff) + 1 };
+        let end = self.in_use_from(sp).map_or((sp | 0xfff) + 1, |in_use| in_use.end);
         (end - sp).min(MAX_STACK) & !7
     }
+}
+
+#[inline(always)]
+fn try_spend(credit: &Cell<i64>, ticks: u64) -> bool {
+    let left = credit.get().wrapping_sub(ticks as i64);
+    (left >= 0).then(|| credit.set(left)).is_some()
 }
 
 /// The kernel maps nothing else this close under the first thread's stack.
@@ -103,26 +132,54 @@ pub(crate) fn caller_registers(frame: &Frame) -> Registers {
 }
 
 impl Thread {
-    /// Sends this thread's stack from `sp` on as a message's text. Returns the bytes copied, if there was room.
+    /// Sends this thread's stack from `sp` on as a message's text. Returns what that cost in bytes, if there was room.
     pub(crate) fn push_stack(&self, session: &Session, message: &mut Encoded, sp: u64) -> Option<usize> {
         let bytes = self.stacks.readable_from(sp as usize);
-        // SAFETY: see `readable_from`.
-        match unsafe { self.producer.push_stack(message, session.now(), sp as _, bytes) } {
-            Some(unread) if unread < WAKE_AT => {}
-            Some(_) => session.wake_collector(),
-            None => {
-                session.control.lost_stacks.fetch_add(1, Relaxed);
-                return None;
-            }
+        let cost = self.push_python_stack(session, sp).and_then(|python_frames| {
+            // SAFETY: see `readable_from`.
+            unsafe { self.push_unless_full(session, message, sp, bytes) }?;
+            Some(bytes + python_frames * BYTES_PER_PYTHON_FRAME)
+        });
+        if cost.is_none() {
+            session.control.lost_stacks.fetch_add(1, Relaxed);
         }
-        Some(bytes)
+        cost
     }
 
-    pub(crate) fn take_call_stack(&self, registers: Registers, ticks: u64) {
+    /// For the parts of a stack, which never wait for room.
+    ///
+    /// # Safety
+    /// `bytes`, at most `MAX_STACK`, must be readable at `start`.
+    pub(crate) unsafe fn push_unless_full(
+        &self,
+        session: &Session,
+        message: &mut Encoded,
+        start: u64,
+        bytes: usize,
+    ) -> Option<()> {
+        // SAFETY: the caller's promise.
+        let unread = unsafe { self.producer.push_stack(message, session.now(), start as _, bytes) }?;
+        if unread >= WAKE_AT {
+            session.wake_collector();
+        }
+        Some(())
+    }
+
+    /// Returns false if no stack was due after all, as happens in a Python process.
+    pub(crate) fn take_call_stack(&self, registers: Registers, ticks: u64) -> bool {
         let (stacks, interval) = (&self.stacks, self.stacks.interval.get());
         let Some(session) = session::current().filter(|_| interval != 0) else {
-            return stacks.credit.set(i64::MAX);
+            stacks.credit.set(i64::MAX);
+            return true;
         };
+        let mut credit = &stacks.credit;
+        if self.python.is_read() {
+            stacks.look_at_every_call();
+            credit = &stacks.python_credit;
+            if try_spend(credit, ticks) {
+                return false;
+            }
+        }
         let is_long = ticks >= interval;
         let usage = sys::thread_usage();
         let message = &mut Encoded::new(&CallStack {
@@ -139,11 +196,29 @@ impl Thread {
             stacks
                 .interval
                 .set(session.control.stack_interval.load(Relaxed) * (1 + bytes / BYTES_PER_INTERVAL) as u64);
-            stacks
-                .credit
-                .set(stacks.credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
+            credit.set(credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
         }
         self.timer.check_handler(usage.cpu_ns);
+        true
+    }
+
+    /// For a short call in a Python process.
+    pub(crate) fn take_caller_stack(&self, frame: &Frame, ticks: u64) {
+        let Some(session) = session::current() else { return };
+        let interval = session.control.stack_interval.load(Relaxed);
+        if matches!(frame.entry.subject, Subject::Address(_))
+            && (ticks < interval / UNCONTENDED_PART || python::is_part_of_gil(frame.args[0]))
+        {
+            return;
+        }
+        let price = interval * INTERVALS_PER_CALLER;
+        let paid_until = self.stacks.callers_paid_until.get().max(frame.start);
+        let keeps_up = || self.producer.renew().is_some_and(|unread| unread < WAKE_AT);
+        if paid_until - frame.start < CALLER_BURST * price && keeps_up() {
+            self.stacks.callers_paid_until.set(paid_until + price);
+            let registers = caller_registers(frame);
+            self.push_stack(session, &mut Encoded::new(&CallerStack { registers }), registers.sp);
+        }
     }
 
     pub(crate) fn take_holder_stack(&self, frame: &Frame) {

@@ -48,6 +48,7 @@ pub struct Thread {
     pub foreign: crate::foreign::Foreign,
     pub(crate) bindings: crate::hooks::buffered::Bindings,
     pub(crate) wakes: crate::hooks::wakes::KnownWakes,
+    pub(crate) python: crate::python::PythonThread,
     pub(crate) forking: Cell<Forking>,
     /// The pid of the child that has borrowed the ring, or 0.
     borrower: Cell<u32>,
@@ -121,6 +122,10 @@ impl Thread {
         self.borrower.get() != 0
     }
 
+    pub(crate) fn is_joining(&self) -> bool {
+        self.joining.get()
+    }
+
     /// Claims a slot. `begin` runs first, and says whether it has begun a new process.
     fn join(&self, begin: impl FnOnce() -> Option<NewProcess>) {
         sys::with_signals_blocked(|| {
@@ -154,10 +159,12 @@ impl Thread {
                         modules::announce_start(self);
                     }
                     self.stacks.begin(session);
+                    self.python.begin();
                     // Only a thread whose end we hear of can be given a timer.
                     if watch_for_end() {
                         self.timer.start(session);
                     }
+                    self.notice_python(session);
                 }
             }
             // SAFETY: as above.
@@ -240,6 +247,7 @@ fn watch_for_end() -> bool {
 
     extern "C" fn on_end(_: *mut c_void) {
         current().timer.stop();
+        current().python.end();
         current().report_end(false);
     }
     // SAFETY: the types are the functions' own. The key is made by the first thread, before any other.

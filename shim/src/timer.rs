@@ -6,6 +6,9 @@
 //!
 //! Perf events give a thread no sample in its first period, so beside them the timer fires once, to cover that.
 //!
+//! A thread that may run Python keeps the timer even then, since its frames must be read at the instant of the sample.
+//! On kernels that cannot signal inside a system call, that timer counts kernel time too.
+//!
 //! The signal is glibc's own 33, which a program can neither block, catch nor reset through glibc.
 
 use crate::hooks::signals::restart_commit;
@@ -22,6 +25,8 @@ const SIGNAL: i32 = 33;
 pub const SIGNAL_BIT: u64 = 1 << (SIGNAL - 1);
 /// The calling thread's user time, as the kernel encodes CPU clocks.
 const USER_CLOCK: i32 = !0 << 3 | 4 | 1;
+/// The same with its time in the kernel.
+const USER_AND_KERNEL_CLOCK: i32 = !0 << 3 | 4;
 const SA_RESTORER: u64 = 0x0400_0000;
 
 /// The program's handlers may come to run here too, if they ask for an alternate stack and have none.
@@ -43,6 +48,8 @@ pub(crate) struct Timer {
     stack: Cell<usize>,
     /// The thread's CPU time when the handler was last known to be ours.
     checked_at: Cell<u64>,
+    /// It has taken the place of perf events.
+    has_taken_over: Cell<bool>,
 }
 
 pub fn is_in_use() -> bool {
@@ -58,7 +65,7 @@ pub unsafe fn unblock_if_there_is_room(context: *const usize) {
     let (start, bytes) = unsafe { (context.add(2).read(), context.add(4).read()) };
     let has_room = (AMPLE_STACK_BYTES..bytes).contains(&(context as usize).wrapping_sub(start));
     let is_sampler =
-        || session::current().is_some_and(|session| session.control.timer_fires_once.load(Relaxed) == 0);
+        || session::current().is_some_and(|session| !thread::current().timer.fires_once(session));
     if has_room && is_in_use() && is_sampler() {
         let ours = SIGNAL_BIT;
         // SAFETY: a mask of the kernel's size.
@@ -128,23 +135,49 @@ impl Timer {
     /// In a new thread, or in a forked child, which has inherited the stack but no timer.
     pub fn start(&self, session: &Session) {
         self.id.set(0);
+        self.has_taken_over.set(false);
         if !is_in_use() {
             return;
         }
         install_handler();
-        let (mut event, mut id) = ([0_i32; 16], 0_i32);
-        (event[2], event[3], event[4]) = (SIGNAL, libc::SIGEV_THREAD_ID, sys::gettid() as i32);
         if self.stack.get() == 0 {
             self.stack.set(sys::map(STACK_BYTES).unwrap_or(0));
         }
-        let arguments = [USER_CLOCK as usize, event.as_ptr() as usize, &raw mut id as usize];
-        // SAFETY: a whole `struct sigevent`, and room for the id.
-        if self.stack.get() == 0 || unsafe { sys::raw(libc::SYS_timer_create, arguments) } != 0 {
+        if self.stack.get() == 0 || !self.create(USER_CLOCK) {
             session.control.timers_refused.fetch_add(1, Relaxed);
             return;
         }
-        self.id.set(id as usize + 1);
         self.follow_alternate_stack();
+    }
+
+    /// Replaces any earlier timer, unless the kernel refuses.
+    fn create(&self, clock: i32) -> bool {
+        let (mut event, mut id) = ([0_i32; 16], 0_i32);
+        (event[2], event[3], event[4]) = (SIGNAL, libc::SIGEV_THREAD_ID, sys::gettid() as i32);
+        let arguments = [clock as usize, event.as_ptr() as usize, &raw mut id as usize];
+        // SAFETY: a whole `struct sigevent`, and room for the id.
+        if unsafe { sys::raw(libc::SYS_timer_create, arguments) } != 0 {
+            return false;
+        }
+        if let Some(earlier) = self.id.replace(id as usize + 1).checked_sub(1) {
+            // SAFETY: our own timer.
+            unsafe { sys::raw(libc::SYS_timer_delete, [earlier]) };
+        }
+        true
+    }
+
+    /// Makes it the thread's sampler. Returns false if it has no timer.
+    pub fn take_over(&self, counts_kernel_time: bool) -> bool {
+        if self.id.get() == 0 || (counts_kernel_time && !self.create(USER_AND_KERNEL_CLOCK)) {
+            return false;
+        }
+        self.has_taken_over.set(true);
+        self.follow_alternate_stack();
+        true
+    }
+
+    fn fires_once(&self, session: &Session) -> bool {
+        session.control.timer_fires_once.load(Relaxed) != 0 && !self.has_taken_over.get()
     }
 
     pub fn stop(&self) {
@@ -189,7 +222,7 @@ impl Timer {
         let tick_ns = session.control.kernel_tick_ns.load(Relaxed).max(1);
         let chance = session.now().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let ticks_before_first = chance % (period_ns / tick_ns).max(1);
-        let fires_once = session.control.timer_fires_once.load(Relaxed) != 0;
+        let fires_once = self.fires_once(session);
         // User time moves in whole ticks. Where it lands exactly on an expiry, the kernel may leave the timer due,
         // and fire it at a tick inside a system call. The extra nanosecond keeps the two from meeting.
         self.set(ticks_before_first * tick_ns + 1, if fires_once { 0 } else { period_ns });

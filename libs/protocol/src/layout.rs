@@ -75,6 +75,9 @@ pub struct Control {
     pub kernel_tick_ns: AtomicU64,
     /// 1 if the timer gives only a thread's first sample, and perf events the rest.
     pub timer_fires_once: AtomicU32,
+    pub reads_python: AtomicU32,
+    /// A `python::Timer`.
+    pub python_timer: AtomicU32,
     /// The least time in calls, in ticks, between two stacks of one thread, or 0 for no stacks.
     pub stack_interval: AtomicU64,
     /// By hand, the process that started the collector and waits for it at its end. Otherwise 0.

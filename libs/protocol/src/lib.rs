@@ -12,11 +12,12 @@ pub mod layout;
 pub mod message;
 pub mod nvtx;
 pub mod plan;
+pub mod python;
 pub mod record;
 pub mod ring;
 
 /// Raised whenever `layout`, `record` or `message` changes.
-pub const VERSION: u64 = 5;
+pub const VERSION: u64 = 6;
 
 /// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
 pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";

@@ -5,7 +5,7 @@
 use crate::fields::Fields;
 use crate::layout::Owner;
 use crate::record::MAX_FIELDS;
-use crate::{nvtx, plan};
+use crate::{nvtx, plan, python};
 
 pub trait Body: Fields {
     const KIND: u16;
@@ -148,6 +148,23 @@ messages! {
         WantsEvents { cupti_error: i32 }
         /// The text is its name.
         CudaFunctionNamed { function: u16 }
+        /// The module that was just mapped is a CPython whose frames will be read.
+        PythonFound {
+            minor: u32,
+            is_free_threaded: bool,
+            code_type: u64,
+            str_type: u64,
+            bytes_type: u64,
+            /// The function that runs frames.
+            eval_start: u64,
+            eval_end: u64,
+            /// The data that has the GIL's conditions and mutexes, and no others.
+            gil_start: u64,
+            gil_end: u64,
+        }
+        PythonUnread { obstacle: python::Obstacle, minor: u32 }
+        /// A thread waits for the GIL for the first time. Its holder signals this condition as it lets go.
+        GilContended { condition: u64 }
     }
 
     own {
@@ -187,6 +204,24 @@ messages! {
         HolderStack { registers: Registers }
         /// The text is the stack.
         TimerSample { registers: Registers, usage: Usage, periods: u32 }
+        /// The open call is about to return. The text is the stack, which stands for no time.
+        CallerStack { registers: Registers }
+        /// From now on the thread's samples are the timer's, whatever perf events give.
+        TimerTakesOver { counts_kernel_time: bool }
+        /// The text is the characters of a `str`, of `width` bytes each.
+        PythonText { part: python::Part, width: u32, is_cut: bool }
+        /// The text is its line table.
+        PythonCode { key: u64, first_line: u32, is_cut: bool }
+        /// See `python`.
+        PythonStack {
+            /// That of the native stack.
+            sp: u64,
+            /// The thread's `PyThreadState` and `pthread_t`, with which its frames can be read while it hangs.
+            state: u64,
+            handle: u64,
+            is_whole: bool,
+            is_too_deep: bool,
+        }
         /// What one of the slot's tallies counts from now on, and what it has counted so far.
         TallyBound { tally: u32, calls: u64, bytes: u64, caller: u64, function: u16, descriptor: i32 }
         /// The text is a name.

@@ -6,9 +6,11 @@
 use super::{holder, timed};
 use crate::entry::Entry;
 use crate::frame::Frame;
+use crate::python;
 use crate::thread::{self, Thread};
 use core::cell::Cell;
 use jtrace_protocol::message::{AwaitsCondition, UsesFutex};
+use jtrace_table::Timeout;
 
 const REMEMBERED: usize = 16;
 /// After each of these many stacks, the next must wait one more interval, up to the second number.
@@ -44,6 +46,10 @@ pub extern "C" fn pre_wake(frame: &mut Frame, entry: &Entry) -> usize {
 pub extern "C" fn pre_condition_wait(frame: &mut Frame, entry: &Entry) -> usize {
     let thread = thread::current();
     if thread.will_record(entry.function) {
+        let has_deadline = !matches!(entry.timeout, Timeout::Nothing);
+        if has_deadline {
+            python::notice_timed_wait(thread, frame.args[0]);
+        }
         thread.send(AwaitsCondition { address: frame.args[0] as u64 });
     }
     holder::pre_mutex(frame, entry)

@@ -1,0 +1,149 @@
+//! Python frames, which a thread sends before each of its native stacks.
+
+mod interpreter;
+mod probed;
+mod sender;
+
+use crate::session::Session;
+use crate::thread::Thread;
+use crate::{loader, stacks, sys};
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
+pub use interpreter::{is_part_of_gil, look_for_interpreter, notice_timed_wait};
+use jtrace_protocol::message::{PythonStack, TimerTakesOver};
+use jtrace_protocol::python::Timer;
+use jtrace_protocol::record::Encoded;
+use jtrace_python::Interpreter;
+use probed::Probed;
+use sender::{Scratch, Sender};
+
+/// A reading that began this many stack intervals ago was left by `longjmp`.
+const ABANDONED_INTERVALS: u64 = 20_000;
+
+#[repr(C)]
+pub(crate) struct PythonThread {
+    is_read: Cell<bool>,
+    has_ended: Cell<bool>,
+    /// When the reading in progress began, or 0. A signal handler may interrupt one.
+    busy_since: Cell<u64>,
+    /// A mapped [`Scratch`], or 0. The stack may be Python's own alternate one, of 8 KB.
+    scratch: Cell<usize>,
+}
+
+impl PythonThread {
+    pub fn is_read(&self) -> bool {
+        self.is_read.get()
+    }
+
+    /// A forked child has sent nothing yet.
+    pub fn begin(&self) {
+        self.is_read.set(false);
+        // If the fork interrupted a reading, that goes on in the old memory.
+        if self.busy_since.take() == 0 {
+            self.free_scratch();
+        }
+        self.scratch.set(0);
+    }
+
+    pub fn end(&self) {
+        self.has_ended.set(true);
+        self.free_scratch();
+    }
+
+    fn free_scratch(&self) {
+        if let address @ 1.. = self.scratch.take() {
+            // SAFETY: our own mapping, which no reading is using.
+            unsafe { sys::unmap(address, size_of::<Scratch>()) };
+        }
+    }
+
+    /// `None` if it is in use, or cannot be had.
+    fn with_scratch<T>(&self, session: &Session, work: impl FnOnce(&mut Scratch) -> T) -> Option<T> {
+        let now = session.now();
+        let patience = ABANDONED_INTERVALS * session.control.stack_interval.load(Relaxed);
+        if self.busy_since.get() != 0 && now.wrapping_sub(self.busy_since.get()) < patience {
+            return None;
+        }
+        self.busy_since.set(now | 1);
+        compiler_fence(SeqCst);
+        if self.scratch.get() == 0 {
+            self.scratch.set(sys::map(size_of::<Scratch>()).unwrap_or(0));
+        }
+        // SAFETY: zeros are a valid `Scratch`, and `busy_since` keeps this thread's handlers out of it.
+        let result = unsafe { (self.scratch.get() as *mut Scratch).as_mut() }.map(work);
+        compiler_fence(SeqCst);
+        self.busy_since.set(0);
+        result
+    }
+}
+
+/// The interpreter keeps each thread's state under a pthread key, whether or not the thread has the GIL.
+fn own_state(interpreter: &Interpreter, handle: u64, memory: &mut Probed) -> Option<u64> {
+    const ALL_KEYS: u32 = 1024;
+    /// A restarted interpreter has a new key, near its old one.
+    const NEAR_KEYS: u32 = 32;
+    static LAST_KEY: AtomicU32 = AtomicU32::new(ALL_KEYS);
+    static GET_SPECIFIC: loader::Lazy<extern "C" fn(u32) -> u64> = loader::Lazy::new("pthread_getspecific");
+    // SAFETY: the type is the function's own. It gives null for a key that is not in use.
+    let value_of = unsafe { GET_SPECIFIC.get() }?;
+    let last_key = LAST_KEY.load(Relaxed);
+    let mut keys = core::iter::once(last_key).chain(0..ALL_KEYS.min(last_key + NEAR_KEYS));
+    let key = keys.find(|key| interpreter.is_state_of(value_of(*key), handle, memory))?;
+    if key != last_key {
+        LAST_KEY.store(key, Relaxed);
+    }
+    Some(value_of(key))
+}
+
+impl Thread {
+    /// Begins to read this thread's frames, if its process has an interpreter by now.
+    pub(crate) fn notice_python(&self, session: &Session) {
+        if self.python.is_read() || interpreter::current().is_none() || self.is_borrowed() {
+            return;
+        }
+        self.python.is_read.set(true);
+        self.stacks.look_at_every_call();
+        let timer = Timer::from_number(session.control.python_timer.load(Relaxed).into()).unwrap_or_default();
+        let counts_kernel_time = timer == Timer::OfAllTime;
+        if timer != Timer::Unchanged && self.timer.take_over(counts_kernel_time) {
+            self.send(TimerTakesOver { counts_kernel_time });
+        }
+    }
+
+    /// `None` for a thread that runs no Python.
+    fn python_sender<'thread>(&'thread self, session: &'thread Session, sp: u64) -> Option<Sender<'thread>> {
+        let interpreter = interpreter::current()?;
+        self.notice_python(session);
+        // To the collector, a `vfork` child is another thread, which has been sent no code.
+        if self.is_borrowed() || self.python.has_ended.get() {
+            return None;
+        }
+        let mut memory = Probed::new(self.stacks.in_use_from(sp as usize));
+        let handle = stacks::pthread_self()? as u64;
+        let state = own_state(interpreter, handle, &mut memory)?;
+        let stack = PythonStack { sp, state, handle, is_whole: false, is_too_deep: false };
+        Some(Sender { thread: self, session, interpreter, memory, stack })
+    }
+
+    /// Returns the number of frames, or `None` if there was no room for them.
+    #[inline(always)]
+    pub(crate) fn push_python_stack(&self, session: &Session, sp: u64) -> Option<usize> {
+        if interpreter::current().is_none() { Some(0) } else { self.push_frames(session, sp) }
+    }
+
+    #[inline(never)]
+    fn push_frames(&self, session: &Session, sp: u64) -> Option<usize> {
+        let Some(sender) = &mut self.python_sender(session, sp) else { return Some(0) };
+        self.python.with_scratch(session, |scratch| sender.send_stack(scratch)).unwrap_or_else(|| {
+            // SAFETY: no bytes are read. A stack with no frames says that they are missing.
+            unsafe { self.push_unless_full(session, &mut Encoded::new(&sender.stack), 0, 0) }.map(|()| 0)
+        })
+    }
+
+    /// A hash of where the thread's Python frames stand, or 0.
+    #[inline(never)]
+    pub(crate) fn python_place(&self, session: &Session, sp: u64) -> u64 {
+        let Some(sender) = &mut self.python_sender(session, sp) else { return 0 };
+        self.python.with_scratch(session, |scratch| sender.hash_of_stack(scratch)).unwrap_or(0)
+    }
+}
