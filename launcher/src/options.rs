@@ -19,6 +19,12 @@ pub enum Wait {
     Root,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Python {
+    Auto,
+    Off,
+}
+
 #[derive(Args)]
 pub struct RunOptions {
     /// Also save the run. %p is the pid, %h the host, %r the MPI or Slurm rank, %q{NAME} a variable
@@ -49,6 +55,9 @@ pub struct RunOptions {
     /// CPU samples a second in each thread. The timer gives no more than the kernel's tick
     #[arg(long, value_name = "HZ", default_value = "250", value_parser = values::frequency)]
     pub frequency: u32,
+    /// Whether to read Python frames
+    #[arg(long, value_name = "HOW", default_value = "auto", value_parser = Keyword(vec![("auto", Python::Auto), ("off", Python::Off)]))]
+    pub python: Python,
     /// Start recording after this long, such as 5 or 500ms
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub delay: Option<Duration>,
@@ -123,6 +132,9 @@ impl RunOptions {
             ["osrt", "nvtx", "cuda", "mpi"] => {}
             _ => options.push(format!("--trace {}", kinds.join(","))),
         }
+        if self.python == Python::Off {
+            options.push("--python off".into());
+        }
         let skipped = self.skip.iter().flat_map(|patterns| &patterns.0);
         options.extend(BTreeSet::from_iter(skipped.map(|glob| format!("--skip {glob}"))));
         options.join(" ")
@@ -161,6 +173,7 @@ impl RunOptions {
             clock: self.clock,
             sampler: self.sample,
             frequency_hz: self.frequency,
+            reads_python: self.python == Python::Auto,
             debug_files: self.symbols.debug_files()?,
         })
     }
@@ -178,7 +191,7 @@ pub struct ReportOptions {
     /// Show only stacks that pass through these functions; `callers`, `line_sum` and `source` are about them
     #[arg(long, value_name = "GLOB", value_parser = values::patterns)]
     pub focus: Vec<Patterns>,
-    /// Show the frames of libc and the standard library, instead of charging them to their caller
+    /// Show the frames of libc, the standard library and the Python interpreter, instead of charging them to their caller
     #[arg(long, value_parser = BoolishValueParser::new())]
     all_frames: bool,
     /// A round of a loop that takes longer than this is late, such as 33ms [default: the loop's own period]

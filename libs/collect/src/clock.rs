@@ -7,6 +7,7 @@ use jtrace_protocol::arch::{COUNTER_CLOCKSOURCE, counter};
 use jtrace_protocol::layout::switch;
 use jtrace_trace::MAX_TIME;
 use nix::time::{ClockId, clock_gettime};
+use procfs_core::sys::kernel::Version as KernelVersion;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -68,6 +69,19 @@ pub(crate) fn kernel_tick_ns() -> u64 {
         .res()
         .map_or(10_000_000, |step| Duration::from(step).as_nanos() as u64)
         .max(1)
+}
+
+/// Whether a CPU timer that expires inside a system call waits with its signal until the call returns.
+pub(crate) fn timers_spare_system_calls() -> bool {
+    let first = if cfg!(target_arch = "aarch64") {
+        KernelVersion::new(5, 16, 0)
+    } else {
+        KernelVersion::new(5, 10, 0)
+    };
+    let release = nix::sys::utsname::uname()
+        .ok()
+        .and_then(|names| names.release().to_str()?.parse::<KernelVersion>().ok());
+    release.is_some_and(|release| release >= first)
 }
 
 fn is_counter_trusted() -> bool {

@@ -1,6 +1,6 @@
 //! One run, from the collector's side: set up, take a round at a time, finish.
 
-use crate::clock::{Clock, kernel_tick_ns, own_cpu_ns};
+use crate::clock::{Clock, kernel_tick_ns, own_cpu_ns, timers_spare_system_calls};
 use crate::cost::Costs;
 use crate::facts::{Load, What};
 use crate::pace::{LEAST_WAKEABLE_NS, Pace};
@@ -13,6 +13,7 @@ use crate::sources::rings::Rings;
 use crate::sources::stops::JobStops;
 use anyhow::Context;
 use jtrace_protocol::layout::Control;
+use jtrace_protocol::python;
 use jtrace_protocol::ring::WAKE_AT;
 use jtrace_trace::{LiveSink, ProcessId, Run, RunEnd};
 use nix::sys::signal::Signal;
@@ -57,7 +58,17 @@ fn open_perf(settings: &Settings, root: &Root, period_ns: u64) -> anyhow::Result
     })
 }
 
-fn tell_library(control: &Control, sampling: Sampling, clock: &Clock) {
+fn python_timer(settings: &Settings) -> python::Timer {
+    match settings.sampler {
+        Sampler::Perf | Sampler::Off => python::Timer::Unchanged,
+        _ if timers_spare_system_calls() => python::Timer::OfAllTime,
+        _ => python::Timer::OfUserTime,
+    }
+}
+
+fn tell_library(control: &Control, settings: &Settings, sampling: Sampling, clock: &Clock) {
+    control.reads_python.store((settings.reads_python && sampling != Sampling::Off).into(), Relaxed);
+    control.python_timer.store(python_timer(settings) as u32, Relaxed);
     control.clock.store(clock.switch().into(), Relaxed);
     control.kernel_tick_ns.store(kernel_tick_ns(), Relaxed);
     control.timer_period_ns.store(sampling.timer_period_ns(), Relaxed);
@@ -94,7 +105,7 @@ impl<'run> Collector<'run> {
             None => Sampling::by_timer(settings.frequency_hz, kernel_tick_ns()),
         };
         clock.start();
-        tell_library(control, sampling, &clock);
+        tell_library(control, &settings, sampling, &clock);
         let frequency_hz = match sampling {
             Sampling::Off => 0,
             Sampling::Timer { period_ns, .. } => (1e9 / period_ns as f64).round() as u32,

@@ -16,6 +16,7 @@ pub struct Effort {
     pub messages: u64,
     pub stacks: u64,
     pub stack_bytes: u64,
+    pub python_frames: u64,
     /// Samples by the timer or by perf events.
     pub interruptions: u64,
     /// Context switches that perf events saw.
@@ -108,7 +109,8 @@ impl Costs {
         let messages = effort.messages as f64 * self.call_ns();
         let stacks = effort.stacks as f64 * 4.0 * self.system_call_ns
             + effort.stack_bytes as f64 * self.cycle_ns() / 4.0;
-        (calls + counts + messages + stacks) as u64
+        let python_frames = effort.python_frames as f64 * self.system_call_ns;
+        (calls + counts + messages + stacks + python_frames) as u64
     }
 
     pub fn total_ns(&self, effort: &Effort) -> u64 {

@@ -134,6 +134,10 @@ pub enum LockFact {
         stopped_ns: u64,
         is_unfinished: bool,
     },
+    /// What began as a wait has proved to be for something other than a lock.
+    WaitWithdrawn {
+        lock: Lock,
+    },
     /// A mutex's owner, as the mutex itself says while a wait for it hangs.
     OwnerSeen {
         lock: Lock,

@@ -1,6 +1,6 @@
 //! What the user asked to have recorded.
 
-use crate::clock::ClockChoice;
+use crate::clock::{ClockChoice, kernel_tick_ns};
 use globset::GlobSet;
 use jtrace_patch::Pattern;
 use jtrace_symbols::debug_files::DebugFiles;
@@ -46,6 +46,7 @@ pub struct Settings {
     pub clock: ClockChoice,
     pub sampler: Sampler,
     pub frequency_hz: u32,
+    pub reads_python: bool,
     pub debug_files: Arc<DebugFiles>,
 }
 
@@ -99,6 +100,16 @@ impl Sampling {
         Self::Perf {
             period_ns: 957_300_000 / u64::from(frequency_hz.max(1)),
             timer_period_ns: whole_ticks(frequency_hz, tick_ns),
+        }
+    }
+
+    /// For a thread whose timer has taken over.
+    pub fn by_timer_alone(self) -> Self {
+        match self {
+            Self::Perf { timer_period_ns, .. } => {
+                Self::Timer { period_ns: timer_period_ns, tick_ns: kernel_tick_ns() }
+            }
+            _ => self,
         }
     }
 

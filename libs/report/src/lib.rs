@@ -17,6 +17,7 @@ mod missing_names;
 pub mod nvprof;
 pub mod path_tree;
 pub mod profile;
+mod python;
 mod render;
 mod report;
 pub mod reports;

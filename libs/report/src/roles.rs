@@ -2,6 +2,7 @@
 
 use crate::account::{self, Life};
 use crate::profile;
+use crate::python::IMPORTS;
 use crate::stacks::Name;
 use crate::summary::Summary;
 use crate::tally::Tally;
@@ -89,9 +90,8 @@ impl<'run> Roles<'run> {
             let Doings { starts, functions } = doings.remove(&thread).unwrap_or_default();
             let name = name_of(thread, starts.top(), summary);
             let is_named = name == summary.definitions.thread_name(thread);
-            // The workers of a pool often differ only in a number.
-            let stem = name.trim_end_matches(|c: char| is_named && c.is_ascii_digit());
-            let alike = by_name.entry(stem.into()).or_default();
+            let stem = if is_named { without_number(&name) } else { name.clone() };
+            let alike = by_name.entry(stem.clone()).or_default();
             let found = alike.iter().find(|index| roles.all[**index].is_like(&life, &functions));
             let index = found.or(alike.get(MOST_GROUPS_ALIKE - 1)).copied().unwrap_or_else(|| {
                 roles.all.push(Role {
@@ -106,7 +106,7 @@ impl<'run> Roles<'run> {
             });
             let role = &mut roles.all[index];
             if role.name != name {
-                role.name = format!("{}*", name.trim_end_matches(|c: char| c.is_ascii_digit()));
+                role.name = stem;
             }
             role.threads.push(thread);
             role.life.add(&life);
@@ -122,7 +122,11 @@ impl<'run> Roles<'run> {
         let shared =
             Vec::from_iter(names.iter().filter(|(_, roles)| *roles > 1).map(|(name, _)| name.to_string()));
         for role in self.all.iter_mut().filter(|role| shared.contains(&role.name)) {
-            if let Some(top) = role.functions.top().filter(|_| role.functions.total() >= LEAST_BUSY_NS / 2) {
+            if let Some(top) = role
+                .functions
+                .top()
+                .filter(|top| *top != IMPORTS && role.functions.total() >= LEAST_BUSY_NS / 2)
+            {
                 role.name = if role.is_named {
                     format!("{}: {}", role.name, top.function)
                 } else {
@@ -139,6 +143,13 @@ impl<'run> Roles<'run> {
     pub fn name_of(&self, thread: u32) -> &str {
         self.index_of(thread).map_or("", |index| &self.all[index].name)
     }
+}
+
+/// The workers of a pool often differ only in a number at the end, or in that of Python's `Thread-3 (target)`.
+fn without_number(name: &str) -> String {
+    let end = name.find(" (").filter(|_| name.starts_with("Thread-")).unwrap_or(name.len());
+    let (numbered, rest) = name.split_at(end);
+    format!("{}*{rest}", numbered.trim_end_matches(|c: char| c.is_ascii_digit()))
 }
 
 /// A thread that has not been given a name has its program's, so it goes by the function that it started in.

@@ -1,7 +1,8 @@
 //! Stack ids as lists of named frames, with libc and the standard library charged to their callers.
 
 use crate::caps::{MAX_STACKS, OTHER_STACKS};
-use crate::definitions::{Definitions, LOST};
+use crate::definitions::{Definitions, LOST, NamedFrame};
+use crate::python::{self, Import, Origin};
 use crate::spins::is_openmp;
 use crate::text::file_name;
 use crate::view::View;
@@ -12,6 +13,8 @@ use jtrace_trace::{NOT_SAMPLED, PAGE_FAULTS, UNKNOWN_CODE};
 const MAX_DEPTH: usize = 8192;
 /// Stands in for the missing outer frames of a cut stack.
 pub const OUTER_FRAMES: &str = "(outer frames unknown)";
+/// For a stack that is all in the interpreter, as when it starts and ends.
+const INTERPRETER: &str = "(Python itself)";
 
 /// What makes two frames the same function, also across runs and rebuilds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Debug)]
@@ -35,6 +38,9 @@ pub struct Place<'run> {
     pub file: &'run str,
     pub line: u32,
     pub is_inlined: bool,
+    /// Its module's.
+    pub path: &'run str,
+    pub origin: Origin,
 }
 
 impl<'run> Place<'run> {
@@ -44,7 +50,7 @@ impl<'run> Place<'run> {
 
     /// It stands for time whose function is not known, so there is nothing in it to fix.
     pub fn is_stand_in(&self) -> bool {
-        [NOT_SAMPLED, OTHER_STACKS].contains(&self.name.function)
+        [NOT_SAMPLED, OTHER_STACKS, INTERPRETER].contains(&self.name.function)
     }
 
     /// It is no code of the program's.
@@ -70,8 +76,11 @@ impl<'run> Place<'run> {
 pub struct Path<'run> {
     /// Outermost first, and never empty.
     pub places: Vec<Place<'run>>,
-    /// The runtime function that the last place was calling, if any.
+    /// How many of them lead up to the leaf, with that. Any others are a library's, called from Python.
+    own_depth: usize,
+    /// The runtime function or the Python library that the leaf was calling, if any.
     pub calling: Option<&'run str>,
+    pub import: Option<Import<'run>>,
     pub is_cut: bool,
     pub is_in_openmp: bool,
     /// Its thread was started by the OpenMP library.
@@ -81,7 +90,27 @@ pub struct Path<'run> {
 }
 
 impl<'run> Path<'run> {
+    /// The place whose own time it is.
     pub fn leaf(&self) -> Place<'run> {
+        self.own_places().last().copied().unwrap_or_default()
+    }
+
+    /// Up to the leaf.
+    pub fn own_places(&self) -> &[Place<'run>] {
+        &self.places[..self.own_depth.min(self.places.len())]
+    }
+
+    /// Whether this Python package is among the libraries inside the user's code.
+    pub fn is_in_package(&self, package: &str) -> bool {
+        let mut libraries = self
+            .places
+            .iter()
+            .rev()
+            .take_while(|place| !matches!(place.origin, Origin::UserPython | Origin::Native));
+        libraries.any(|place| place.origin.is_python() && python::home_of(place.path) == package)
+    }
+
+    pub fn innermost(&self) -> Place<'run> {
         self.places.last().copied().unwrap_or_default()
     }
 
@@ -112,6 +141,8 @@ struct Walk<'run> {
     /// The outermost of the hidden frames below `places`.
     runtime_callee: Option<Place<'run>>,
     is_cut: bool,
+    has_interpreter: bool,
+    has_python: bool,
     /// How many of `places` are inside the outermost frame of an OpenMP library.
     inside_openmp: Option<usize>,
     region: Option<Place<'run>>,
@@ -120,29 +151,35 @@ struct Walk<'run> {
 impl Definitions {
     /// `function` is the traced function that the stack was calling, or 0.
     pub fn path(&self, stack: u32, function: u32, view: &View) -> Path<'_> {
-        let Walk { mut places, runtime_callee, is_cut, inside_openmp, region } = self.walk(stack, view);
+        let Walk { mut places, runtime_callee, is_cut, has_interpreter, has_python, inside_openmp, region } =
+            self.walk(stack, view);
         let is_in_openmp = inside_openmp.is_some();
         let is_openmp_worker = inside_openmp == Some(places.len()) && !is_cut;
         places.reverse();
         if places.is_empty() {
             places.push(match runtime_callee {
+                _ if has_interpreter => Place::named(INTERPRETER),
                 // The call site is all that is known.
                 Some(site) if is_cut => site,
                 _ if stack == 0 => Place::named("(unknown)"),
                 _ => Place::named("(runtime)"),
             });
         }
+        let charge = (has_python && !view.runtime_frames).then(|| python::charge(&mut places)).flatten();
         let traced = (function != 0).then(|| self.function_name(function));
-        if !view.runtime_frames && traced.is_some_and(is_meeting_call) {
+        if !view.runtime_frames && !has_python && traced.is_some_and(is_meeting_call) {
             drop_wrappers(&mut places);
         }
         if view.runtime_frames {
             places.extend(traced.map(Place::named));
         }
         let hidden = runtime_callee.map(|place| place.name.function);
+        let library = charge.as_ref().and_then(|charge| charge.library);
         Path {
+            own_depth: charge.as_ref().map_or(places.len(), |charge| charge.own_depth),
             places,
-            calling: hidden.and_then(mpi_name).or(traced).or(hidden),
+            calling: hidden.and_then(mpi_name).or(traced).or(library).or(hidden),
+            import: charge.and_then(|charge| charge.import),
             is_cut,
             is_in_openmp,
             is_openmp_worker,
@@ -153,7 +190,7 @@ impl Definitions {
     /// For the stack of a call that waits for a thread or a lock, or that wakes one.
     pub fn path_to_meeting(&self, stack: u32, view: &View) -> Path<'_> {
         let mut path = self.path(stack, 0, view);
-        if !view.runtime_frames {
+        if !view.runtime_frames && path.places.iter().all(|place| !place.origin.is_python()) {
             drop_wrappers(&mut path.places);
         }
         path
@@ -177,7 +214,15 @@ impl Definitions {
                     continue;
                 }
                 let name = Name { function: frame.function, module: frame.module };
-                let place = Place { name, file: frame.file, line: frame.line, is_inlined: frame.is_inlined };
+                let NamedFrame { file, line, is_inlined, module_path: path, origin, .. } = frame;
+                let place = Place { name, file, line, is_inlined, path, origin };
+                walk.has_python |= origin.is_python();
+                walk.has_interpreter |= frame.is_interpreter;
+                if frame.is_interpreter && !view.runtime_frames {
+                    // What it calls in libc is its own affair.
+                    walk.runtime_callee.take_if(|_| walk.places.is_empty());
+                    continue;
+                }
                 let is_hidden = frame.is_runtime || is_kernel_glue(frame.function, callee);
                 callee = frame.function;
                 if frame.is_runtime && is_openmp(frame.module) {
@@ -186,7 +231,9 @@ impl Definitions {
                 }
                 if view.runtime_frames || !is_hidden {
                     walk.places.push(place);
-                } else if walk.places.is_empty() || mpi_name(frame.function).is_some() {
+                } else if (walk.places.is_empty() && !walk.has_interpreter)
+                    || mpi_name(frame.function).is_some()
+                {
                     // The drivers that MPI loads are its own affair.
                     walk.places.clear();
                     walk.runtime_callee = Some(place);

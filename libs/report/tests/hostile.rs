@@ -99,8 +99,17 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             let build =
                 Some(Build { id: vec![b as u8], naming: c as i32, toolchain: b as i32, modified_unix_s: q });
             let frames = vec![frame; b as usize];
-            Location { id: a, module: text, address: p, frames, spins: q & 1 != 0, is_function: flag, build }
-                .into()
+            Location {
+                id: a,
+                module: text,
+                address: p,
+                frames,
+                spins: q & 1 != 0,
+                is_function: flag,
+                build,
+                kind: c as i32,
+            }
+            .into()
         }
         10 => Stack { id: a, caller: b, location: c, cut: flag }.into(),
         11 | 12 => sample.into(),

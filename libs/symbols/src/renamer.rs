@@ -2,7 +2,7 @@
 
 use crate::debug_files::{DebugFiles, Search};
 use crate::{Names, is_runtime_library};
-use jtrace_trace::{Build, Event, Location, Naming, Note, Sink, Text};
+use jtrace_trace::{Build, CodeKind, Event, Location, Naming, Note, Sink, Text};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -87,7 +87,7 @@ impl<'sink> Renamer<'sink> {
     /// `None` unless the new names are better.
     fn location(&mut self, old: &Location) -> Option<Location> {
         let Some(build) = &old.build else {
-            if old.module.starts_with('/') {
+            if old.module.starts_with('/') && old.kind() != CodeKind::Python {
                 self.say(TOO_OLD.into());
             }
             return None;

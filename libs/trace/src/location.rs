@@ -6,6 +6,10 @@ use prost::{Enumeration, Message};
 pub const UNKNOWN_CODE: &str = "(generated or unknown code)";
 /// The module of the functions that a perf map names.
 pub const GENERATED_CODE: &str = "(generated code)";
+/// The name of Python's global interpreter lock.
+pub const GIL: &str = "GIL";
+/// The function of a sample in which a thread waits for it.
+pub const GIL_WAIT: &str = "(waiting for the GIL)";
 /// Joins the names of functions that share their code.
 pub const OR: &str = " or ";
 
@@ -32,6 +36,18 @@ pub struct Location {
     /// Older files lack it.
     #[prost(message, optional, tag = "7")]
     pub build: Option<Build>,
+    #[prost(enumeration = "CodeKind", tag = "8")]
+    pub kind: i32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Enumeration)]
+#[repr(i32)]
+pub enum CodeKind {
+    Native = 0,
+    /// One line of a Python function. Its module is its source file, and it has no address.
+    Python = 1,
+    /// Native code of an interpreter whose Python frames were read, and which reports hide.
+    Interpreter = 2,
 }
 
 /// Which build of a module it was, and what it said about itself.

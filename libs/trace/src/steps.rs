@@ -9,6 +9,9 @@ use prost::{Enumeration, Message};
 pub const MOST_STEPS: usize = 4096;
 /// The `amount` of a read or a write whose bytes are not known, as with stdio.
 pub const UNKNOWN_AMOUNT: u64 = u32::MAX as u64;
+/// The `amount` of a Python thread's end, and of a wait on a condition that is for such an end. Python joins a thread
+/// that has ended already without any call.
+pub const PYTHON_JOIN: u64 = u64::MAX - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Enumeration)]
 #[repr(i32)]

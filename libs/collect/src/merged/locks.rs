@@ -172,6 +172,9 @@ impl Locks {
                     out,
                 );
             }
+            LockFact::WaitWithdrawn { lock } => {
+                _ = self.change(lock, |contest| contest.end_wait(thread, time))
+            }
             LockFact::Acquired { lock, access, keeper, stack } => {
                 if self.contests.len() < MOST_LOCKS || self.contests.contains_key(&lock) {
                     let hold = Hold { holder: Party { thread, stack }, access, keeper };

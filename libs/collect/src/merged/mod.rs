@@ -148,6 +148,7 @@ impl Merged {
     }
 
     fn finish(self, end: RunEnd, sink: &mut dyn LiveSink) {
+        self.tables.python_lines.say_what_was_cut();
         let end = RunEnd {
             is_incomplete: self.tables.notes.finish(),
             overhead_ns: self.slowdown.overhead_ns(),

@@ -244,6 +244,7 @@ impl Lifecycle {
         let parent = parent_id.and_then(|parent| self.processes.get(&parent));
         if let Some(parent) = parent {
             child.space.copy_from(&parent.process.space);
+            child.set_python(parent.process.python());
             let is_this =
                 |awaited: &AwaitedChild| awaited.parent == parent.process.id && awaited.pid == child.pid;
             let awaited = self.awaited.iter().position(is_this).and_then(|index| self.awaited.remove(index));

@@ -12,6 +12,7 @@ mod launches;
 mod lifecycle;
 mod patching;
 mod process;
+pub mod python;
 mod recording;
 mod stop_watch;
 
@@ -76,7 +77,7 @@ pub struct Processes {
     stop_watch: stop_watch::StopWatch,
     replies: FxHashMap<ThreadId, Arc<Replies>>,
     news: Vec<News>,
-    has_accounts: bool,
+    sampler: Sampler,
     /// No thread's work will ask about a time before this.
     pub horizon: Moment,
 }
@@ -105,7 +106,7 @@ impl Processes {
             stop_watch: Default::default(),
             replies: FxHashMap::default(),
             news: Vec::new(),
-            has_accounts: settings.sampler != Sampler::Off,
+            sampler: settings.sampler,
             horizon: Moment::default(),
             tables,
         }
@@ -219,6 +220,18 @@ impl Processes {
             Message::CudaFunctionNamed(named) => {
                 self.tables.functions.define_cuda(named.function, &readable(text))
             }
+            Message::PythonFound(found) => {
+                process.set_python(python::Python::new(found, &process.space.latest_layout()).map(Arc::new));
+                if self.sampler == Sampler::Perf {
+                    self.tables.notes.say(
+                        "with --sample perf, CPU samples have no Python frames. Leave it out to get them.",
+                    );
+                }
+            }
+            Message::PythonUnread(unread) => self.tables.notes.say(python::note_on(unread)),
+            Message::GilContended(gil) => {
+                _ = process.python().map(|python| python.gil_release.set(gil.condition))
+            }
             _ => {}
         }
     }
@@ -325,7 +338,7 @@ impl Processes {
         self.launches.finish();
         self.patches.finish();
         // Reports tell of stops from the threads' accounts, if there are any.
-        if let Some(note) = self.stop_watch.note().filter(|_| !self.has_accounts) {
+        if let Some(note) = self.stop_watch.note().filter(|_| self.sampler == Sampler::Off) {
             self.tables.notes.say(note);
         }
     }

@@ -2,12 +2,13 @@
 
 use super::address_space::AddressSpace;
 use super::descriptors::Descriptors;
+use super::python::Python;
 use crate::tables::{read, write};
 use jtrace_protocol::record::CallSite;
 use jtrace_trace::ProcessId;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
-use std::sync::RwLock;
+use std::sync::{Arc, RwLock};
 
 #[derive(Default)]
 pub struct Process {
@@ -19,6 +20,7 @@ pub struct Process {
     pub space: AddressSpace,
     pub descriptors: Descriptors,
     pub stops: Stops,
+    pub(super) python: RwLock<Option<Arc<Python>>>,
     /// Call sites that have waited on a futex in a way in which no lock does.
     pub sites_of_no_lock: RwLock<FxHashSet<CallSite>>,
 }
@@ -26,6 +28,14 @@ pub struct Process {
 impl Process {
     pub fn visible_pid(&self) -> Option<u32> {
         self.is_visible.then_some(self.pid)
+    }
+
+    pub fn python(&self) -> Option<Arc<Python>> {
+        read(&self.python).clone()
+    }
+
+    pub(super) fn set_python(&self, python: Option<Arc<Python>>) {
+        *write(&self.python) = python;
     }
 }
 

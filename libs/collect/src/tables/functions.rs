@@ -4,7 +4,7 @@ use super::catalog::{self, CATALOG, NUMBERS};
 use super::{Definitions, lock};
 use jtrace_protocol::cuda::DRIVER_BASE;
 use jtrace_table::Effect;
-use jtrace_trace::{Domain, Function, FunctionId, MAX_FUNCTION_ID, PAGE_FAULTS, Transfer};
+use jtrace_trace::{Domain, Function, FunctionId, GIL_WAIT, MAX_FUNCTION_ID, PAGE_FAULTS, Transfer};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::*};
 use std::sync::{Mutex, OnceLock};
@@ -24,6 +24,7 @@ pub struct Functions {
     chosen_domains: OnceLock<Box<[AtomicU8]>>,
     reading_twins: Mutex<FxHashMap<u16, FunctionId>>,
     page_faults: OnceLock<FunctionId>,
+    gil_wait: OnceLock<FunctionId>,
 }
 
 impl Functions {
@@ -36,6 +37,7 @@ impl Functions {
             chosen_domains: OnceLock::new(),
             reading_twins: Mutex::default(),
             page_faults: OnceLock::new(),
+            gil_wait: OnceLock::new(),
         }
     }
 
@@ -118,8 +120,16 @@ impl Functions {
     }
 
     pub fn page_faults(&self) -> FunctionId {
-        let function = || Function { name: PAGE_FAULTS.into(), ..Function::default() };
-        *self.page_faults.get_or_init(|| self.add(&mut lock(&self.defined), function()))
+        self.made_up(&self.page_faults, PAGE_FAULTS)
+    }
+
+    pub fn gil_wait(&self) -> FunctionId {
+        self.made_up(&self.gil_wait, GIL_WAIT)
+    }
+
+    fn made_up(&self, id: &OnceLock<FunctionId>, name: &str) -> FunctionId {
+        let function = || Function { name: name.into(), ..Function::default() };
+        *id.get_or_init(|| self.add(&mut lock(&self.defined), function()))
     }
 }
 

@@ -10,6 +10,7 @@ pub mod modules;
 mod namer;
 mod notes;
 pub mod perf_maps;
+pub mod python_lines;
 mod stacks;
 mod texts;
 
@@ -30,6 +31,7 @@ pub struct Tables {
     pub texts: Texts,
     pub stacks: Stacks,
     pub modules: modules::Modules,
+    pub python_lines: python_lines::PythonLines,
     pub namer: Namer,
     pub notes: Notes,
     pub channels: channels::Channels,
@@ -67,6 +69,7 @@ impl Tables {
             namer: Namer::start(definitions.clone(), notes.clone()),
             modules: modules::Modules::new(debug_files),
             channels: channels::Channels::default(),
+            python_lines: python_lines::PythonLines::new(notes.clone()),
             notes,
             definitions,
         };

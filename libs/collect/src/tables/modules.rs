@@ -1,5 +1,6 @@
 //! The programs and libraries of a run, each opened once, with what has been learnt about its addresses.
 
+use super::namer::Interpreter;
 use super::{Tables, lock, read, write};
 use jtrace_symbols::debug_files::{DebugFiles, Root, RootId};
 use jtrace_symbols::{Binary, StepRule, Unwinder, is_runtime_library};
@@ -40,6 +41,8 @@ pub struct Module {
     pub is_loader: bool,
     /// libc, the language's own library, or the like.
     pub is_runtime: bool,
+    /// Set before any of its code runs.
+    interpreter: OnceLock<Interpreter>,
     unwinder: OnceLock<Mutex<Unwinder>>,
     frames: Answers<KnownFrame>,
     tail_callers: Answers<Option<LocationId>>,
@@ -62,6 +65,7 @@ impl Module {
             is_loader: binary.name().starts_with("ld-"),
             is_runtime: is_runtime_library(&binary.name()),
             binary: Arc::new(binary),
+            interpreter: OnceLock::new(),
             unwinder: OnceLock::new(),
             frames: Answers::new(),
             tail_callers: Answers::new(),
@@ -69,6 +73,20 @@ impl Module {
             return_addresses: Answers::new(),
             functions: Answers::new(),
         }
+    }
+
+    /// It has a Python interpreter whose frames are read.
+    pub fn mark_as_interpreter(&self) {
+        let is_nothing_else = self.binary.name().trim_start_matches("lib").starts_with("python");
+        self.interpreter.get_or_init(|| if is_nothing_else { Interpreter::All } else { Interpreter::Part });
+    }
+
+    pub fn has_interpreter(&self) -> bool {
+        self.interpreter.get().is_some()
+    }
+
+    fn interpreter(&self) -> Interpreter {
+        self.interpreter.get().copied().unwrap_or(Interpreter::None)
     }
 
     fn unwinder_for(&self, address: u64) -> MutexGuard<'_, Unwinder> {
@@ -85,7 +103,7 @@ impl Module {
                 return KnownFrame { rule, location: LocationId::NONE };
             }
             let location = tables.stacks.new_location();
-            tables.namer.name_location(location, &self.binary, address);
+            tables.namer.name_location(location, &self.binary, address, self.interpreter());
             KnownFrame { rule, location }
         })
     }
@@ -94,7 +112,7 @@ impl Module {
     pub fn function(&self, start: u64, tables: &Tables) -> LocationId {
         self.functions.get(start, || {
             let location = tables.stacks.new_location();
-            tables.namer.name_function(location, &self.binary, start);
+            tables.namer.name_function(location, &self.binary, start, self.interpreter());
             location
         })
     }

@@ -4,7 +4,9 @@ use super::perf_maps::{GeneratedAddress, PerfMaps};
 use super::{Definitions, Notes, lock};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use jtrace_symbols::{Binary, Names};
-use jtrace_trace::{Build, Location, LocationId, ProcessId, Text, TextId, Variable, readable};
+use jtrace_trace::{
+    Build, CodeKind, Frame, Location, LocationId, ProcessId, Text, TextId, Variable, readable,
+};
 use rustc_hash::FxHashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex};
@@ -12,10 +14,26 @@ use std::sync::{Arc, Mutex};
 /// When the files in memory hold more than this, all are dropped and read again as needed.
 const MAX_BYTES: usize = 300 << 20;
 
+/// How much of a module is a Python interpreter whose frames are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interpreter {
+    None,
+    All,
+    /// It is linked into the user's program, so only its names tell its functions apart.
+    Part,
+}
+
+impl Interpreter {
+    fn has(self, frames: &[Frame]) -> bool {
+        let has_its_name = |frame: &Frame| frame.function.trim_start_matches('_').starts_with("Py");
+        self == Self::All || (self == Self::Part && frames.last().is_some_and(has_its_name))
+    }
+}
+
 enum Wanted {
-    Location(LocationId),
+    Location(LocationId, Interpreter),
     /// A location without the functions inlined at it.
-    Function(LocationId),
+    Function(LocationId, Interpreter),
     /// With the text to use if no variable is there.
     Variable(TextId, String),
 }
@@ -27,6 +45,7 @@ enum Request {
         address: u64,
     },
     NameGenerated(GeneratedAddress),
+    Define(Box<Location>),
     Forget(Arc<Binary>),
     ForgetProcess(ProcessId),
     /// Dropping the sender says that all earlier requests have been answered.
@@ -53,12 +72,29 @@ impl Namer {
         lock(&self.unsent).push(Request::Name { wanted, binary: binary.clone(), address });
     }
 
-    pub fn name_location(&self, id: LocationId, binary: &Arc<Binary>, address: u64) {
-        self.ask(Wanted::Location(id), binary, address);
+    pub fn name_location(
+        &self,
+        id: LocationId,
+        binary: &Arc<Binary>,
+        address: u64,
+        interpreter: Interpreter,
+    ) {
+        self.ask(Wanted::Location(id, interpreter), binary, address);
     }
 
-    pub fn name_function(&self, id: LocationId, binary: &Arc<Binary>, address: u64) {
-        self.ask(Wanted::Function(id), binary, address);
+    /// For a location that has its names already. Readers take one that has come to mean that earlier ones have too.
+    pub fn define_in_turn(&self, location: Location) {
+        lock(&self.unsent).push(Request::Define(Box::new(location)));
+    }
+
+    pub fn name_function(
+        &self,
+        id: LocationId,
+        binary: &Arc<Binary>,
+        address: u64,
+        interpreter: Interpreter,
+    ) {
+        self.ask(Wanted::Function(id, interpreter), binary, address);
     }
 
     pub fn name_variable(&self, id: TextId, binary: &Arc<Binary>, address: u64, otherwise: String) {
@@ -113,6 +149,7 @@ fn serve(asked: &Receiver<Vec<Request>>, definitions: &Definitions, notes: &Note
                 file.say_troubles(notes);
             }
             Request::NameGenerated(address) => perf_maps.name(address),
+            Request::Define(location) => definitions.send(*location),
             Request::Forget(binary) => _ = files.remove(&Arc::as_ptr(&binary)),
             Request::ForgetProcess(process) => perf_maps.forget(process),
             Request::Finish(sender) => {
@@ -145,9 +182,9 @@ impl NamedFile {
     fn answer(&self, wanted: Wanted, address: u64, definitions: &Definitions) {
         match wanted {
             Wanted::Variable(id, otherwise) => definitions.send(self.variable(id, address, otherwise)),
-            Wanted::Location(id) => definitions.send(self.location(id, address)),
-            Wanted::Function(id) => {
-                let mut location = self.location(id, address);
+            Wanted::Location(id, interpreter) => definitions.send(self.location(id, address, interpreter)),
+            Wanted::Function(id, interpreter) => {
+                let mut location = self.location(id, address, interpreter);
                 definitions.send(Location {
                     frames: Vec::from_iter(location.frames.pop()),
                     is_function: true,
@@ -157,15 +194,18 @@ impl NamedFile {
         }
     }
 
-    fn location(&self, id: LocationId, address: u64) -> Location {
+    fn location(&self, id: LocationId, address: u64, interpreter: Interpreter) -> Location {
+        let frames = self.names.frames(address);
+        let kind = if interpreter.has(&frames) { CodeKind::Interpreter } else { CodeKind::Native };
         Location {
             id: id.0,
             module: self.path.clone(),
             address,
-            frames: self.names.frames(address),
+            frames,
             spins: self.binary.spins_at(address),
             is_function: false,
             build: Some(self.build.clone()),
+            kind: kind.into(),
         }
     }
 

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::lock_calls::{LONG_CALL_NS, LockCalls};
 use super::meetings::Detail;
 use super::open_calls::{OpenCall, OpenCalls};
+use super::python::{PythonCall, PythonCalls, PythonWait};
 use super::sites::Sites;
 use super::steps::StepTracker;
 use crate::facts::{LockFact, What};
@@ -30,10 +31,14 @@ pub struct NextCall {
     pub detail: Detail,
 }
 
-/// What came with the stack of the call that returns next.
+/// The stack of the call that returns next.
+pub struct Caller {
+    pub stack: StackId,
+    pub python_wait: PythonWait,
+}
+
+/// What came with that stack, if it stands for time.
 pub struct ReturnStack {
-    /// `None` if there was no room for it.
-    pub stack: Option<StackId>,
     pub reading: Reading,
     /// The time in short calls that it stands for, or `None` for the call's own.
     pub stands_for_ns: Option<u64>,
@@ -46,7 +51,9 @@ pub struct CallTracker {
     pub sites: Sites,
     pub locks: LockCalls,
     pub steps: StepTracker,
+    pub python: PythonCalls,
     pub next: Option<NextCall>,
+    pub caller: Option<Caller>,
     pub return_stack: Option<ReturnStack>,
     /// In the order in which they ended.
     pub ended: Vec<Call>,
@@ -64,16 +71,18 @@ pub fn kind_of_wait(class: Class, reads_work: bool) -> Wait {
 }
 
 fn owner_of(call: &OpenCall) -> Owner {
-    let is_lock = call.lock.is_some() && matches!(call.info().effect, Effect::Controls | Effect::Nothing);
+    let gil_wait = call.detail.python.and_then(PythonCall::gil_wait);
+    let is_lock = gil_wait.is_some()
+        || (call.lock.is_some() && matches!(call.info().effect, Effect::Controls | Effect::Nothing));
     let class = if is_lock { Class::Lock } else { class_of(call.site.function()) };
     Owner {
         stack: call.stack,
-        function: call.function,
+        function: gil_wait.unwrap_or(call.function),
         class,
         wait: kind_of_wait(class, call.info().effect == Effect::Reads && call.file.brings_work),
         is_borrowed: !call.has_own_stack,
         is_unfinished: false,
-        asked_ns: call.detail.expired_after_ns,
+        asked_ns: call.detail.expired_after_ns.filter(|_| gil_wait.is_none()),
     }
 }
 
@@ -212,6 +221,9 @@ impl CallTracker {
             detail: told.detail,
             has_woken: false,
         };
+        if context.python.is_some() {
+            self.python.enter(&mut call, self.open.is_empty(), &mut self.steps, account, context);
+        }
         call.lock = self.locks.enter(&call, told.file_lock, context);
         if info.is_cuda && context.tables().functions.launches_gpu_work(enter.site.function()) {
             context.tell(time, What::GpuLaunch { correlation: enter.subject as u32, stack: call.stack });
@@ -247,14 +259,19 @@ impl CallTracker {
 
     pub fn exit(&mut self, exit: &Exit, time: u64, account: &mut Account, context: &mut Context) {
         let returned = self.return_stack.take();
+        let caller = self.caller.take();
         let Some(mut open) = self.open.exit(exit.enter_token) else { return };
         let info = open.info();
-        if let Some(stack) = returned.as_ref().and_then(|returned| returned.stack) {
+        if let Some(Caller { stack, python_wait }) = caller {
             open.stack = stack;
             open.has_own_stack = true;
+            open.detail.python_wait = python_wait;
             self.sites.remember(open.site, stack, context);
         }
         let call = with_outcome(call_of(&open, time), info, exit.result, exit.errno);
+        if context.python.is_some() {
+            self.python.exit(&mut open, &call, &mut self.locks, &mut self.steps, account, context);
+        }
         let waited_before_ns = account.sampled().wait_ns;
         self.account_for(&mut open, time, returned, account, context);
         if !self.open.is_in_opaque_call() {
@@ -305,7 +322,7 @@ impl CallTracker {
 
     fn after_end(&mut self, open: &mut OpenCall, call: &Call, context: &mut Context) {
         self.locks.exit(open, call, context);
-        if call.duration >= LONG_CALL_NS {
+        if call.duration >= LONG_CALL_NS && !open.is_part_of_gil() {
             self.locks.add_long_call(call);
         }
         if open.is_inspected && !call.unfinished {
@@ -328,12 +345,13 @@ impl CallTracker {
     /// For `longjmp` or an exception. Returns false if no call was open.
     pub fn leave_innermost(&mut self, time: u64, account: &mut Account, context: &mut Context) -> bool {
         let Some(mut call) = self.open.take_innermost() else { return false };
+        let unfinished = Call { unfinished: true, ..call_of(&call, time) };
+        self.python.exit(&mut call, &unfinished, &mut self.locks, &mut self.steps, account, context);
         if !self.open.is_in_opaque_call() {
             account.add_piece_of_call(take_stretch(&mut call, time));
             self.open.innermost().into_iter().for_each(|outer| outer.running_since = time);
         }
         call.running_since = time;
-        let unfinished = Call { unfinished: true, ..call_of(&call, time) };
         self.locks.exit(&mut call, &unfinished, context);
         self.open.set_aside(call);
         self.give_up_left_calls(false);
@@ -351,6 +369,7 @@ impl CallTracker {
         let is_opaque = self.open.is_in_opaque_call();
         let Some(call) = self.open.innermost() else { return };
         LockCalls::announce(call, context);
+        PythonCalls::announce(call, context);
         if !is_opaque {
             self.steps.take_wake(call, None, account, context);
         }
@@ -370,16 +389,17 @@ impl CallTracker {
     pub fn abandon_all(&mut self, time: u64, account: &mut Account, context: &mut Context) {
         let mut is_accounted_for = false;
         while let Some(mut open) = self.open.take_innermost() {
+            let call = Call { unfinished: true, ..call_of(&open, time) };
+            self.python.exit(&mut open, &call, &mut self.locks, &mut self.steps, account, context);
             if !is_accounted_for && !self.open.is_in_opaque_call() {
                 is_accounted_for = true;
                 account.add_unfinished_call(take_stretch(&mut open, time));
-                let call = Call { unfinished: true, ..call_of(&open, time) };
                 self.steps.take_call(&mut open, &call, call.duration, account, context);
             }
-            let call = Call { unfinished: true, ..call_of(&open, time) };
             self.after_end(&mut open, &call, context);
             self.ended.push(call);
         }
+        self.python.gil.end_wait(&mut self.steps, account, context);
         self.give_up_left_calls(true);
     }
 }

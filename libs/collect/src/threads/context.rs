@@ -7,6 +7,7 @@ use crate::facts::{Fact, What};
 use crate::processes::Process;
 use crate::processes::address_space::Layout;
 use crate::processes::descriptors::DescriptorsAt;
+use crate::processes::python::Python;
 use crate::settings::Sampling;
 use crate::tables::perf_maps::GeneratedAddress;
 use crate::tables::{Tables, lock};
@@ -36,6 +37,9 @@ pub struct Context<'job> {
     pub thread: ThreadId,
     pub tid: u32,
     pub process: &'job Process,
+    pub python: Option<Arc<Python>>,
+    /// This thread's, which is the run's unless its timer has taken over.
+    pub sampling: Sampling,
     /// What was mapped at the time of the record in hand.
     pub layout: Arc<Layout>,
     pub layout_until: u64,
@@ -52,7 +56,9 @@ impl<'job> Context<'job> {
         time: u64,
     ) -> Self {
         let (layout, layout_until) = process.space.layout_at(time);
-        Self { run, clock, thread, tid, process, layout, layout_until, out: Output::default() }
+        let python = process.python();
+        let out = Output::default();
+        Self { run, clock, thread, tid, process, python, sampling: run.sampling, layout, layout_until, out }
     }
 
     pub fn tables(&self) -> &'job Tables {
@@ -106,7 +112,7 @@ impl<'job> Context<'job> {
 
     pub fn sample(&mut self, sample: Sample) {
         // With no sampler, only where a thread stood at the end is worth telling.
-        if self.run.sampling != Sampling::Off || sample.unfinished {
+        if self.sampling != Sampling::Off || sample.unfinished {
             self.out.events.push(Emitted::Sample(Sample { thread: self.thread.0, ..sample }));
         }
     }

@@ -5,6 +5,7 @@ use super::account::{Account, Owner};
 use super::calls::kind_of_wait;
 use super::context::Context;
 use super::open_calls::OpenCall;
+use super::python::PythonFrames;
 use super::stack_memory::{StackCopy, StackMemory};
 use super::unwind::{Start, Unwound, unwind};
 use crate::facts::{Lock, LockFact, What};
@@ -75,6 +76,7 @@ impl Inspector {
         &mut self,
         now: u64,
         is_unchanged: IsUnchanged,
+        python: &PythonFrames,
         account: &mut Account,
         context: &mut Context,
     ) {
@@ -93,6 +95,7 @@ impl Inspector {
         let unwound = unwind_still(
             Registers { pc: blocked.pc, sp: blocked.sp, fp: 0, lr: 0 },
             Start::Interrupted,
+            python,
             context,
         );
         let has_run =
@@ -107,8 +110,9 @@ impl Inspector {
     }
 }
 
-fn unwind_still(registers: Registers, start: Start, context: &mut Context) -> Unwound {
-    unwind(registers, start, &mut StackMemory::new(registers.sp, StackCopy::None, Some(context.tid)), context)
+fn unwind_still(registers: Registers, start: Start, python: &PythonFrames, context: &mut Context) -> Unwound {
+    let memory = &mut StackMemory::new(registers.sp, StackCopy::None, Some(context.tid));
+    unwind(registers, start, memory, python.read_from_outside(context), context)
 }
 
 fn owner_of(blocked: &Blocked, unwound: &Unwound, context: &Context) -> Owner {
@@ -138,6 +142,7 @@ pub fn inspect_hanging_call(
     frame: u64,
     time: u64,
     is_unchanged: IsUnchanged,
+    python: &PythonFrames,
     context: &mut Context,
 ) {
     if !call.is_inspected {
@@ -152,10 +157,11 @@ pub fn inspect_hanging_call(
                 fp: u64::from_ne_bytes(*fp),
                 lr: 0,
             };
-            let unwound = unwind_still(registers, Start::InCall, context);
+            let unwound = unwind_still(registers, Start::InCall, python, context);
             if is_unchanged() {
                 call.stack = unwound.id(context);
                 call.has_own_stack = true;
+                call.detail.python_wait = unwound.python_wait;
             }
         }
         context.tell(time, What::Lock(LockFact::Hangs { tid: context.tid, stack: call.stack }));

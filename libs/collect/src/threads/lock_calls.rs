@@ -20,6 +20,8 @@ const LEAST_FILE_WAIT_NS: u64 = 50_000;
 /// A shorter hold of a read-write lock matters only if somebody is known to wait.
 const LEAST_HOLD_NS: u64 = 10_000;
 pub const LONG_CALL_NS: u64 = 50_000;
+/// Such a lock is known only by a semaphore, which from 3.13 is a new one for each wait.
+const PYTHON_LOCK: &str = "a Python lock";
 const LONG_CALLS_KEPT: usize = 32;
 
 /// A call that asks for a lock.
@@ -31,6 +33,13 @@ pub struct LockCall {
     keeper: Option<Keeper>,
     may_wait: bool,
     is_announced: bool,
+}
+
+impl LockCall {
+    /// For a wait whose start has been told already, on a lock whose holder is whoever lets go next.
+    pub fn announced(lock: Lock) -> Self {
+        Self { lock, access: Access::EXCLUSIVE, keeper: None, may_wait: true, is_announced: true }
+    }
 }
 
 #[derive(Default)]
@@ -55,6 +64,9 @@ impl LockCalls {
         file_lock: Option<LocksFile>,
         context: &mut Context,
     ) -> Option<LockCall> {
+        if call.is_part_of_gil() {
+            return None;
+        }
         let info = call.info();
         let lock = Lock::InMemory(context.process.id, call.subject);
         let keeper = Keeper::Thread(context.thread);
@@ -134,7 +146,7 @@ impl LockCalls {
         })
     }
 
-    fn release(
+    pub fn release(
         &mut self,
         lock: Lock,
         bytes: std::ops::Range<u64>,
@@ -148,9 +160,12 @@ impl LockCalls {
             .replace((lock, time))
             .filter(|(last, _)| *last == lock)
             .map_or(0, |(_, time)| time);
-        let long_calls =
-            self.long_calls.iter().take_while(|call| call.times.end > held_since).cloned().collect();
+        let long_calls = self.long_calls_since(held_since);
         context.tell(time, What::Lock(LockFact::Released { lock, bytes, keeper, stack, long_calls }));
+    }
+
+    pub fn long_calls_since(&self, time: u64) -> Vec<LongCall> {
+        self.long_calls.iter().take_while(|call| call.times.end > time).cloned().collect()
     }
 
     /// For a call that is still open, or that has proved to wait.
@@ -174,7 +189,10 @@ impl LockCalls {
         let Some(LockCall { access, keeper, is_announced, .. }) = open.lock.take() else { return };
         let stack = StackId(call.caller);
         if is_announced {
-            let name = self.name_of(lock, context);
+            let name = match open.detail.python {
+                Some(_) => context.tables().texts.id(TextKind::Lock, PYTHON_LOCK.as_bytes()),
+                None => self.name_of(lock, context),
+            };
             let stopped_ns = context.process.stops.ns_within(&(call.start..call.end()));
             context.tell(
                 call.end(),

@@ -1,14 +1,17 @@
 //! What one call means to other threads: what it wakes as it begins, and what it has waited for as it ends.
 
 use super::open_calls::OpenCall;
+use super::python::{PythonCall, PythonWait};
 use crate::facts::Lock;
 use crate::tables::channels::{EndKind, Ends};
 use jtrace_protocol::message::UsesFutex;
 use jtrace_table::{Effect, Meeting, Subject};
-use jtrace_trace::{Action, Call, Medium, UNKNOWN_AMOUNT};
+use jtrace_trace::{Action, Call, Medium, PYTHON_JOIN, UNKNOWN_AMOUNT};
 
 /// A quicker call has not blocked, nor has a quicker stdio call left its buffer.
 pub const QUICK_NS: u64 = 2000;
+/// A quicker call has neither blocked nor woken a thread.
+pub const LEAST_SYSTEM_CALL_NS: u64 = 400;
 const LEAST_STDIO_NS: u64 = 700;
 /// A quicker write has not waited for room, nor a quicker `poll` for its timeout.
 const LEAST_BLOCKED_NS: u64 = 30_000;
@@ -40,6 +43,9 @@ pub struct Detail {
     pub thread_token: Option<u64>,
     /// The time that it asked for, if it has waited for all of that.
     pub expired_after_ns: Option<u64>,
+    pub python: Option<PythonCall>,
+    /// As its own stack says.
+    pub python_wait: PythonWait,
 }
 
 /// The part of a step that a call decides.
@@ -91,6 +97,10 @@ pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Opt
     let info = open.info();
     let wakes = |medium, object| Some(Deed { action: Action::Wakes, medium, object, amount: 1 });
     let wakes_all = |medium, object| Some(Deed { action: Action::WakesAll, medium, object, amount: 0 });
+    if let Some(python) = open.detail.python {
+        let has_waiter = ended.is_none_or(|call| call.duration >= LEAST_SYSTEM_CALL_NS);
+        return wakes(Medium::Condition, open.subject).filter(|_| python == PythonCall::Posts && has_waiter);
+    }
     if let Some(token) = open.detail.thread_token {
         return wakes(Medium::Thread, token);
     }
@@ -149,6 +159,11 @@ fn waited_for(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
             Lock::InMemory(_, address) => waits(Medium::Lock, address, 0),
             Lock::OnFile { file, .. } => waits(Medium::FileLock, file.0.into(), 0),
         };
+    }
+    if let Some(python) = open.detail.python {
+        let has_blocked = matches!(python, PythonCall::Takes { .. }) && call.duration >= QUICK_NS;
+        let amount = if open.detail.python_wait == PythonWait::Join { PYTHON_JOIN } else { 0 };
+        return waits(Medium::Condition, open.subject, amount).filter(|_| has_blocked);
     }
     if let Some(Futex::Wait { .. }) = open.detail.futex {
         return waits(Medium::Futex, open.subject, 0);

@@ -1,14 +1,15 @@
 //! Leads each of a thread's messages, and each input from another source, to its tracker.
 
 use super::account::{Account, Reading};
-use super::calls::{CallTracker, ReturnStack};
+use super::calls::{CallTracker, Caller, ReturnStack};
 use super::chosen_cost::PARTS_PER_NS;
-use super::context::Context;
+use super::context::{Context, Run};
 use super::counts::Counts;
 use super::meetings::{Detail, Futex};
+use super::python::PythonFrames;
 use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy};
 use super::stack_memory::StackCopy;
-use super::unwind::Start;
+use super::unwind::{Start, Unwound};
 use crate::cost::Effort;
 use crate::facts::{GpuFact, LockFact, NvtxFact, Origin, What};
 use crate::processes::Edge;
@@ -16,10 +17,11 @@ use crate::settings::Sampling;
 use crate::sources::perf::{CopiedStack, Happening};
 use crate::sources::procfs;
 use jtrace_protocol::message::{
-    CallStack, DescriptorsClosing, Message, Registers, ThreadEnding, TimerSample, WaitReason, Waited,
+    CallStack, DescriptorsClosing, Message, Registers, ThreadEnding, TimerSample, TimerTakesOver, WaitReason,
+    Waited,
 };
 use jtrace_protocol::record::Text;
-use jtrace_trace::{StackId, Stall, readable};
+use jtrace_trace::{Stall, readable};
 
 /// A timer sample that stands for this many periods could not be delivered in time.
 const LEAST_HELD_BACK: u32 = 5;
@@ -44,6 +46,7 @@ pub struct Biography {
     pub origin: Origin,
     pub name: String,
     pub is_ending: bool,
+    pub own_timer: Option<TimerTakesOver>,
     pub first_cpu_ns: u64,
     pub effort: Effort,
     pub reply_ns: u64,
@@ -54,10 +57,15 @@ pub struct Trackers {
     pub calls: CallTracker,
     pub account: Account,
     pub counts: Counts,
+    pub python: PythonFrames,
     pub biography: Biography,
 }
 
 impl Trackers {
+    pub fn sampling(&self, run: &Run) -> Sampling {
+        if self.biography.own_timer.is_some() { run.sampling.by_timer_alone() } else { run.sampling }
+    }
+
     pub fn take_message(
         &mut self,
         message: &Message,
@@ -136,11 +144,23 @@ impl Trackers {
             Message::TallyBound(bound) => self.counts.bind(bound, ticks, &mut self.calls.sites, context),
 
             Message::HolderStack(holder) => {
-                let stack = self.stack_of_call(holder.registers, text, time, context);
-                self.calls.next.get_or_insert_default().stack = stack;
+                let unwound = self.unwind_call(holder.registers, text, time, context);
+                self.calls.next.get_or_insert_default().stack = unwound.map(|unwound| unwound.id(context));
+            }
+            Message::CallerStack(caller) => {
+                self.take_stack_of_open_call(caller.registers, text, time, context)
             }
             Message::CallStack(taken) => self.take_call_stack(taken, text, time, context),
             Message::TimerSample(sample) => self.take_timer_sample(sample, text, time, context),
+            Message::TimerTakesOver(timer) => {
+                self.biography.own_timer = Some(*timer);
+                context.sampling = self.sampling(context.run);
+            }
+            Message::PythonText(part) => self.python.take_text(part, &bytes()),
+            Message::PythonCode(code) => self.python.take_code(code, bytes()),
+            Message::PythonStack(stack) => {
+                effort.python_frames += self.python.take_stack(stack, text, context)
+            }
 
             Message::Nvtx(nvtx) => {
                 let fact = NvtxFact {
@@ -183,7 +203,13 @@ impl Trackers {
         } else {
             self.account.know_cpu(time, ending.usage.cpu_ns);
         }
-        self.calls.steps.end(ending.ends_process, time, &self.account, context);
+        self.calls.steps.end(
+            ending.ends_process,
+            self.python.thread_name.is_some(),
+            time,
+            &self.account,
+            context,
+        );
         if !ending.ends_process {
             self.calls.chosen.leave_start_function(
                 ending.stack_pointer,
@@ -227,22 +253,34 @@ impl Trackers {
     }
 
     /// `None` if there was no room for it.
-    fn stack_of_call(
+    fn unwind_call(
         &mut self,
         registers: Registers,
         stack: Text,
         time: u64,
         context: &mut Context,
-    ) -> Option<StackId> {
+    ) -> Option<Unwound> {
         self.count_stack(stack.length());
-        (stack.length() != 0).then(|| {
-            unwind_copy(registers, Start::InCall, StackCopy::InRing(stack), time, context).id(context)
-        })
+        let python = self.python.take_stack_at(registers.sp);
+        (stack.length() != 0)
+            .then(|| unwind_copy(registers, Start::InCall, StackCopy::InRing(stack), python, time, context))
+    }
+
+    fn take_stack_of_open_call(
+        &mut self,
+        registers: Registers,
+        stack: Text,
+        time: u64,
+        context: &mut Context,
+    ) {
+        self.calls.caller = self
+            .unwind_call(registers, stack, time, context)
+            .map(|unwound| Caller { stack: unwound.id(context), python_wait: unwound.python_wait });
     }
 
     fn take_call_stack(&mut self, taken: &CallStack, stack: Text, time: u64, context: &mut Context) {
+        self.take_stack_of_open_call(taken.registers, stack, time, context);
         self.calls.return_stack = Some(ReturnStack {
-            stack: self.stack_of_call(taken.registers, stack, time, context),
             reading: Reading { time, usage: taken.usage },
             stands_for_ns: (taken.stands_for_ticks != 0)
                 .then(|| context.clock.length_ns(taken.stands_for_ticks)),
@@ -252,7 +290,8 @@ impl Trackers {
     fn take_timer_sample(&mut self, sample: &TimerSample, stack: Text, time: u64, context: &mut Context) {
         self.count_stack(stack.length());
         self.biography.effort.interruptions += 1;
-        let is_left_to_perf = match context.run.sampling {
+        let python = self.python.take_stack_at(sample.registers.sp);
+        let is_left_to_perf = match context.sampling {
             Sampling::Perf { period_ns, .. } => {
                 sample.usage.cpu_ns.saturating_sub(self.biography.first_cpu_ns) > period_ns
             }
@@ -266,28 +305,40 @@ impl Trackers {
         } else {
             self.account.know_cpu(time, sample.usage.cpu_ns);
         }
-        if sample.periods >= LEAST_HELD_BACK && matches!(context.run.sampling, Sampling::Timer { .. }) {
+        // A timer that counts kernel time is held back by any long system call, which its sample then stands for.
+        let counts_kernel_time = self.biography.own_timer.is_some_and(|timer| timer.counts_kernel_time);
+        if sample.periods >= LEAST_HELD_BACK
+            && !counts_kernel_time
+            && matches!(context.sampling, Sampling::Timer { .. })
+        {
             context.tables().notes.say("the timer's signal was held back, as it is in a handler on a small alternate stack, so some CPU time goes to the function that ran next. --sample perf avoids that.");
         }
-        let unwound =
-            unwind_copy(sample.registers, Start::Interrupted, StackCopy::InRing(stack), time, context);
-        let ns = u64::from(sample.periods) * context.run.sampling.timer_period_ns();
+        let unwound = unwind_copy(
+            sample.registers,
+            Start::Interrupted,
+            StackCopy::InRing(stack),
+            python,
+            time,
+            context,
+        );
+        let ns = u64::from(sample.periods) * context.sampling.timer_period_ns();
         take_cpu_sample(&unwound, ns, time, &mut self.calls, &mut self.account, context);
     }
 
     pub fn take_input(&mut self, input: Input, context: &mut Context) {
         let time = input.time();
         let mut unwind = |CopiedStack { registers, bytes }| {
-            unwind_copy(registers, Start::Interrupted, StackCopy::Bytes(&bytes), time, context)
+            unwind_copy(registers, Start::Interrupted, StackCopy::Bytes(&bytes), None, time, context)
         };
         let is_in_exec = self.calls.open.innermost().is_some_and(|call| call.info().is_exec);
+        let has_own_timer = self.biography.own_timer.is_some();
         match input {
             Input::Perf { what: Happening::Switch(switch), .. } => {
                 self.biography.effort.switches += 1;
                 self.account.add_switch(time, switch);
             }
             // During an `exec`, the code is no longer that of this image.
-            Input::Perf { .. } if is_in_exec || !self.account.is_recording() => {
+            Input::Perf { .. } if is_in_exec || has_own_timer || !self.account.is_recording() => {
                 self.biography.effort.interruptions += 1
             }
             Input::Perf { what: Happening::CpuSample(stack), .. } => {
@@ -295,7 +346,7 @@ impl Trackers {
                 let unwound = unwind(stack);
                 take_cpu_sample(
                     &unwound,
-                    context.run.sampling.period_ns(),
+                    context.sampling.period_ns(),
                     time,
                     &mut self.calls,
                     &mut self.account,

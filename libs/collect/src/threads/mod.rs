@@ -13,6 +13,7 @@ mod lock_calls;
 mod meetings;
 mod messages;
 mod open_calls;
+mod python;
 mod samples;
 mod sites;
 mod stack_memory;
@@ -113,6 +114,7 @@ impl ThreadWork {
             calls: Default::default(),
             account: Account::new(run.sampling, first),
             counts: Default::default(),
+            python: Default::default(),
             biography: Biography { first_cpu_ns: thread.usage.cpu_ns, ..Biography::default() },
         };
         Self {
@@ -146,6 +148,7 @@ impl ThreadWork {
         let process = self.thread.process.clone();
         let context =
             &mut Context::new(run, round.clock, self.thread.id, self.thread.tid, &process, self.latest);
+        context.sampling = self.trackers.sampling(run);
         let is_probe = std::mem::take(&mut self.inbox.is_probe);
         let has_news = self.inbox.ring_bytes() != 0 || !self.inbox.inputs.is_empty();
         self.is_active |= has_news;
@@ -222,6 +225,7 @@ impl ThreadWork {
                 self.inbox.inputs.front().map_or(round.cutoff.ns, Input::time).min(context.layout_until);
             let is_plain = records.peek_call().is_some()
                 && calls.is_between_calls()
+                && context.python.is_none()
                 && calls.take_plain_calls(records, until, account, context) != 0;
             if !is_plain {
                 records.advance(&record);
@@ -311,7 +315,7 @@ impl ThreadWork {
     }
 
     fn can_inspect(&self, context: &Context) -> bool {
-        context.run.sampling != Sampling::Off
+        context.sampling != Sampling::Off
             && context.process.is_visible
             && !self.trackers.biography.is_ending
             && self.inbox.ending.is_none()
@@ -341,7 +345,7 @@ impl ThreadWork {
         }
         let (slot, read_until) = (self.inbox.slot, self.read_until);
         let is_unchanged = || slot.is_none_or(|slot| slot.calls.committed() == read_until);
-        let Trackers { calls, account, .. } = &mut self.trackers;
+        let Trackers { calls, account, python, .. } = &mut self.trackers;
         context.move_to(now);
         match calls.open.innermost() {
             Some(call) => {
@@ -351,6 +355,7 @@ impl ThreadWork {
                         slot.open_frame.0.load(Relaxed),
                         now,
                         &is_unchanged,
+                        python,
                         context,
                     );
                 }
@@ -361,7 +366,7 @@ impl ThreadWork {
                 && is_unchanged()
                 && !context.process.stops.is_stopped() =>
             {
-                self.inspector.search_for_blocking(now, &is_unchanged, account, context)
+                self.inspector.search_for_blocking(now, &is_unchanged, python, account, context)
             }
             None => self.inspector.skip_search(now),
         }
@@ -434,8 +439,8 @@ impl ThreadWork {
             // The thread's clock and ours are read a moment apart, which may leave its life that much too short.
             time: end.max(start + unrecorded_ns + closed.owned_ns),
             cpu_ns: closed.cpu_ns,
-            name,
-            account: (context.run.sampling != Sampling::Off)
+            name: self.trackers.python.thread_name.take().unwrap_or(name),
+            account: (context.sampling != Sampling::Off)
                 .then_some(jtrace_trace::Account { unrecorded_ns, ..closed.parts }),
             start_function: match origin {
                 Origin::StartFunction(location) => context.tables().stacks.id(&[location], true).0,

@@ -5,6 +5,7 @@
 
 use super::lock_calls::LockCall;
 use super::meetings::Detail;
+use super::python::PythonCall;
 use crate::processes::file_names::FileUse;
 use crate::tables::catalog::{CATALOG, Info};
 use jtrace_protocol::record::CallSite;
@@ -39,6 +40,11 @@ pub struct OpenCall {
 impl OpenCall {
     pub fn info(&self) -> &'static Info {
         CATALOG.info(self.site.function())
+    }
+
+    /// Such calls mean nothing one by one. `python::gil` makes one lock of them.
+    pub fn is_part_of_gil(&self) -> bool {
+        self.detail.python.is_some_and(PythonCall::is_part_of_gil)
     }
 }
 

@@ -3,6 +3,7 @@
 use super::account::Account;
 use super::calls::CallTracker;
 use super::context::Context;
+use super::python::PythonStack;
 use super::stack_memory::{StackCopy, StackMemory};
 use super::unwind::{Start, Unwound, unwind};
 use jtrace_protocol::message::Registers;
@@ -15,12 +16,13 @@ pub fn unwind_copy(
     registers: Registers,
     start: Start,
     copy: StackCopy,
+    python: Option<PythonStack>,
     time: u64,
     context: &mut Context,
 ) -> Unwound {
     let is_fresh = context.process.is_visible && context.clock.now() < time + LATEST_READ_NS;
     let mut memory = StackMemory::new(registers.sp, copy, is_fresh.then_some(context.tid));
-    let unwound = unwind(registers, start, &mut memory, context);
+    let unwound = unwind(registers, start, &mut memory, python, context);
     context.out.has_deep_stacks |= memory.has_run_out;
     unwound
 }
@@ -74,7 +76,9 @@ pub fn take_cpu_sample(
         Whose::Call => account.add_sample_of_call(ns),
         Whose::Jtrace => account.add_sample_of_jtrace(ns),
         whose => {
-            account.add_cpu_sample(unwound.id(context), ns, time, whose == Whose::ProgramInsideCall, context)
+            let stack = unwound.id(context);
+            calls.python.gil.add_sample(stack);
+            account.add_cpu_sample(stack, ns, time, whose == Whose::ProgramInsideCall, context)
         }
     }
     if calls.open.is_empty() {

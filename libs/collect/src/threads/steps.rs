@@ -6,7 +6,7 @@
 use super::account::Account;
 use super::context::Context;
 use super::lock_calls::name_at;
-use super::meetings::{self, Deed, QUICK_NS, Setting};
+use super::meetings::{self, Deed, LEAST_SYSTEM_CALL_NS, QUICK_NS, Setting};
 use super::open_calls::OpenCall;
 use crate::processes::file_names::FileUse;
 use crate::settings::Sampling;
@@ -15,12 +15,10 @@ use crate::tables::catalog::Info;
 use jtrace_protocol::message::StartFunction;
 use jtrace_protocol::record::CallSite;
 use jtrace_table::Effect;
-use jtrace_trace::{Action, Call, FunctionId, Medium, StackId, Step, TextId, UNKNOWN_AMOUNT};
+use jtrace_trace::{Action, Call, FunctionId, Medium, PYTHON_JOIN, StackId, Step, TextId, UNKNOWN_AMOUNT};
 use rustc_hash::FxHashMap;
 
 const FOLDED_FOR_NS: u64 = 100_000;
-/// A quicker call has neither blocked nor woken a thread.
-const LEAST_SYSTEM_CALL_NS: u64 = 400;
 const RECENT: usize = 8;
 /// A longer stretch of work is cut by a mark.
 const MARK_EVERY_NS: u64 = 20_000_000;
@@ -56,8 +54,8 @@ pub struct StepTracker {
 }
 
 impl StepTracker {
-    fn push(&mut self, step: Step, account: &Account, context: &mut Context) {
-        if context.run.sampling == Sampling::Off {
+    pub fn push(&mut self, step: Step, account: &Account, context: &mut Context) {
+        if context.sampling == Sampling::Off {
             return;
         }
         // A signal handler may have made steps inside this one.
@@ -95,10 +93,23 @@ impl StepTracker {
         self.push(Step { object: parent_pid.into(), ..step }, account, context);
     }
 
-    pub fn end(&mut self, ends_process: bool, time: u64, account: &Account, context: &mut Context) {
+    /// `is_pythons` is for a thread that `threading` started.
+    pub fn end(
+        &mut self,
+        ends_process: bool,
+        is_pythons: bool,
+        time: u64,
+        account: &Account,
+        context: &mut Context,
+    ) {
         let medium = if ends_process { Medium::Process } else { Medium::Thread };
         if account.is_recording() {
-            self.push(Step { time, action: Action::Ends, medium, ..Step::default() }, account, context);
+            let amount = if is_pythons { PYTHON_JOIN } else { 0 };
+            self.push(
+                Step { time, action: Action::Ends, medium, amount, ..Step::default() },
+                account,
+                context,
+            );
         }
     }
 
@@ -174,7 +185,9 @@ impl StepTracker {
     ) {
         // Nearly all calls on locks are of this kind, and some programs make millions.
         let is_on_lock = open.lock.is_some() || open.info().effect == Effect::ReleasesRwlock;
-        if is_on_lock && call.duration < LEAST_SYSTEM_CALL_NS && !open.has_own_stack {
+        if open.is_part_of_gil()
+            || (is_on_lock && call.duration < LEAST_SYSTEM_CALL_NS && !open.has_own_stack)
+        {
             return;
         }
         let ends = context.tables().channels.traced(open.file.ends);

@@ -4,6 +4,7 @@
 //! guessed, or read from the thread a moment later, are kept where they are plausible, in a stack that counts as cut.
 
 use super::context::Context;
+use super::python::{NativeFrame, PythonStack, PythonWait};
 use super::stack_memory::StackMemory;
 use crate::processes::address_space::Mapped;
 use jtrace_protocol::message;
@@ -27,6 +28,7 @@ pub struct Unwound {
     pub passes_stub: bool,
     /// Inside that function, or anywhere if there is none, it was running code that is not the runtime's.
     pub runs_own_code: bool,
+    pub python_wait: PythonWait,
 }
 
 impl Unwound {
@@ -47,8 +49,10 @@ pub fn unwind(
     from: message::Registers,
     start: Start,
     memory: &mut StackMemory,
+    python: Option<PythonStack>,
     context: &mut Context,
 ) -> Unwound {
+    let mut native_frames = Vec::new();
     let message::Registers { pc, sp, fp, lr } = from;
     let mut registers = Registers::new(pc, sp, fp, lr, start == Start::Interrupted);
     let mut unwound = Unwound { locations: Vec::with_capacity(32), ..Unwound::default() };
@@ -68,6 +72,9 @@ pub fn unwind(
             break;
         }
         let rule = add_frame(&mut unwound, &registers, callee.as_ref(), context);
+        if python.is_some() {
+            native_frames.push(NativeFrame::new(&registers, unwound.locations.len(), context));
+        }
         is_certain &= rule.is_some();
         let step = rule
             .unwrap_or(StepRule::GENERATED)
@@ -84,6 +91,11 @@ pub fn unwind(
             }
             Step::Lost => break,
         }
+    }
+    if let Some(python) = python {
+        unwound.python_wait = python.kind_of_wait(&native_frames);
+        unwound.locations = python.join(&unwound.locations, &native_frames, unwound.is_whole);
+        unwound.is_whole &= python.is_whole;
     }
     unwound
 }

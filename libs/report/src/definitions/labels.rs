@@ -198,14 +198,15 @@ impl Labels {
 
     /// Gives a function the same label in all runs, though some may have seen fewer of its namesakes.
     ///
-    /// Each run comes with its modules' build ids. In another build, the same function may be on another line.
+    /// Each run comes with its modules' build ids. In another build, the same function may be on another line. A
+    /// Python file has no build id, and may have been edited between any two runs.
     pub fn agree(runs: &mut [(&mut Self, BuildIds)]) {
         let mut by_build = FxHashMap::<_, FxHashMap<&Identity, &Function>>::default();
-        for (labels, build_ids) in &*runs {
+        for (run, (labels, build_ids)) in runs.iter().enumerate() {
             for function in &labels.functions {
                 let name = &function.identity.name;
                 by_build
-                    .entry((name, build_ids.get(&name.0)))
+                    .entry((name, build_ids.get(&name.0).ok_or(run)))
                     .or_default()
                     .insert(&function.identity, function);
             }

@@ -4,8 +4,9 @@ use super::by_id::ById;
 use super::labels::{FunctionIndex, Labels};
 use crate::caps::MAX_STACKS;
 use crate::interner::Interner;
+use crate::python::{Origin, origin_of};
 use crate::text::file_name;
-use jtrace_trace::{Build, Declaration, Frame, Location};
+use jtrace_trace::{Build, CodeKind, Declaration, Frame, Location};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -26,6 +27,8 @@ struct StoredLocation {
     frame_count: u32,
     spins: bool,
     is_function: bool,
+    kind: CodeKind,
+    origin: Origin,
 }
 
 struct StoredFrame {
@@ -40,9 +43,12 @@ pub struct NamedFrame<'run> {
     pub function: &'run str,
     /// A file name, without its folder.
     pub module: &'run str,
+    pub module_path: &'run str,
+    pub origin: Origin,
     pub file: &'run str,
     pub line: u32,
     pub is_runtime: bool,
+    pub is_interpreter: bool,
     pub is_inlined: bool,
 }
 
@@ -74,11 +80,14 @@ impl Locations {
             frame_count: location.frames.len() as u32,
             spins: location.spins,
             is_function: location.is_function,
+            kind: location.kind(),
+            origin: origin_of(location),
         };
         self.locations.insert(location.id, stored);
         for frame in &location.frames {
             // The runtime's overloads are of no interest, and reports know some of its functions by name.
-            let declaration = if frame.runtime { &Declaration::default() } else { &frame.declaration };
+            let is_hidden = frame.runtime || stored.kind == CodeKind::Interpreter;
+            let declaration = if is_hidden { &Declaration::default() } else { &frame.declaration };
             let function = self.labels.add(name, &frame.function, declaration);
             let file =
                 self.files.find(&*frame.file).unwrap_or_else(|| self.files.index(frame.file.as_str().into()));
@@ -100,12 +109,16 @@ impl Locations {
     pub fn frames(&self, id: u32) -> Option<impl Iterator<Item = NamedFrame<'_>>> {
         let location = self.locations.get(id)?;
         let frames = self.stored_frames(location);
+        let module = &self.modules()[location.module as usize];
         Some(frames.iter().enumerate().map(move |(index, frame)| NamedFrame {
             function: self.labels.label(frame.function),
-            module: &self.modules()[location.module as usize].name,
+            module: &module.name,
+            module_path: &module.path,
+            origin: location.origin,
             file: &self.files.keys()[frame.file as usize],
             line: frame.line,
             is_runtime: frame.is_runtime,
+            is_interpreter: location.kind == CodeKind::Interpreter,
             is_inlined: index + 1 < frames.len(),
         }))
     }
@@ -145,6 +158,7 @@ impl Locations {
                 spins: location.spins,
                 is_function: location.is_function,
                 build: module.build.clone(),
+                kind: location.kind.into(),
             }
         })
     }

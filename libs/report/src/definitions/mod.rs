@@ -11,7 +11,7 @@ use by_id::ById;
 use jtrace_trace::{Domain, Event, Function, Note, Process, Run, RunEnd, Sink, Stack, Thread, ThreadEnd};
 pub(crate) use labels::Labels;
 use locations::Locations;
-pub(crate) use locations::Module;
+pub(crate) use locations::{Module, NamedFrame};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use texts::Texts;

@@ -75,6 +75,8 @@ pub struct Meaning {
     pub spins: bool,
     pub is_in_openmp: bool,
     pub is_openmp_worker: bool,
+    /// It is a call that Python's `multiprocessing` makes for its own ends.
+    pub is_in_multiprocessing: bool,
     /// The body of the OpenMP construct that it is in.
     pub region: Option<FunctionIndex>,
 }
@@ -98,6 +100,7 @@ impl Meanings {
                 spins: run.spins(spot.stack, spot.function),
                 is_in_openmp: path.is_in_openmp,
                 is_openmp_worker: path.is_openmp_worker,
+                is_in_multiprocessing: path.is_in_package("multiprocessing"),
                 region: path.region.map(|body| functions.index(body.name)),
             });
         }

@@ -182,7 +182,7 @@ impl ThreadWork {
         let mut functions = FxHashMap::<Name, (u64, usize, usize)>::default();
         for (&(meaning, ns), number) in heaviest.iter().zip(1..) {
             for (depth, place) in
-                window.meanings[meaning as usize].spot.path(window.run).places.iter().enumerate()
+                window.meanings[meaning as usize].spot.path(window.run).own_places().iter().enumerate()
             {
                 let (sum, deepest, last_stack) = functions.entry(place.name).or_default();
                 if std::mem::replace(last_stack, number) != number {

@@ -72,8 +72,11 @@ fn spent<'run>(doings: impl Iterator<Item = (Doing, u64)>, run: &'run Definition
     for (doing, ns) in doings {
         let path = doing.spot.path(run);
         let mut seen = BTreeSet::new();
-        for (depth, place) in
-            path.places.iter().enumerate().filter(|(_, place)| !place.is_made_up() && seen.insert(place.name))
+        for (depth, place) in path
+            .own_places()
+            .iter()
+            .enumerate()
+            .filter(|(_, place)| !place.is_made_up() && seen.insert(place.name))
         {
             let callers = || {
                 path.places[..depth]

@@ -134,7 +134,9 @@ fn work_row<'run>(parts: &[Part<'run>], view: &View) -> WorkRow<'run> {
     for Part { run, sum, .. } in parts {
         sum.timing.merge_into(&mut timing);
         for (stack, ns) in sum.callers.iter().filter(|(stack, _)| *stack != 0) {
-            if let Some(place) = run.path(stack, 0, view).places.into_iter().rfind(|place| !is_glue(place)) {
+            if let Some(place) =
+                run.path(stack, 0, view).own_places().iter().copied().rfind(|place| !is_glue(place))
+            {
                 callers.add(place, ns);
             }
         }

@@ -165,5 +165,5 @@ fn function_with_loop<'run>(found: &Loop, run: &'run Definitions) -> Place<'run>
         shallower_ns = shallower_ns.saturating_add(*ns);
         shallower_ns > by_depth.total() / 5
     });
-    depth.and_then(|(depth, _)| wait.places.get(depth.checked_sub(1)?).copied()).unwrap_or(wait.leaf())
+    depth.and_then(|(depth, _)| wait.own_places().get(depth.checked_sub(1)?).copied()).unwrap_or(wait.leaf())
 }

@@ -10,6 +10,7 @@ pub mod cuda_traces;
 pub mod files;
 pub mod findings;
 pub mod functions;
+pub mod imports;
 pub mod locks;
 pub mod loops;
 pub mod modules;
@@ -39,6 +40,7 @@ pub const REPORTS: &[&Report] = &[
     &wall::LINE_SUM,
     &source::SOURCE,
     &modules::MODULE_SUM,
+    &imports::IMPORT_SUM,
     &tree::CALL_TREE,
     &tree::CALLERS,
     &threads::THREAD_SUM,

@@ -54,7 +54,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<ModuleRow<'run>> {
             for place in &slice.path.places {
                 times.entry(place.name.module).or_default();
             }
-            let name = slice.path.leaf().name;
+            let name = slice.path.innermost().name;
             let (self_ns, unnamed_ns) = times.entry(name.module).or_default();
             grow(self_ns, slice.times.busy());
             grow(unnamed_ns, if name.is_address() { slice.times.busy() } else { 0 });

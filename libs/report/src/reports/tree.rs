@@ -39,12 +39,12 @@ pub enum Direction {
 impl Direction {
     /// The places that a slice adds to the tree, and how much of its time is the own time of their row.
     fn path<'run>(self, Slice { path, times, .. }: Slice<'run>, view: &View) -> (Vec<Place<'run>>, Times) {
+        let leaf = path.own_places().len() - 1;
         let mut places = path.places;
         if self == Self::TopDown {
             places.splice(..0, path.is_cut.then_some(Place::named(OUTER_FRAMES)));
             return (places, times);
         }
-        let leaf = places.len() - 1;
         let start = places.iter().rposition(|place| view.is_focus(place.name.function)).unwrap_or(leaf);
         places.truncate(start + 1);
         places.reverse();

@@ -113,7 +113,11 @@ fn rows_of_run<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>> 
             continue;
         }
         let waiter = waiter.leaf();
-        let waker = if key.waker == 0 { Place::named("(its end)") } else { waker.leaf() };
+        let waker = if key.waker == 0 && key.reason != Reason::Lock {
+            Place::named("(its end)")
+        } else {
+            waker.leaf()
+        };
         let threads = [key.waiter_thread, key.waker_thread].map(|thread| roles.index_of(thread));
         let builder = builders
             .entry((waiter.name, waker.name, threads, key.medium, key.name, key.reason))

@@ -127,7 +127,7 @@ fn rows_by<'run, Key: Hash + Eq>(
         let builder = builders.entry(key(&leaf)).or_default();
         builder.own += times;
         builder.own_lines.add(leaf, times.busy());
-        if let Some(caller) = path.places.iter().rfind(|place| place.name != leaf.name) {
+        if let Some(caller) = path.own_places().iter().rfind(|place| place.name != leaf.name) {
             builder.callers.add(caller.name, times.busy());
         }
     }

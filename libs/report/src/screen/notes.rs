@@ -110,6 +110,11 @@ pub fn cut_stacks(summary: &Summary, row: &RunRow) -> Option<String> {
         (engine, _) if engine != Engine::Other || module == GENERATED_CODE => {
             "the callers of generated code are found by frame pointers, so some may be missing.".into()
         }
+        _ if module.ends_with(".py") => {
+            format!(
+                "stacks are cut, mostly in {module}: they are very deep, or native code under them has no unwind tables."
+            )
+        }
         (_, Some(Toolchain::Go | Toolchain::Rust)) => {
             format!("stacks are cut, mostly in {module}: they are very deep, or on a stack of their own.")
         }

@@ -2,6 +2,7 @@
 
 use super::section::{Row, Section};
 use crate::missing_names;
+use crate::python::Origin;
 use crate::reports::threads::{self, UNFINISHED};
 use crate::reports::wall::{WALL_SUM, WallRow};
 use crate::stacks::Place;
@@ -90,7 +91,10 @@ pub fn where_threads_stood(runs: &[Summary], view: &View, width: usize) -> Optio
         .flat_map(|run| threads::unfinished_rows(from_ref(run), view));
     let mut stands = BTreeMap::<_, Stand>::new();
     for call in calls.filter(|call| call.open_ns >= LEAST_OPEN_NS) {
-        let stack = Vec::from_iter(call.stack.iter().take(3).map(Place::describe));
+        // Of a library's frames, the one that the user's code called says enough.
+        let users = call.stack.iter().position(|place| place.origin == Origin::UserPython);
+        let library_frames = users.unwrap_or(0).saturating_sub(1);
+        let stack = Vec::from_iter(call.stack.iter().skip(library_frames).take(3).map(Place::describe));
         let stand = stands.entry((call.is_idle, call.name, stack)).or_default();
         stand.count += 1;
         stand.longest_ns = stand.longest_ns.max(call.open_ns);

@@ -24,3 +24,11 @@ pub fn is_in_spin_loop(code: &[u8], start: u64, address: u64) -> bool {
         .filter(|(_, at)| at.abs_diff(address) <= NEAR_BYTES)
         .any(|(word, _)| HINTS.contains(&u32::from_le_bytes(*word)))
 }
+
+/// Whether the PLT's first entry, which leads to the dynamic linker, has pushed two words by the end of these bytes.
+pub fn has_pushed_in_plt(before: &[u8]) -> bool {
+    const PUSH: u32 = 0xa9bf_7bf0;
+    const JUMP: u32 = 0xd61f_0220;
+    let latest_first = before.as_rchunks().1.iter().rev().map(|word| u32::from_le_bytes(*word));
+    latest_first.take_while(|word| *word != JUMP).any(|word| word == PUSH)
+}

@@ -56,3 +56,8 @@ mod tests {
         assert!(!is_in_spin_loop(&move_nop_return, 0x100, 0x100));
     }
 }
+
+/// Here the linker gives the PLT an unwind entry.
+pub fn has_pushed_in_plt(_: &[u8]) -> bool {
+    false
+}

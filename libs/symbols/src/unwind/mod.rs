@@ -16,6 +16,7 @@ use std::ops::Range;
 
 /// Reading a larger table whole would hold up the thread whose stack is being unwound.
 const MOST_READ_AT_ONCE: u64 = 1 << 20;
+const PLT_HEADER_BYTES: u64 = 32;
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -165,6 +166,12 @@ impl Unwinder {
         let kind = if binary.is_in_plt(address) { CodeKind::Plt } else { self.kind };
         let rule = match self.find_rule(address) {
             None if is_in_call && inference::is_first_call(binary, address) => Some(Rule::Root),
+            None if kind == CodeKind::Plt => {
+                let before =
+                    binary.bytes_at(address.saturating_sub(PLT_HEADER_BYTES)..address).unwrap_or_default();
+                let pushed = FrameRule::plain((Base::Sp, 16), None, Some((Base::Sp, 8)));
+                arch::has_pushed_in_plt(&before).then_some(Rule::Frame(pushed))
+            }
             None if kind == CodeKind::Ordinary => self.debug_table(binary).rule(address).or_else(|| {
                 inference::infer(binary, address.wrapping_add(is_in_call.into()), is_in_call)
                     .map(Rule::Inferred)

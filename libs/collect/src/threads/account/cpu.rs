@@ -69,7 +69,7 @@ impl CpuOwners {
 
     /// Time that the next samples will claim.
     fn reserved_ns(&self, context: &Context) -> u64 {
-        2 * context.run.sampling.period_ns() + self.short_calls_ns
+        2 * context.sampling.period_ns() + self.short_calls_ns
     }
 
     fn meet_claims(&mut self, reserved_ns: u64, time: u64, context: &mut Context) {
@@ -146,7 +146,7 @@ impl CpuOwners {
         let kernel_elsewhere_ns = system_ns.saturating_sub(kernel_in_calls_ns.saturating_add(self.faults_ns));
         let untraced_kernel_ns = kernel_elsewhere_ns.min(self.budget.spare_ns() - tracing_ns);
         for claim in
-            self.budget.make_up_for_chance(context.run.sampling.period_ns(), tracing_ns + untraced_kernel_ns)
+            self.budget.make_up_for_chance(context.sampling.period_ns(), tracing_ns + untraced_kernel_ns)
         {
             emit(claim, time, true, context);
         }

@@ -411,7 +411,7 @@ impl Account {
             let sample =
                 self.charge_call(owner, times.end, CallTime { cpu_ns, wait_ns: call.wait_ns - queued_ns });
             emit_unless_empty(sample, context);
-            if let Sampling::Timer { tick_ns, .. } = context.run.sampling
+            if let Sampling::Timer { tick_ns, .. } = context.sampling
                 && call.wait_ns != 0
             {
                 self.lockstep.add_wake(times.end, tick_ns);
@@ -419,7 +419,7 @@ impl Account {
         }
         self.cpu.short_calls_ns += self.without_own_code(division.short_calls.cpu_ns);
         self.short_waits_ns += division.short_calls.wait_ns;
-        self.own_code_in_calls_ns = self.own_code_in_calls_ns.min(2 * context.run.sampling.period_ns());
+        self.own_code_in_calls_ns = self.own_code_in_calls_ns.min(2 * context.sampling.period_ns());
         self.book_untraced_wait(division.untraced_wait_ns, time, context);
     }
 
@@ -493,10 +493,11 @@ impl Account {
         self.cpu.tracing_by_costs_ns = tracing_ns;
         let rest = self.cpu.finish(self.readings.faults, self.readings.system_ns, time, context);
         let cpu_ns = self.cpu.budget.known_ns.max(self.cpu.budget.granted_ns);
-        if let Sampling::Timer { tick_ns, .. } = context.run.sampling
+        if let Sampling::Timer { tick_ns, .. } = context.sampling
             && self.lockstep.misleads_timer(cpu_ns.saturating_sub(self.cpu.in_calls_ns), tick_ns)
         {
-            context.tables().notes.say("a thread wakes in step with the kernel's tick, so the timer samples only one part of its loop, and CPU time may go to the wrong function. --sample perf avoids that.");
+            let remedy = if context.python.is_some() { "" } else { " --sample perf avoids that." };
+            context.tables().notes.say(format!("a thread wakes in step with the kernel's tick, so the timer samples only one part of its loop, and CPU time may go to the wrong function.{remedy}"));
         }
         let parts = jtrace_trace::Account {
             tracing_cpu_ns: rest.tracing_ns,

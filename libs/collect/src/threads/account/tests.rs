@@ -69,7 +69,7 @@ impl Life {
             ns -= self.until_sample_ns;
             self.run(self.until_sample_ns);
             self.until_sample_ns = 4 * MS;
-            match (self.context.run.sampling, is_inside_call) {
+            match (self.context.sampling, is_inside_call) {
                 (TIMER, true) => self.account.know_cpu(self.now, self.usage.cpu_ns),
                 (TIMER, false) => self.account.add_reading(self.reading(), &mut self.context),
                 _ => {}

@@ -63,6 +63,7 @@ pub struct Channels {
     channels: FxHashMap<u64, Channel>,
     /// The latest write that is meant for each. An event loop may read what woke it much later, or never.
     latest_for: FxHashMap<Reader, Source>,
+    latest_write: Option<Source>,
 }
 
 fn is_poll(step: &Step) -> bool {
@@ -92,6 +93,7 @@ impl Channels {
             channel.latest_read.map_or(Reader::Process(step.pid), |read| Reader::Thread(read.thread)),
             source,
         );
+        self.latest_write = Some(source);
         channel.first_unread.get_or_insert(source);
         channel.latest_write = Some(source);
         channel.writer_pid = step.pid;
@@ -174,6 +176,9 @@ impl Channels {
         let write = readers
             .iter()
             .find_map(|reader| self.latest_for.get(reader).copied().filter(is_during).filter(is_just_before));
+        // A pool's thread polls pipes that it leaves to others to read.
+        let is_pools = here.window.meaning_of_step(here.index).is_in_multiprocessing;
+        let write = write.or(self.latest_write.filter(|by| is_pools && is_during(by)));
         write.map(|by| Link::to(by, Reason::Work, step)).or_else(|| lives.interrupter(here))
     }
 }

@@ -4,7 +4,7 @@ use super::ties::Habits;
 use super::{Here, Link, Outcome, Reason, Source, Ties};
 use crate::flow::window::{Moment, Window};
 use crate::tally::total;
-use jtrace_trace::{Action, Medium, Wait};
+use jtrace_trace::{Action, Medium, PYTHON_JOIN, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
@@ -16,6 +16,7 @@ const LONGEST_DYING_NS: u64 = 1_000_000_000;
 const LEAST_NAPS_IN_ROW: u32 = 2;
 const STEPS_AFTER_NAPS: usize = 8;
 const LATEST_ENDS: usize = 8;
+const MOST_UNJOINED: usize = 64;
 
 #[derive(Clone)]
 struct EndedThread {
@@ -37,6 +38,8 @@ struct Process {
     /// The pid of the child that ended last, and its end.
     latest_child: Option<(u32, Source)>,
     is_reaped: bool,
+    /// The handles of Python threads that have ended and have not been seen to be joined.
+    unjoined: Vec<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +53,8 @@ pub struct Lives {
     /// Of the last few threads and processes.
     latest_ends: VecDeque<Source>,
     latest_process_end: Option<Source>,
+    /// Python threads that have let their joiner go on, and have yet to end.
+    joined_early: FxHashSet<u32>,
 }
 
 impl Lives {
@@ -109,6 +114,13 @@ impl Lives {
         if step.medium == Medium::Thread {
             if let Some(handle) = self.handles.get(&step.thread) {
                 self.ended.insert((step.pid, *handle), EndedThread { end: source, habits: None });
+                let unjoined = &mut self.processes.entry(step.pid).or_default().unjoined;
+                if step.amount == PYTHON_JOIN
+                    && !self.joined_early.contains(&step.thread)
+                    && unjoined.len() < MOST_UNJOINED
+                {
+                    unjoined.push(*handle);
+                }
             }
             return;
         }
@@ -122,6 +134,7 @@ impl Lives {
     pub fn depart(&mut self, here: &Here, last: Option<Source>, ties: &mut Ties) {
         let step = here.step;
         let habits = ties.depart(step.thread);
+        self.joined_early.remove(&step.thread);
         let ended =
             self.handles.remove(&step.thread).and_then(|handle| self.ended.get_mut(&(step.pid, handle)));
         if let Some(ended) = ended.filter(|ended| ended.end.thread == step.thread) {
@@ -145,6 +158,36 @@ impl Lives {
             return Some(Link::of(Outcome::Fixed));
         }
         Some(Link::to(ended.end, Reason::End, step))
+    }
+
+    /// `end` is the wake by which a Python thread lets its joiner go on.
+    pub fn join_python_thread(&mut self, end: Source, here: &Here, ties: &Ties) -> Link {
+        self.joined_early.insert(end.thread);
+        let link =
+            match ties.habits(end.thread).or_else(|| self.habits_of_unjoined(here.step.pid, end.thread)) {
+                Some(habits) if was_told_to_stop(habits, end, here, ties) => Link::of(Outcome::Fixed),
+                _ => Link::to(end, Reason::End, here.step),
+            };
+        Link { needs: [link.needs, self.take_unjoined(here, ties)].concat(), ..link }
+    }
+
+    /// A thread may be gone by the time that its joiner runs.
+    fn habits_of_unjoined(&self, pid: u32, thread: u32) -> Option<&Habits> {
+        let handles = &self.processes.get(&pid)?.unjoined;
+        let mut ended = handles.iter().filter_map(|handle| self.ended.get(&(pid, *handle)));
+        ended.find(|ended| ended.end.thread == thread)?.habits.as_ref()
+    }
+
+    /// A program that joins one Python thread, or exits, is taken to need those that have ended before.
+    pub fn take_unjoined(&mut self, here: &Here, ties: &Ties) -> Vec<Source> {
+        let pid = here.step.pid;
+        let handles = self.processes.get_mut(&pid).map(|process| std::mem::take(&mut process.unjoined));
+        let ended = handles.into_iter().flatten().filter_map(|handle| self.ended.get(&(pid, handle)));
+        let is_needed = |ended: &&EndedThread| {
+            let habits = ended.habits.as_ref().or(ties.habits(ended.end.thread));
+            !habits.is_some_and(|habits| was_told_to_stop(habits, ended.end, here, ties))
+        };
+        ended.filter(is_needed).map(|ended| ended.end).collect()
     }
 
     pub fn reap(&mut self, here: &Here, latest: &FxHashMap<u32, Source>) -> Option<Link> {
@@ -182,12 +225,25 @@ impl Lives {
         let end = Source { time: end.time.max(step.start()), ..end };
         let habits = ties.habits(step.thread).filter(|habits| habits.naps_in_row >= LEAST_NAPS_IN_ROW)?;
         let next = here.window.steps_after(here.index).find(|next| next.action != Action::Mark)?;
-        let mut later = here.window.steps_after(here.index).take(STEPS_AFTER_NAPS);
-        let naps_on = later.any(|next| next.site == step.site && next.is_wait() && next.stack == step.stack);
         // A thread that stops altogether may as well have been told to.
         let stops = next.action == Action::Ends && next.medium == Medium::Thread;
-        (!naps_on && !stops && habits.began <= end.time).then(|| Link::to(end, Reason::End, step))
+        (!naps_on(here) && !stops && habits.began <= end.time).then(|| Link::to(end, Reason::End, step))
     }
+
+    /// Before Python 3.8, a pool's own thread naps until the program sets a flag, and the pool's end waits for that thread.
+    pub fn pool_flag_polled_for(&self, here: &Here, latest: &FxHashMap<u32, Source>) -> Option<Link> {
+        let step = here.step;
+        let setter = *latest.get(&self.processes.get(&step.pid)?.first_thread)?;
+        let is_pools = here.window.meaning_of_step(here.index).is_in_multiprocessing;
+        let is_during = setter.thread != step.thread && setter.time >= step.start();
+        (is_pools && is_during && !naps_on(here)).then(|| Link::to(setter, Reason::Signal, step))
+    }
+}
+
+/// Whether the thread soon waits at the same place again.
+fn naps_on(here: &Here) -> bool {
+    let mut later = here.window.steps_after(here.index).take(STEPS_AFTER_NAPS);
+    later.any(|next| next.site == here.step.site && next.is_wait() && next.stack == here.step.stack)
 }
 
 /// A flag that tells a thread to stop is not seen. Such a thread worked for nobody whom its joiner needs, and ended

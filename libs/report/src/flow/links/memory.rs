@@ -151,7 +151,9 @@ impl Objects {
                     wake.reason = Reason::Lock;
                 }
             } else if wake.reason == Reason::Lock {
-                wake.growth_ns = self.growth_ns(key, wake.by, step);
+                // The GIL changes hands by the clock, so a thread that came far earlier would not wait for all that time.
+                let most_ns = if here.is_for_gil() { step.duration } else { u64::MAX };
+                wake.growth_ns = self.growth_ns(key, wake.by, step).min(most_ns);
             }
         }
         self.objects.entry(key).or_default().latest_taker = Some((step.thread, step.time));

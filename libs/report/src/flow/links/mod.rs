@@ -10,7 +10,7 @@ mod ties;
 
 use super::window::{Node, Window};
 pub use jtrace_trace::Reason;
-use jtrace_trace::{Action, Medium, Step};
+use jtrace_trace::{Action, GIL_WAIT, Medium, PYTHON_JOIN, Step};
 use rustc_hash::FxHashMap;
 pub use ties::Ties;
 
@@ -92,6 +92,12 @@ struct Here<'window> {
     source: Source,
 }
 
+impl Here<'_> {
+    fn is_for_gil(&self) -> bool {
+        self.window.run.function_name(self.step.function) == GIL_WAIT
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Linker {
     memory: memory::Objects,
@@ -123,7 +129,7 @@ impl Linker {
         match step.action {
             Action::Mark => {}
             Action::Begins => *link = self.lives.begin(here, &mut self.ties),
-            Action::Ends => self.lives.end(here),
+            Action::Ends => link.needs = self.end(here),
             Action::IsGone => {
                 self.lives.depart(here, self.latest.remove(&step.thread), &mut self.ties);
                 return;
@@ -133,6 +139,16 @@ impl Linker {
             _ => self.arrive(here),
         }
         self.latest.insert(step.thread, source);
+    }
+
+    fn end(&mut self, here: &Here) -> Vec<Source> {
+        self.lives.end(here);
+        if here.step.medium != Medium::Process {
+            return Vec::new();
+        }
+        let needs = self.lives.take_unjoined(here, &self.ties);
+        needs.iter().for_each(|needed| self.ties.depend(here.step.thread, needed.thread));
+        needs
     }
 
     fn wake(&mut self, here: &Here) -> Vec<Source> {
@@ -175,7 +191,10 @@ impl Linker {
         let linked = if is_in_memory { self.memory.leave(here, &mut self.ties) } else { None };
         let linked = linked.or_else(|| match (step.action, step.medium) {
             (Action::IsInterrupted, _) | (Action::Waits, Medium::Signal) => self.lives.interrupter(here),
-            (Action::TimesOut, Medium::Nothing) => self.lives.end_polled_for(here, &self.ties),
+            (Action::TimesOut, Medium::Nothing) => self
+                .lives
+                .end_polled_for(here, &self.ties)
+                .or_else(|| self.lives.pool_flag_polled_for(here, &self.latest)),
             (Action::Waits, Medium::Thread) => self.lives.join(here, &mut self.ties),
             (Action::Waits, Medium::Process) => self.lives.reap(here, &self.latest),
             (Action::Waits, Medium::Data | Medium::Counter) => self.channels.read(here, &self.lives),
@@ -186,6 +205,12 @@ impl Linker {
             _ => None,
         });
         let mut link = linked.unwrap_or_default();
+        if step.medium == Medium::Condition
+            && step.amount == PYTHON_JOIN
+            && let Some(wake) = link.wake()
+        {
+            link = self.lives.join_python_thread(wake.by, here, &self.ties);
+        }
         self.ties.leave(here, &mut link);
         link
     }

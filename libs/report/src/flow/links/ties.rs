@@ -1,7 +1,7 @@
 //! How threads stand to each other: which feeds which, which hands out work, and which runs by itself.
 
 use super::{Here, Link, Outcome, Reason, Source};
-use jtrace_trace::{Action, Medium};
+use jtrace_trace::{Action, Medium, PYTHON_JOIN};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Fewer wakes between two threads are only a greeting or a farewell.
@@ -104,7 +104,7 @@ impl Ties {
         self.habits.remove(&thread).unwrap_or_default()
     }
 
-    fn depend(&mut self, thread: u32, on: u32) {
+    pub(super) fn depend(&mut self, thread: u32, on: u32) {
         if self.depends.len() < MOST_PAIRS {
             self.depends.insert((thread, on));
         }
@@ -183,6 +183,7 @@ impl Ties {
             self.count_wake(by, reason, here);
         }
         let is_joined = matches!(step.medium, Medium::Thread | Medium::Process)
+            || (step.medium == Medium::Condition && step.amount == PYTHON_JOIN)
             || link.wake().is_some_and(|wake| wake.reason == Reason::End);
         let is_long = step.duration > step.time / LONG_WAIT_PART
             && link.wake().is_some_and(|wake| wake.reason != Reason::Lock);
@@ -232,6 +233,8 @@ impl Ties {
         }
         let habits = self.habits_mut(waiter);
         match reason {
+            // Threads that have nothing else to do with each other share it.
+            Reason::Lock if here.is_for_gil() => return,
             Reason::Lock => {
                 return habits.lock_wait_ns = habits.lock_wait_ns.saturating_add(here.step.duration);
             }

@@ -204,6 +204,7 @@ impl Replay {
                 }
             }
             Action::Ends => {
+                runner.await_all(&link.needs, step.time, &mut |source| self.standing_at(source, kept));
                 runner.has_ended = true;
                 if self.ended.len() == MOST_ENDED {
                     self.ended.pop_first();

@@ -56,8 +56,13 @@ fn hot_function<'run>(rows: &[OwnTime<'run>], all_cpu_ns: u64, evidence: &Eviden
         line => format!("Make it faster, starting at line {line}, or call it less often."),
     };
     if let Some(&(callee, part)) = by_callee.ranked().first().filter(|(_, part)| *part >= ns / 3) {
-        advice =
-            if callee == PAGE_FAULTS { REUSE_MEMORY.into() } else { format!("Call {callee} less often.") };
+        advice = match callee {
+            PAGE_FAULTS => REUSE_MEMORY.into(),
+            _ if place.origin.is_python() => {
+                format!("Call {callee} less often or with less data, starting at line {}.", place.line)
+            }
+            _ => format!("Call {callee} less often."),
+        };
         let callee = if callee == PAGE_FAULTS { "page faults" } else { callee };
         text += &format!("; {:.0}% of that in {callee}", percent(part, ns));
     }

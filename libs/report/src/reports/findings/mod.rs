@@ -7,6 +7,7 @@ mod io;
 mod late;
 mod mpi;
 mod parallel;
+mod python;
 mod ranking;
 mod unnamed;
 mod waiting;
@@ -80,6 +81,8 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     findings.iter_mut().for_each(|finding| ranking::add_saving(finding, evidence));
     parallel::add_spinning(&mut findings, evidence);
     ranking::keep_one_for_each_cause(&mut findings, evidence);
+    python::add_gil(&mut findings, evidence);
+    python::add_imports(&mut findings, evidence);
     ranking::add_time_per_round(&mut findings, evidence);
     ranking::sort(&mut findings);
     if let Some(best) = findings.first_mut() {
@@ -88,6 +91,9 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     // What the other ranks did while they waited for a slow one is only its effect.
     findings.splice(..0, mpi::slow_rank(runs));
     findings.truncate(MOST);
-    findings.iter_mut().for_each(|finding| unnamed::add_way_in(finding, evidence));
+    for finding in &mut findings {
+        unnamed::add_way_in(finding, evidence);
+        python::add_blocked_event_loop(finding, evidence);
+    }
     findings
 }

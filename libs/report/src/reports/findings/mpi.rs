@@ -104,7 +104,7 @@ fn work_of_rank(runs: &[Summary], rank: u32) -> BTreeMap<(Name<'_>, Option<Name<
     for run in runs.iter().filter(|run| run.definitions.run.rank == Some(rank)) {
         for Slice { path, times, .. } in profile::slices(from_ref(run), &View::default()) {
             if path.mpi_call().is_none() && !path.leaf().is_stand_in() {
-                let caller = path.places.iter().nth_back(1).map(|place| place.name);
+                let caller = path.own_places().iter().nth_back(1).map(|place| place.name);
                 work.entry((path.leaf().name, caller)).or_default().add(path.leaf(), times.busy());
             }
         }

@@ -10,6 +10,7 @@ use crate::reports::loops;
 use crate::roles::Roles;
 use crate::tally::total;
 use crate::text::duration;
+use jtrace_trace::GIL_WAIT;
 use std::cmp::Reverse;
 
 /// A smaller part of the run is within the error of a saving.
@@ -33,7 +34,11 @@ pub fn add_saving(finding: &mut Finding, evidence: &Evidence) {
     let Some(saving) = evidence.savings.of_function(finding.place.name).filter(|_| is_own_time) else {
         return;
     };
-    let own = evidence.own_times.iter().filter(|row| row.place.name == finding.place.name);
+    // A function's waits for the GIL go with whatever it does once it has it.
+    let own = evidence
+        .own_times
+        .iter()
+        .filter(|row| row.place.name == finding.place.name && row.calling != Some(GIL_WAIT));
     let own_ns = total(own.map(|row| row.times.busy() - row.times.spin));
     let part = finding.ns as f64 / own_ns.max(1) as f64;
     let part_ns = (saving.gain_ns.max(saving.path_ns) as f64 * part) as u64;

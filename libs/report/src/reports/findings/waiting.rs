@@ -6,7 +6,7 @@ use crate::reports::locks::{self, LockRow};
 use crate::stacks::{Name, Place};
 use crate::tally::{Tally, total};
 use crate::text::{counted, duration, percent};
-use jtrace_trace::Wait;
+use jtrace_trace::{GIL, Wait};
 use std::collections::BTreeMap;
 
 /// How far above a sleeper to look for the place where its paths part.
@@ -14,11 +14,18 @@ const CALLER_LEVELS: usize = 15;
 const MOST_CALLERS_NAMED: usize = 3;
 
 pub fn locks<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
-    let rows = locks::rows(evidence.runs, evidence.view);
+    let mut rows = locks::rows(evidence.runs, evidence.view);
+    // Other waits for the GIL count against its holder.
+    rows.retain(|row| row.lock != GIL || is_hang(row, evidence));
     // Many small locks of one kind, such as one for each bucket, are one problem.
     let mut by_waiter = BTreeMap::<_, Vec<&LockRow>>::new();
     rows.iter().for_each(|row| by_waiter.entry(row.waiter.name).or_default().push(row));
     by_waiter.values().map(|rows| lock_finding(rows, evidence)).collect()
+}
+
+/// Any lock may be waited for at the moment when a run ends.
+fn is_hang(row: &LockRow, evidence: &Evidence) -> bool {
+    row.is_unfinished && row.max_ns >= 2 * evidence.least_ns
 }
 
 /// The rows are of one waiter, the longest first.
@@ -30,8 +37,7 @@ fn lock_finding<'run>(rows: &[&LockRow<'run>], evidence: &Evidence) -> Finding<'
     let waiter = worst.waiter.describe();
     let mut lines = vec![format!("{waiter} waited {} for {}{others}{never}", duration(ns), worst.lock)];
     lines.extend(worst.has_holder.then(|| describe_holder(worst)));
-    // Any lock may be waited for at the moment when a run ends.
-    let is_hang = worst.is_unfinished && worst.max_ns >= 2 * evidence.least_ns;
+    let is_hang = is_hang(worst, evidence);
     let advice = match worst.holder_calls.first() {
         _ if is_hang => "If it is a deadlock, take the locks in the same order everywhere.".into(),
         Some(call) => format!("Let go of the lock before calling {call}."),
@@ -84,7 +90,7 @@ pub fn sleeps<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     }
     for Slice { path, times, .. } in profile::slices(evidence.runs, evidence.view) {
         if let Some(sleeper) = sleepers.get_mut(&path.leaf().name).filter(|_| path.mpi_call().is_none()) {
-            for (level, caller) in sleeper.callers.iter_mut().zip(path.places.iter().rev().skip(1)) {
+            for (level, caller) in sleeper.callers.iter_mut().zip(path.own_places().iter().rev().skip(1)) {
                 level.add(caller.name, times.of(Wait::Sleep));
             }
         }
