@@ -4,7 +4,19 @@ import argparse
 import contextlib
 import tempfile
 
-from . import agreement, calls, exports, gpu, honesty, instructions, names, programs, real_programs, savings
+from . import (
+    agreement,
+    calls,
+    exports,
+    gpu,
+    honesty,
+    instructions,
+    names,
+    programs,
+    python,
+    real_programs,
+    savings,
+)
 
 PARTS = {
     part.__name__: part
@@ -19,6 +31,8 @@ PARTS = {
         names.naming_cost,
         names.names,
         real_programs.slowdown,
+        python.python_cost,
+        python.python_shares,
         honesty.cost,
         honesty.explained,
         savings.savings,

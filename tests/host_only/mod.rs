@@ -4,6 +4,7 @@ mod names;
 mod nvidia;
 mod openmp;
 mod patching;
+mod python;
 mod read_limit;
 mod real_programs;
 mod untraceable;

@@ -41,6 +41,7 @@ static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     clock: ClockChoice::System,
     sampler: Sampler::Timer,
     frequency_hz: 1000,
+    reads_python: true,
 });
 
 struct Producer<'input> {

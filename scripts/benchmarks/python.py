@@ -1,0 +1,91 @@
+"""What Python frames cost, and whether their shares agree with py-spy's."""
+
+import re
+import statistics
+from collections import Counter
+from pathlib import Path
+
+from .measure import HERE, ROOT, jtrace, printed, report, row, run
+from .real_programs import ROUNDS, interval, percent
+
+PYTHON = "/usr/bin/python3"
+PLANTED = str(ROOT / "tests/host_only/python/planted.py")
+
+# Each prints its own time, which leaves out the start and the summaries.
+TIMED = "import time\nbegan = time.perf_counter()\n{}\nprint(time.perf_counter() - began)"
+WORKLOADS = {
+    "recursion": "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(33)",
+    "difflib": "import difflib\ntext = open(difflib.__file__).readlines()\n"
+    "for _ in range(4): list(difflib.ndiff(text[:900], [line.replace('e', 'a') for line in text[:900]]))",
+    "4 threads on the GIL": "import threading\ndef work(): sum(n * n % 7 for n in range(2_000_000))\n"
+    "all = [threading.Thread(target=work) for _ in range(4)]\n[t.start() for t in all], [t.join() for t in all]",
+}
+
+
+def python_cost() -> None:
+    """how much slower CPU-bound Python runs"""
+    for name, source in WORKLOADS.items():
+        command = [PYTHON, "-c", TIMED.format(source)]
+        ratios = []
+        before = printed(run(command))
+        for _ in range(ROUNDS):
+            traced = printed(run([*jtrace(), *command]))
+            after = printed(run(command))
+            ratios.append(2 * traced / (before + after))
+            before = after
+        row(name, percent(statistics.median(ratios)), "%", 3, interval(ratios))
+
+
+def shares_by_py_spy(command: list[str], script: str, counts_idle: bool) -> dict[str, float]:
+    """Each function of the script has the samples in which it is the script's innermost."""
+    options = [
+        "--subprocesses",
+        "--format",
+        "raw",
+        "--rate",
+        "200",
+        "-o",
+        "spy.txt",
+        *["--idle"] * counts_idle,
+    ]
+    run(["sh", "-c", '"$@" || test -s spy.txt', "sh", "env/bin/py-spy", "record", *options, "--", *command])
+    samples = Counter[str]()
+    for line in Path("spy.txt").read_text().splitlines():
+        stack, count = line.rsplit(" ", 1)
+        functions = re.findall(rf"([^; ]+) \([^;]*{script}:", stack)
+        if functions:
+            samples[functions[-1]] += int(count)
+    return {name: 100 * count / samples.total() for name, count in samples.items()}
+
+
+def shares_by_jtrace(script: str, counts_idle: bool) -> dict[str, float]:
+    times = Counter[str]()
+    for function in report("run.jtrace", "wall_sum"):
+        is_import = function["name"] == "(imports)"
+        if function["module"] == script or is_import:
+            name = "<module>" if is_import else function["name"].split("@")[0].split(".")[-1]
+            running_part = function["cpu_ns"] / max(function["total_ns"], 1)
+            times[name] += round(function["self_ns"] * (1 if counts_idle else running_part))
+    return {name: 100 * ns / times.total() for name, ns in times.items()}
+
+
+def python_shares() -> None:
+    """the largest difference from py-spy in a function's share, and the top finding"""
+    run([PYTHON, "-m", "venv", "env"])
+    run(["env/bin/pip", "install", "-q", "numpy", "opencv-python-headless", "py-spy"])
+    for name, arguments, counts_idle in [
+        ("numpy and OpenCV", [str(HERE / "vision.py")], False),
+        ("threads on the GIL", [PLANTED, "gil_bound"], False),
+        ("multiprocessing", [PLANTED, "pool", "fork"], False),
+        ("asyncio that blocks", [PLANTED, "event_loop"], True),
+    ]:
+        command = ["env/bin/python", "-B", *arguments]
+        script = Path(arguments[0]).name
+        run([*jtrace("--force", "-o", "run.jtrace"), *command])
+        ours = shares_by_jtrace(script, counts_idle)
+        theirs = shares_by_py_spy(command, script, counts_idle)
+        difference = max(abs(ours.get(function, 0) - theirs.get(function, 0)) for function in ours | theirs)
+        top = report("run.jtrace", "findings")[0]
+        function = top["function"].split(".")[-1]
+        beside = f"{top['function']} at {Path(top['source']).name}: {ours[function]:.0f}%, py-spy {theirs[function]:.0f}%"
+        row(name, difference, "points", 5, beside)
