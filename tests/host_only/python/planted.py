@@ -85,7 +85,7 @@ def two_branches():
 
 
 def gil_bound():
-    in_threads(*[("worker-{}".format(number), lambda: for_cpu_seconds(1, checksum)) for number in range(3)])
+    in_threads(*[(f"worker-{number}", lambda: for_cpu_seconds(1, checksum)) for number in range(3)])
 
 
 def work_in_child(_):

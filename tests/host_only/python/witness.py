@@ -27,8 +27,8 @@ def visit_new_code(number):
     """It is freed at once, so the next gets its address. Some has lines far apart."""
     source = "def made{}(probe):\n  x = 1{}\n  probe()\n".format(number % 7, "\n" * (number % 3 * 200))
     scope = {}
-    exec(compile(source, "made{}.py".format(number % 5), "exec"), scope)
-    scope.pop("made{}".format(number % 7))(probe)
+    exec(compile(source, f"made{number % 5}.py", "exec"), scope)
+    scope.pop(f"made{number % 7}")(probe)
 
 
 def work():

@@ -41,6 +41,11 @@ pub fn is_in_spin_loop(code: &[u8], start: u64, address: u64) -> bool {
     false
 }
 
+/// Here the linker gives the PLT an unwind entry.
+pub fn has_pushed_in_plt(_: &[u8]) -> bool {
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use super::is_in_spin_loop;
@@ -55,9 +60,4 @@ mod tests {
         let move_nop_return = [0x89, 0xf3, 0x90, 0xc3];
         assert!(!is_in_spin_loop(&move_nop_return, 0x100, 0x100));
     }
-}
-
-/// Here the linker gives the PLT an unwind entry.
-pub fn has_pushed_in_plt(_: &[u8]) -> bool {
-    false
 }
