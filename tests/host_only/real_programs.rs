@@ -57,6 +57,11 @@ fn pigz_python_and_make_run_unchanged() {
             assert!(reports.calls("osrt_sum", function) > 0, "{script}");
             let mut notes = reports.info()["notes"].as_array().unwrap().clone();
             notes.retain(|note| !note.as_str().unwrap().contains(" is stripped, "));
+            if script.starts_with("python3") && sampler == "perf" {
+                let note =
+                    notes.pop().expect("perf events cannot give Python frames, and a note must say so");
+                assert!(note.as_str().unwrap().contains("CPU samples have no Python frames"), "{note}");
+            }
             assert!(notes.is_empty(), "{script}: {notes:?}");
         }
     }
