@@ -1,6 +1,7 @@
 """Usage: same_as_addr2line.py UNSTRIPPED < LOCATIONS
 
 Fails unless each of the AArch64 program's addresses, as list_locations prints them, has addr2line's frames.
+It asks LLVM's addr2line, because GNU's gives an inlined function with no linkage name the name of its outermost caller.
 """
 
 import subprocess
@@ -14,15 +15,7 @@ for module, address, *fields in rows:
     ours = list(zip(fields[::3], fields[1::3], fields[2::3], strict=True))
     if Path(module).name != program.name or ours[0][0] == "_start" or ours[0][0].endswith("@plt"):
         continue
-    command = [
-        "aarch64-linux-gnu-addr2line",
-        "--inlines",
-        "--functions",
-        "--demangle",
-        "-e",
-        program,
-        address,
-    ]
+    command = ["llvm-addr2line", "--inlines", "--functions", "--demangle", "-e", program, address]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     theirs = list(zip(lines[::2], lines[1::2], strict=True))
     assert len(ours) == len(theirs), (address, ours, theirs)
