@@ -54,7 +54,7 @@ def shares_by_py_spy(command: list[str], script: str, counts_idle: bool) -> dict
         stack, count = line.rsplit(" ", 1)
         functions = re.findall(rf"([^; ]+) \([^;]*{script}:", stack)
         if functions:
-            samples[functions[-1]] += int(count)
+            samples[functions[-1].split(".")[-1]] += int(count)
     return {name: 100 * count / samples.total() for name, count in samples.items()}
 
 

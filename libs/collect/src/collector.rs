@@ -4,6 +4,7 @@ use crate::clock::{Clock, kernel_tick_ns, own_cpu_ns, timers_spare_system_calls}
 use crate::cost::Costs;
 use crate::facts::{Load, What};
 use crate::pace::{LEAST_WAKEABLE_NS, Pace};
+use crate::perf_pause::{Order, PerfPause};
 use crate::pipeline::{Pipeline, Pressure, Setup};
 use crate::settings::{Root, Sampler, Sampling, Settings};
 use crate::shared_memory::{self, Shared};
@@ -39,6 +40,7 @@ pub struct Collector<'run> {
     shared: &'run mut Shared,
     pipeline: Pipeline<'run>,
     perf: Option<Perf>,
+    perf_pause: PerfPause,
     job_stops: JobStops,
     pace: Pace,
     next_probe: u64,
@@ -145,6 +147,7 @@ impl<'run> Collector<'run> {
             shared,
             pipeline,
             perf,
+            perf_pause: PerfPause::new(),
             job_stops: JobStops::new(child),
             pace: Pace::default(),
             next_probe: 0,
@@ -206,6 +209,11 @@ impl<'run> Collector<'run> {
         let cutoff = self.pipeline.clock.ticks();
         let perf_fill = self.drain_perf();
         let mut pressure = self.pipeline.advance(cutoff, gone, is_probe);
+        if let Some(perf) = &self.perf
+            && let Some(order) = self.perf_pause.after_round(began, pressure.needs_perf_samples)
+        {
+            perf.take_cpu_samples(order == Order::Resume);
+        }
         // Perf's buffers are emptied at a quarter full, as rings are at half of `WAKE_AT`.
         pressure.fullest = pressure.fullest.max((perf_fill * 2.0 * WAKE_AT as f64) as u64);
         if is_probe {

@@ -19,6 +19,7 @@ mod facts;
 mod merged;
 mod outlet;
 mod pace;
+mod perf_pause;
 mod pipeline;
 mod pool;
 mod processes;

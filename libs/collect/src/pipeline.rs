@@ -37,6 +37,7 @@ pub struct Pressure {
     /// Some records are waiting for the pool to finish earlier ones.
     pub is_held_up: bool,
     pub has_deep_stacks: bool,
+    pub needs_perf_samples: bool,
 }
 
 pub struct Pipeline<'run> {
@@ -52,6 +53,8 @@ pub struct Pipeline<'run> {
     cutoff: Moment,
     /// When the run ended, once it has.
     end: u64,
+    /// In this round, perf events have told of a thread that we do not know, such as a static program's.
+    has_met_stranger: bool,
 }
 
 impl<'run> Pipeline<'run> {
@@ -84,6 +87,7 @@ impl<'run> Pipeline<'run> {
             outlet: Outlet::start(scope, merged, sink)?,
             cutoff: Moment::default(),
             end: u64::MAX,
+            has_met_stranger: false,
         })
     }
 
@@ -114,7 +118,9 @@ impl<'run> Pipeline<'run> {
             self.tables().namer.pass_on();
             self.outlet.send(self.processes.horizon.ns);
         }
-        Pressure { fullest: findings.fullest, is_held_up, has_deep_stacks }
+        let needs_perf_samples =
+            std::mem::take(&mut self.has_met_stranger) || !self.roster.is_sampled_by_timers_alone();
+        Pressure { fullest: findings.fullest, is_held_up, has_deep_stacks, needs_perf_samples }
     }
 
     fn take_in_time_order(&mut self, messages: Vec<SharedMessage>) {
@@ -136,6 +142,7 @@ impl<'run> Pipeline<'run> {
     fn take_perf_record(&mut self, record: PerfRecord) {
         let time = self.clock.since_start(record.monotonic_ns);
         let Some(thread) = self.processes.thread_of(&record, time, self.run.sampling.period_ns()) else {
+            self.has_met_stranger = true;
             return;
         };
         self.pass_on_news(time);

@@ -19,6 +19,8 @@ struct Member {
     work: Option<Box<ThreadWork>>,
     inbox: Inbox,
     slot: Option<SlotIndex>,
+    /// As of its latest job.
+    has_own_timer: bool,
 }
 
 /// What finished jobs have left.
@@ -55,7 +57,7 @@ impl Roster {
     pub fn add(&mut self, work: ThreadWork) {
         self.members.insert(
             work.thread(),
-            Member { work: Some(Box::new(work)), inbox: Inbox::default(), slot: None },
+            Member { work: Some(Box::new(work)), inbox: Inbox::default(), slot: None, has_own_timer: false },
         );
     }
 
@@ -98,6 +100,10 @@ impl Roster {
 
     pub fn end(&mut self, thread: ThreadId, ending: Ending) {
         self.post(thread, |member| member.inbox.ending = Some(ending));
+    }
+
+    pub fn is_sampled_by_timers_alone(&self) -> bool {
+        !self.members.is_empty() && self.members.values().all(|member| member.has_own_timer)
     }
 
     /// Every thread's records before this have been read.
@@ -153,6 +159,7 @@ impl Roster {
         if work.has_backlog() || !member.inbox.is_empty() {
             self.behind.insert(thread, round.cutoff);
         }
+        member.has_own_timer = work.has_own_timer();
         member.work = Some(work);
     }
 

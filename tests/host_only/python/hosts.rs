@@ -31,6 +31,22 @@ fn a_virtual_environments_python_and_a_native_program_are_each_sampled_in_one_ru
 }
 
 #[test]
+fn native_children_are_sampled_after_python_has_long_run_alone() {
+    let sandbox = Sandbox::new();
+    let source = sources().join("programs/clean.c");
+    std::fs::copy(source, sandbox.path("clean.c")).unwrap();
+    // Only perf events can sample a static program.
+    let has_perf = samplers(&sandbox).contains(&"perf");
+    for linking in ["", "-static"].into_iter().take(1 + usize::from(has_perf)) {
+        sandbox.shell(&format!("cc -O2 -pthread {linking} clean.c -o clean")).success();
+        let script = format!("{COMPUTE}\nimport subprocess\nsubprocess.call('./clean')");
+        let reports = sandbox.trace(&[], &[&interpreter(), "-c", &script]);
+        let sampled_ns = number(&reports.row_where("module_sum", "module", "clean")["self_ns"]);
+        assert!(sampled_ns > 0.5e9, "{linking}: {sampled_ns} of the second that it computes for");
+    }
+}
+
+#[test]
 fn an_interpreter_that_cannot_be_read_runs_unchanged_and_one_line_says_why() {
     let sandbox = Sandbox::new();
     for (kind, reason) in [

@@ -60,8 +60,9 @@ pub struct Perf {
 /// Stays mapped until this process ends.
 struct Buffer {
     cpu_event: OwnedFd,
-    /// With its id.
-    fault_event: Option<(OwnedFd, u64)>,
+    /// It gives the context switches too, so that they go on while CPU samples pause.
+    _fault_event: OwnedFd,
+    fault_event_id: u64,
     page: *mut abi::perf_event_mmap_page,
     data: *const u8,
     bytes: usize,
@@ -119,9 +120,10 @@ impl Perf {
 
     /// With `at_exec`, sampling begins when the process next starts a program.
     pub fn open(pid: u32, period_ns: u64, at_exec: bool) -> io::Result<Self> {
-        let mut cpu = sampling(abi::PERF_COUNT_SW_CPU_CLOCK, period_ns, STACK_BYTES, at_exec);
-        cpu.set_context_switch(1);
-        let faults = sampling(abi::PERF_COUNT_SW_PAGE_FAULTS, FAULTS_PER_SAMPLE, FAULT_STACK_BYTES, at_exec);
+        let cpu = sampling(abi::PERF_COUNT_SW_CPU_CLOCK, period_ns, STACK_BYTES, at_exec);
+        let mut faults =
+            sampling(abi::PERF_COUNT_SW_PAGE_FAULTS, FAULTS_PER_SAMPLE, FAULT_STACK_BYTES, at_exec);
+        faults.set_context_switch(1);
         // Each processor has a free allowance of 512 KB. More comes out of the limit on locked memory.
         let limit =
             nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_MEMLOCK)?.0.min(8 << 20);
@@ -129,14 +131,12 @@ impl Perf {
         let wanted_bytes = 1 << ((512 << 10) + limit as usize / processors).min(2 << 20).ilog2();
         let mut buffers = Vec::new();
         for processor in 0..processors {
-            let mut buffer = match open_event(cpu, pid, processor) {
+            let cpu_event = match open_event(cpu, pid, processor) {
                 // A Jetson's power mode takes processors offline.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
-                event => Buffer::map(event?, wanted_bytes)?,
+                event => event?,
             };
-            buffer.fault_event =
-                open_event(faults, pid, processor).ok().and_then(|event| buffer.share_with(event));
-            buffers.push(buffer);
+            buffers.push(Buffer::new(cpu_event, open_event(faults, pid, processor)?, wanted_bytes)?);
         }
         let least = buffers.iter().map(|buffer| buffer.bytes).min().ok_or(io::ErrorKind::Unsupported)?;
         let lasts_ns = least as u64 / u64::from(STACK_BYTES) * period_ns;
@@ -144,7 +144,16 @@ impl Perf {
     }
 
     pub(crate) fn events(&self) -> u64 {
-        self.buffers.iter().map(|buffer| 1 + u64::from(buffer.fault_event.is_some())).sum()
+        2 * self.buffers.len() as u64
+    }
+
+    /// For every thread, and for those that they start.
+    pub(crate) fn take_cpu_samples(&self, is_on: bool) {
+        let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+        for buffer in &self.buffers {
+            // SAFETY: a perf event of ours.
+            unsafe { request(buffer.cpu_event.as_raw_fd(), 0) };
+        }
     }
 
     /// Returns the share of the fullest buffer that was in use.
@@ -186,32 +195,32 @@ fn switch_record(record: &RawEventRecord, switch: &ContextSwitchRecord) -> Optio
     })
 }
 
-impl Buffer {
-    fn map(cpu_event: OwnedFd, wanted: usize) -> io::Result<Self> {
-        let page = *PAGE as usize;
-        for bytes in [wanted, 512 << 10, 256 << 10] {
-            let access = libc::PROT_READ | libc::PROT_WRITE;
-            // SAFETY: the kernel picks an unused address.
-            let start = unsafe {
-                libc::mmap(0 as _, page + bytes, access, libc::MAP_SHARED, cpu_event.as_raw_fd(), 0)
-            };
-            if start != libc::MAP_FAILED {
-                let data = start.cast::<u8>().wrapping_add(page);
-                return Ok(Self { cpu_event, fault_event: None, page: start.cast(), data, bytes });
-            }
-        }
-        Err(io::Error::last_os_error())
-    }
-
-    /// Has another event write here too. Returns it with its id.
-    fn share_with(&self, event: OwnedFd) -> Option<(OwnedFd, u64)> {
-        let mut id = 0;
-        // SAFETY: two perf events of ours, and room for the id.
-        let is_shared = unsafe {
-            ioctls::SET_OUTPUT(event.as_raw_fd(), self.cpu_event.as_raw_fd()) == 0
-                && ioctls::ID(event.as_raw_fd(), &mut id) == 0
+/// Returns the start of the event's buffer, and how many bytes of data follow its first page.
+fn map(event: &OwnedFd, wanted_bytes: usize) -> io::Result<(*mut u8, usize)> {
+    for bytes in [wanted_bytes, 512 << 10, 256 << 10] {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe {
+            libc::mmap(0 as _, *PAGE as usize + bytes, access, libc::MAP_SHARED, event.as_raw_fd(), 0)
         };
-        is_shared.then_some((event, id))
+        if start != libc::MAP_FAILED {
+            return Ok((start.cast(), bytes));
+        }
+    }
+    Err(io::Error::last_os_error())
+}
+
+impl Buffer {
+    fn new(cpu_event: OwnedFd, fault_event: OwnedFd, wanted_bytes: usize) -> io::Result<Self> {
+        let (start, bytes) = map(&cpu_event, wanted_bytes)?;
+        let mut fault_event_id = 0;
+        // SAFETY: two perf events of ours, and room for the id.
+        unsafe {
+            Errno::result(ioctls::SET_OUTPUT(fault_event.as_raw_fd(), cpu_event.as_raw_fd()))?;
+            Errno::result(ioctls::ID(fault_event.as_raw_fd(), &mut fault_event_id))?;
+        }
+        let data = start.wrapping_add(*PAGE as usize);
+        Ok(Self { cpu_event, _fault_event: fault_event, fault_event_id, page: start.cast(), data, bytes })
     }
 
     fn positions(&self) -> [&AtomicU64; 2] {
@@ -255,7 +264,7 @@ impl Buffer {
             registers: Registers { pc, sp, fp, lr },
             bytes: room.get(0..used as usize)?.as_slice().into(),
         };
-        let is_fault = self.fault_event.as_ref().is_some_and(|(_, id)| sample.id == Some(*id));
+        let is_fault = sample.id == Some(self.fault_event_id);
         Some(PerfRecord {
             pid: sample.pid? as u32,
             tid: sample.tid? as u32,

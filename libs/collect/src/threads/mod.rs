@@ -134,6 +134,10 @@ impl ThreadWork {
         self.thread.id
     }
 
+    pub fn has_own_timer(&self) -> bool {
+        self.trackers.biography.own_timer.is_some()
+    }
+
     /// Once it has run with an ending, it must not run again.
     pub fn has_ended(&self) -> bool {
         self.inbox.ending.is_some()
