@@ -64,7 +64,8 @@ pub struct Comparison<'run> {
     all_usual_ns: u64,
     /// The least extra time that makes a cause.
     least_ns: u64,
-    period_ns: u64,
+    /// A wait is measured, but CPU time is known only to a sample or two.
+    chance_ns: u64,
 }
 
 fn spent<'run>(doings: impl Iterator<Item = (Doing, u64)>, run: &'run Definitions) -> ByFunction<'run> {
@@ -131,7 +132,7 @@ impl<'run> Comparison<'run> {
             late,
             in_usual,
             least_ns: threshold_ns.saturating_sub(usual_ns) / 4,
-            period_ns,
+            chance_ns: 2 * period_ns,
         }
     }
 
@@ -157,12 +158,10 @@ impl<'run> Comparison<'run> {
             spent.ns = if extra_ns >= spent.ns / 4 { extra_ns } else { 0 };
         }
         let most_ns = suspects.iter().map(|spent| spent.ns).max().unwrap_or(0);
-        // A wait is measured, but CPU time is known only to a sample or two.
         let waits_ns = total(doings_of(rounds).filter(|(doing, _)| doing.wait().is_some()).map(|(_, ns)| ns));
-        let least_ns = self.least_ns.max(if waits_ns >= most_ns / 2 { 0 } else { 2 * self.period_ns });
-        suspects.retain(|spent| {
-            spent.ns >= most_ns / 100 * MOST_OF_IT && most_ns > least_ns.saturating_mul(count)
-        });
+        let chance_ns = if waits_ns >= most_ns / 2 { 0 } else { self.chance_ns };
+        let least_ns = self.least_ns.saturating_mul(count).max(chance_ns);
+        suspects.retain(|spent| spent.ns >= most_ns / 100 * MOST_OF_IT && most_ns > least_ns);
         // A helper that every round calls is not what sets these apart.
         if suspects.iter().any(|spent| self.is_rare(spent)) {
             suspects.retain(|spent| self.is_rare(spent));
@@ -171,21 +170,44 @@ impl<'run> Comparison<'run> {
         suspects
     }
 
-    /// Those that recur first, and then the largest. Being queued counts only if no late round has a cause of its own.
-    pub fn causes(&self) -> Vec<Cause<'run>> {
+    fn chief_suspect(&self, round: &'run Round) -> Option<Spent<'run>> {
+        let mut suspects = self.suspects(&[round]);
+        let is_rare = self.is_rare(suspects.first()?);
+        if is_rare { suspects.into_iter().next() } else { suspects.pop() }
+    }
+
+    /// By chance, a round's few samples may accuse no function, or only a caller of the right one. One sample is enough
+    /// in a rare function that other rounds have accused, if chance explains the rest.
+    fn accused_elsewhere(&self, round: &'run Round, accused: &BTreeSet<Name>) -> Option<Spent<'run>> {
+        let sampled_ns = total(round.doings.iter().map(|(_, ns)| *ns));
+        spent(doings_of(&[round]), self.run)
+            .into_values()
+            .filter(|spent| accused.contains(&spent.place.name) && self.is_rare(spent))
+            .filter(|spent| sampled_ns.saturating_sub(spent.ns) <= self.chance_ns)
+            .max_by_key(|spent| spent.ns)
+    }
+
+    /// The late rounds that each function explains, with its time in them.
+    fn late_by_suspect(&self) -> BTreeMap<Name<'run>, (u64, Vec<&'run Round>)> {
+        let suspects = Vec::from_iter(self.late.iter().map(|round| self.chief_suspect(round)));
+        let accused = BTreeSet::from_iter(suspects.iter().flatten().map(|suspect| suspect.place.name));
         let mut groups = BTreeMap::<Name, (u64, Vec<&Round>)>::new();
-        for round in &self.late {
-            let suspects = self.suspects(&[round]);
-            let is_rare = suspects.first().is_some_and(|spent| self.is_rare(spent));
-            if let Some(suspect) = if is_rare { suspects.first() } else { suspects.last() } {
+        for (round, suspect) in self.late.iter().zip(suspects) {
+            let rare = suspect.clone().filter(|suspect| self.is_rare(suspect));
+            if let Some(suspect) = rare.or_else(|| self.accused_elsewhere(round, &accused)).or(suspect) {
                 let (ns, rounds) = groups.entry(suspect.place.name).or_default();
                 grow(ns, suspect.ns);
                 rounds.push(round);
             }
         }
-        let mut causes = Vec::from_iter(
-            groups.into_values().filter_map(|(ns, rounds)| Some((ns, self.in_function(rounds)?))),
-        );
+        groups
+    }
+
+    /// Those that recur first, and then the largest. Being queued counts only if no late round has a cause of its own.
+    pub fn causes(&self) -> Vec<Cause<'run>> {
+        let groups = self.late_by_suspect().into_values();
+        let mut causes =
+            Vec::from_iter(groups.filter_map(|(ns, rounds)| Some((ns, self.in_function(rounds)?))));
         if let Some((ns, faults)) = self.unsampled_faults() {
             let is_of_same_rounds =
                 |cause: &Cause| faults.rounds.iter().any(|round| round.start == cause.rounds[0].start);
