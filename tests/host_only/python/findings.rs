@@ -83,6 +83,9 @@ fn a_pools_children_have_python_frames_whether_forked_or_spawned() {
     for method in ["fork", "spawn"] {
         let reports = trace(&sandbox, &[], &["planted.py", "pool", method]);
         top_finding(&sandbox, &reports, "checksum", "checksum");
+        // Each of the two workers computes for 0.9 s.
+        let finding = &reports.rows("findings")[0];
+        assert!(number(&finding["saves_ns"]) > 0.7e9, "{method}: {finding}");
     }
 }
 

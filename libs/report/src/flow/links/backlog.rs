@@ -21,6 +21,21 @@ impl Backlog {
         self.gifts.front().map(|(source, _)| *source)
     }
 
+    /// The first gift from `time` on, among those that taking `amount` would draw from.
+    pub fn first_since(&self, time: u64, amount: u64) -> Option<Source> {
+        let mut earlier_amount = 0_u64;
+        for (source, given) in &self.gifts {
+            if earlier_amount >= amount {
+                break;
+            }
+            if source.time >= time {
+                return Some(*source);
+            }
+            earlier_amount = earlier_amount.saturating_add(*given);
+        }
+        None
+    }
+
     pub fn give(&mut self, source: Source, amount: u64) {
         let amount = amount.min(u32::MAX.into());
         self.total = self.total.saturating_add(amount);
@@ -44,5 +59,20 @@ impl Backlog {
             }
         }
         amount
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_gift_is_drawn_from_only_once_the_earlier_ones_are_used_up() {
+        let at = |time| Source { node: time, thread: 1, time, stack: 0 };
+        let mut backlog = Backlog::default();
+        backlog.give(at(10), 60);
+        backlog.give(at(30), 64);
+        assert_eq!(backlog.first_since(20, 60), None);
+        assert_eq!(backlog.first_since(20, 61), Some(at(30)));
     }
 }

@@ -26,6 +26,8 @@ struct Channel {
     /// The first write since the last read, and the latest.
     first_unread: Option<Source>,
     latest_write: Option<Source>,
+    /// A write that was seen while it was open. Its thread tells the amount later, perhaps after it has been read.
+    open_write: Option<Source>,
     writer_pid: u32,
     latest_close: Option<Source>,
     latest_read: Option<Source>,
@@ -37,6 +39,7 @@ struct Channel {
 
 impl Channel {
     fn add(&mut self, source: Source, amount: u64) {
+        let source = self.open_write.take_if(|open| open.thread == source.thread).unwrap_or(source);
         self.is_uncounted |= amount == UNKNOWN_AMOUNT;
         let repaid = amount.min(self.overdrawn);
         self.overdrawn -= repaid;
@@ -48,6 +51,16 @@ impl Channel {
     /// The write that the next read gets its first byte from.
     fn next_source(&self) -> Option<Source> {
         self.unread.oldest().filter(|_| !self.is_uncounted).or(self.first_unread)
+    }
+
+    /// The write that a read had to wait for. Its amount includes the quick reads that were folded into it, as of a
+    /// message's body after its length, so the oldest unread write may have been read before it began.
+    fn awaited_by(&self, read: &Step) -> Option<Source> {
+        let may_have_blocked = read.duration >= LEAST_BLOCKED_NS && !self.is_uncounted;
+        let has_read_open_write =
+            |open: &Source| open.time >= read.start() && read.amount > self.unread.total();
+        let counted = self.unread.first_since(read.start(), read.amount);
+        counted.or(self.open_write.filter(has_read_open_write)).filter(|_| may_have_blocked)
     }
 }
 
@@ -97,7 +110,11 @@ impl Channels {
         channel.first_unread.get_or_insert(source);
         channel.latest_write = Some(source);
         channel.writer_pid = step.pid;
-        channel.add(source, step.amount);
+        if step.amount == 0 {
+            channel.open_write = Some(source);
+        } else {
+            channel.add(source, step.amount);
+        }
     }
 
     pub fn await_room(&mut self, here: &Here) {
@@ -117,7 +134,7 @@ impl Channels {
     pub fn read(&mut self, here: &Here, lives: &Lives) -> Option<Link> {
         let step = here.step;
         let channel = self.channels.entry(step.object).or_default();
-        let by = channel.next_source();
+        let by = channel.awaited_by(step).or(channel.next_source());
         channel.was_full = channel.unread.total() >= LEAST_FULL_BYTES;
         channel.is_uncounted |= step.amount == UNKNOWN_AMOUNT;
         channel.overdrawn = channel.overdrawn.saturating_add(channel.unread.take(step.amount));
@@ -192,4 +209,28 @@ fn closing(channel: &Channel, step: &Step, lives: &Lives) -> Option<Source> {
     let close = channel.latest_close.filter(is_by_other).filter(is_after_writes);
     // A writer that has closed its end may go on for long.
     close.filter(|close| close.time >= step.start() || end.is_none_or(|end| end.time < step.start())).or(end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_its_reader_preempted_counts_from_its_start() {
+        let write_at = |ms: u64| Source { node: ms, thread: 1, time: ms * 1_000_000, stack: 0 };
+        let read = |from_ms: u64, until_ms: u64, amount| Step {
+            time: until_ms * 1_000_000,
+            duration: (until_ms - from_ms) * 1_000_000,
+            amount,
+            ..Step::default()
+        };
+        let mut channel = Channel { open_write: Some(write_at(300)), ..Channel::default() };
+        assert_eq!(channel.awaited_by(&read(0, 301, 4)), Some(write_at(300)));
+        channel.overdrawn = 4;
+
+        // The write returns while the reader already waits for the next.
+        channel.add(write_at(303), 29);
+        channel.add(write_at(600), 29);
+        assert_eq!(channel.awaited_by(&read(302, 601, 25 + 4)), Some(write_at(600)));
+    }
 }

@@ -113,8 +113,9 @@ impl Objects {
         let step = here.step;
         let key = self.key(step, step.object);
         let object = self.objects.entry(key).or_default();
+        // The amount includes the quick waits that were folded into this one.
         let will_block = step.medium != Medium::Semaphore
-            || object.posts.total() == 0
+            || object.posts.total() < step.amount.max(1)
             || object.is_shared
             || object.is_used_as_lock;
         if step.action == Action::Waits && will_block {
