@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
-from .measure import HERE, ROOT, jtrace, printed, report, row, run
+from .measure import HERE, JTRACE, ROOT, jtrace, printed, report, row, run
 from .real_programs import ROUNDS, interval, percent
 
 PYTHON = "/usr/bin/python3"
@@ -58,14 +58,18 @@ def shares_by_py_spy(command: list[str], script: str, counts_idle: bool) -> dict
     return {name: 100 * count / samples.total() for name, count in samples.items()}
 
 
-def shares_by_jtrace(script: str, counts_idle: bool) -> dict[str, float]:
+def shares_by_jtrace(script: Path, counts_idle: bool) -> dict[str, float]:
+    """By the same rule, from folded stacks."""
+    defined = {"<module>", "<lambda>", "<genexpr>", *re.findall(r"def (\w+)", script.read_text())}
+    weight = "wall" if counts_idle else "cpu"
+    folded = run([JTRACE, "export", "run.jtrace", "--format", "folded", "--weight", weight, "-o", "-"])
     times = Counter[str]()
-    for function in report("run.jtrace", "wall_sum"):
-        is_import = function["name"] == "(imports)"
-        if function["module"] == script or is_import:
-            name = "<module>" if is_import else function["name"].split("@")[0].split(".")[-1]
-            running_part = function["cpu_ns"] / max(function["total_ns"], 1)
-            times[name] += round(function["self_ns"] * (1 if counts_idle else running_part))
+    for line in folded.stdout.splitlines():
+        stack, ns = line.rsplit(" ", 1)
+        names = [frame.split("@")[0].split(".")[-1] for frame in stack.split(";")]
+        functions = [name for name in names if name in defined]
+        if functions:
+            times[functions[-1]] += int(ns)
     return {name: 100 * ns / times.total() for name, ns in times.items()}
 
 
@@ -80,10 +84,10 @@ def python_shares() -> None:
         ("asyncio that blocks", [PLANTED, "event_loop"], True),
     ]:
         command = ["env/bin/python", "-B", *arguments]
-        script = Path(arguments[0]).name
+        script = Path(arguments[0])
         run([*jtrace("--force", "-o", "run.jtrace"), *command])
         ours = shares_by_jtrace(script, counts_idle)
-        theirs = shares_by_py_spy(command, script, counts_idle)
+        theirs = shares_by_py_spy(command, script.name, counts_idle)
         difference = max(abs(ours.get(function, 0) - theirs.get(function, 0)) for function in ours | theirs)
         top = report("run.jtrace", "findings")[0]
         function = top["function"].split(".")[-1]
