@@ -61,6 +61,7 @@ impl Sink for Definitions {
             Event::Location(location) => self.locations.insert(location),
             Event::Stack(stack) => self.add_stack(stack),
             Event::Note(note) => self.notes.push(note.text.clone()),
+            Event::Totals(_) => self.has_totals = true,
             _ => {}
         }
     }

@@ -78,7 +78,10 @@ impl Sink for Summary {
                 self.latest = self.latest.max(sample.time);
             }
             Event::LockWait(wait) => self.locks.add(wait),
-            Event::Totals(totals) => self.add_totals(totals),
+            Event::Totals(totals) => {
+                self.definitions.accept(event);
+                self.add_totals(totals);
+            }
             Event::Stall(stall) => {
                 grow(&mut self.stalled_ns, stall.duration);
                 self.stalled_threads.insert(stall.thread);
@@ -291,7 +294,6 @@ impl Summary {
     }
 
     fn add_totals(&mut self, totals: &Totals) {
-        self.definitions.has_totals = true;
         grow(&mut self.stalled_ns, totals.stalled_ns);
         if let Some(total) = totals.function.as_ref().filter(|total| total.function < MAX_FUNCTION_ID) {
             self.timing(total.function).merge(&(&total.times).into());
