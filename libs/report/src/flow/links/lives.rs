@@ -185,7 +185,11 @@ impl Lives {
         let ended = handles.into_iter().flatten().filter_map(|handle| self.ended.get(&(pid, handle)));
         let is_needed = |ended: &&EndedThread| {
             let habits = ended.habits.as_ref().or(ties.habits(ended.end.thread));
-            !habits.is_some_and(|habits| was_told_to_stop(habits, ended.end, here, ties))
+            habits.is_none_or(|habits| {
+                // A Python thread ends a while after its code does, and only its code could have seen a flag.
+                was_joiner_waiting(habits.last_wait_end, leeway_ns(habits, ended.end), here, ties)
+                    || !was_told_to_stop(habits, ended.end, here, ties)
+            })
         };
         ended.filter(is_needed).map(|ended| ended.end).collect()
     }
@@ -258,17 +262,27 @@ fn was_told_to_stop(habits: &Habits, end: Source, here: &Here, ties: &Ties) -> b
     {
         return false;
     }
-    let nap_ns = if habits.keeps_napping() { habits.longest_nap_ns } else { 0 };
-    let leeway_ns = nap_ns + nap_ns / 2 + life_ns / STOPPING_PART;
+    let leeway_ns = leeway_ns(habits, end);
     let is_near = end.time.abs_diff(join.start()) < leeway_ns;
-    // A joiner that had long been waiting for another thread cannot have told this one anything.
-    let was_joiner_waiting = ties.habits(join.thread).is_some_and(|joiner| {
-        joiner.has_just_joined
-            && (joiner.last_wait_start.saturating_add(leeway_ns)..joiner.last_wait_end).contains(&end.time)
-    });
     let last_joined = ties.habits(join.thread).map_or(0, |joiner| joiner.last_joined);
     let is_sibling = |other| is_like(end.thread, other, here.window);
-    is_near && !was_joiner_waiting && !is_sibling(join.thread) && !is_sibling(last_joined)
+    is_near
+        && !was_joiner_waiting(end.time, leeway_ns, here, ties)
+        && !is_sibling(join.thread)
+        && !is_sibling(last_joined)
+}
+
+/// How long a thread may take to stop once it is told to.
+fn leeway_ns(habits: &Habits, end: Source) -> u64 {
+    let nap_ns = if habits.keeps_napping() { habits.longest_nap_ns } else { 0 };
+    nap_ns + nap_ns / 2 + end.time.saturating_sub(habits.began) / STOPPING_PART
+}
+
+/// A joiner that had long been waiting for another thread at this time cannot have told this one anything.
+fn was_joiner_waiting(time: u64, leeway_ns: u64, here: &Here, ties: &Ties) -> bool {
+    ties.habits(here.step.thread).is_some_and(|Habits { last_join, .. }| {
+        (last_join.start.saturating_add(leeway_ns)..last_join.end).contains(&time)
+    })
 }
 
 /// A thread that spins is waiting for another, by means that are not seen.

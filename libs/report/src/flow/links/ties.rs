@@ -3,6 +3,7 @@
 use super::{Here, Link, Outcome, Reason, Source};
 use jtrace_trace::{Action, Medium, PYTHON_JOIN};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 
 /// Fewer wakes between two threads are only a greeting or a farewell.
 const LEAST_WAKES: u32 = 3;
@@ -35,10 +36,9 @@ pub struct Habits {
     pub has_been_woken: bool,
     /// The threads that it has woken, or that have woken it.
     pub partners: Vec<u32>,
-    /// When its last wait began and ended, and whether that was for another's end.
-    pub last_wait_start: u64,
     pub last_wait_end: u64,
-    pub has_just_joined: bool,
+    /// When it last waited for another's end.
+    pub last_join: Range<u64>,
     /// The latest thread whose end it needed.
     pub last_joined: u32,
     greeted_at: Option<u64>,
@@ -195,8 +195,9 @@ impl Ties {
         if step.medium != Medium::Lock {
             habits.last_waker = link.sources().next().map_or(0, |source| source.thread);
         }
-        habits.has_just_joined = is_joined && link.wake().is_some();
-        habits.last_wait_start = step.start();
+        if is_joined && link.wake().is_some() {
+            habits.last_join = step.start()..step.time;
+        }
         habits.last_wait_end = step.time;
         habits.last_joined =
             link.sources().next().filter(|_| is_joined).map_or(habits.last_joined, |end| end.thread);
