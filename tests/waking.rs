@@ -168,7 +168,13 @@ fn the_cause_of_rare_slow_frames_is_named_with_no_flag() {
 fn a_sleep_is_among_the_planted_problems_only_if_its_length_is_fixed() {
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/frames.cpp");
-    for (pacing, is_cost) in [("deadline", false), ("rest", false), ("fixed", true)] {
+    for (pacing, is_cost) in [
+        ("deadline", false),
+        ("rest", false),
+        ("fixed", true),
+        ("select-rest", false),
+        ("select-fixed", true),
+    ] {
         let reports = sandbox.trace(&[], &[&program, "none", pacing]);
         let findings = reports.rows("findings");
         assert_eq!(

@@ -1,5 +1,6 @@
 // A loop of 48 frames, three of which are late: frames CAUSE PACING.
 // PACING is `deadline` for an absolute one, `rest` to sleep for the rest of each period, or `fixed` for a plain sleep.
+// `select-rest` and `select-fixed` sleep in `select`, as Python does before 3.11.
 #include <cstdlib>
 #include <ctime>
 #include <future>
@@ -7,6 +8,7 @@
 #include <poll.h>
 #include <string>
 #include <sys/prctl.h>
+#include <sys/select.h>
 #include <thread>
 #include <unistd.h>
 
@@ -86,5 +88,8 @@ int main(int, char **argv) {
         if (pacing == "deadline") clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, nullptr);
         if (pacing == "rest") rest(PERIOD_NS - (now_ns(CLOCK_MONOTONIC) - start));
         if (pacing == "fixed") rest(PERIOD_NS);
+        long left_ns = pacing == "select-rest" ? PERIOD_NS - (now_ns(CLOCK_MONOTONIC) - start) : PERIOD_NS;
+        timeval timeout = {0, left_ns / 1000};
+        if (pacing.rfind("select", 0) == 0 && left_ns > 0) select(0, nullptr, nullptr, nullptr, &timeout);
     }
 }

@@ -43,6 +43,7 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ if matches!(row.effect, Effect::Controls) => file_lock::pre_fcntl,
         _ if matches!(row.effect, Effect::Closes | Effect::ClosesRange(_)) => descriptors::pre_close,
         _ if matches!(row.effect, Effect::CopiesFrom(_)) => descriptors::pre_copy,
+        _ if matches!(row.timeout, Timeout::Overwritten) => timeout::pre_select,
         Subject::Stream(_) => timed::pre_stream,
         Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) | Subject::Product(_) => {
             timed::pre_any

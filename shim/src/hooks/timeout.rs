@@ -4,6 +4,7 @@
 //! the call, whose outcome shows that the pointer is good.
 
 use super::timed;
+use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::sys;
 use crate::thread::{self, Thread};
@@ -12,6 +13,21 @@ use jtrace_table::{Returns, Timeout};
 
 /// `cnd_timedwait`'s result.
 const THRD_TIMEDOUT: i32 = 4;
+
+/// In `Frame::kept`, for a `select` whose time could not be read.
+const UNKNOWN: usize = usize::MAX;
+
+/// The kernel overwrites `select`'s time, so that is read before the call, if it is on the stack and so safe to read.
+pub extern "C" fn pre_select(frame: &mut Frame, entry: &Entry) -> usize {
+    let timeval = frame.arg(4);
+    frame.kept[0] = UNKNOWN;
+    if thread::current().stacks.holds(frame, timeval, size_of::<libc::timeval>()) {
+        // SAFETY: it is in the part of the stack that is in use.
+        let time = unsafe { (timeval as *const libc::timeval).read_unaligned() };
+        frame.kept[0] = (time.tv_sec as usize).wrapping_mul(1_000_000).wrapping_add(time.tv_usec as usize);
+    }
+    timed::pre_argument(frame, entry)
+}
 
 /// # Safety
 /// `timespec` must be null, or have just been read by the real function.
@@ -38,7 +54,10 @@ fn expiry(frame: &Frame) -> Option<Expired> {
     let expired = unsafe {
         match frame.entry.timeout {
             Timeout::Nothing => return None,
-            Timeout::Overwritten => return Some(Expired::default()),
+            Timeout::Overwritten => match frame.kept[0] {
+                UNKNOWN => return Some(Expired::default()),
+                micros => Expired { ns: (micros as u64).saturating_mul(1000), is_deadline: false },
+            },
             Timeout::Seconds(at) => length(at, 1_000_000_000),
             Timeout::Millis(at) => length(at, 1_000_000),
             Timeout::Micros(at) => length(at, 1000),

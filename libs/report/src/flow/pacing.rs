@@ -88,7 +88,7 @@ pub struct Site {
     last_spacing: u64,
     even_rounds: u64,
     changed_rounds: u64,
-    /// Changes by a millisecond or more in a time that is known to have been asked for, as `select`'s is not.
+    /// Changes by a millisecond or more in a time that is known to have been asked for, and not only measured.
     timer_changes: u64,
     last_length: u64,
     /// Of the length with the work since the last wait, and with the time since the last deadline.
