@@ -243,7 +243,9 @@ impl StepTracker {
         if matches!(deed.medium, Medium::Thread | Medium::Process | Medium::Barrier) || is_end_of_file {
             return Some(deed);
         }
-        let what = (deed.action, deed.medium, deed.object);
+        // Sleeps have no object, so only their sites tell them apart.
+        let object = if deed.medium == Medium::Nothing { open.site.hash() } else { deed.object };
+        let what = (deed.action, deed.medium, object);
         let same = self.recent.iter().position(|recent| recent.what == what);
         let oldest = || (0..RECENT).min_by_key(|index| self.recent[*index].time).unwrap_or(0);
         let recent = &mut self.recent[same.unwrap_or_else(oldest)];
@@ -329,5 +331,16 @@ mod tests {
         }
         let posts: u64 = context.out.steps.iter().map(|step| step.amount).sum();
         assert_eq!((context.out.steps.len(), posts), (11, 10_001));
+    }
+
+    #[test]
+    fn a_late_rounds_quick_sleep_is_not_folded_into_a_sleep_from_elsewhere() {
+        let mut steps = StepTracker::default();
+        let sleep = Deed { action: Action::TimesOut, medium: Medium::Nothing, object: 0, amount: 0 };
+        let mut is_kept = |return_address, time| {
+            let site = CallSite::new(number_of("usleep"), return_address);
+            steps.unless_folded(sleep, &OpenCall { site, ..OpenCall::default() }, time, true).is_some()
+        };
+        assert_eq!([is_kept(0x1000, 0), is_kept(0x2000, 50), is_kept(0x2000, 100)], [true, true, false]);
     }
 }
