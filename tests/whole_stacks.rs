@@ -55,3 +55,29 @@ fn code_with_no_eh_frame_has_its_true_callers_and_no_others() {
         }
     }
 }
+
+#[test]
+fn a_function_that_waits_for_lazy_binding_is_on_the_stack_once() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/lazily_bound.c");
+    for sampler in samplers(&sandbox) {
+        let script = format!("LD_BIND_NOT=1 jtrace -q --force -o run.jtrace --sample {sampler} -- {program}");
+        sandbox.shell(&script).success();
+        let reports = sandbox.reports(&["--report", "call_tree,run_info"]);
+        let paths = reports.rows("call_tree").iter().map(|row| &row["path"]);
+        let found =
+            Vec::from_iter(paths.filter(|path| path.as_array().unwrap().last().unwrap() == "bind_again"));
+        assert_eq!(found, [&json!(["main", "bind_again"])], "{sampler}");
+        if cfg!(target_arch = "aarch64") {
+            assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "{sampler}: {}", reports.info());
+            continue;
+        }
+        // Here the resolver keeps its frame by rbx, which is not recorded, so its stacks must count as cut.
+        let total_under = |root: &str| {
+            let row = reports.rows("call_tree").iter().find(|row| row["path"] == json!([root]));
+            row.map_or(0.0, |row| number(&row["total_ns"]))
+        };
+        let is_said = total_under("(outer frames unknown)") > 10.0 * total_under("(runtime)");
+        assert!(is_said, "{sampler}: {}", reports.json["call_tree"]);
+    }
+}

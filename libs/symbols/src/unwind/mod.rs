@@ -3,6 +3,7 @@
 mod cfi;
 mod debug_frame;
 mod inference;
+mod lazy_binding;
 mod rule;
 
 use crate::{Binary, arch};
@@ -163,7 +164,12 @@ impl Unwinder {
 
     /// `address` is the start of an instruction that was interrupted, or else the last byte of a call.
     pub fn rule(&self, binary: &Binary, address: u64, is_in_call: bool) -> StepRule {
-        let kind = if binary.is_in_plt(address) { CodeKind::Plt } else { self.kind };
+        let kind = match self.kind {
+            _ if binary.is_in_plt(address) => CodeKind::Plt,
+            // An entry that we cannot follow is no sign of the loader's start code.
+            CodeKind::Loader if self.entry(address).is_some() => CodeKind::Ordinary,
+            kind => kind,
+        };
         let rule = match self.find_rule(address) {
             None if is_in_call && inference::is_first_call(binary, address) => Some(Rule::Root),
             None if kind == CodeKind::Plt => {
@@ -182,6 +188,13 @@ impl Unwinder {
     }
 
     fn find_rule(&self, address: u64) -> Option<Rule> {
-        cfi::rule(&self.section(), &self.bases, &self.entry(address)?, address)
+        let entry = self.entry(address)?;
+        let rule_at = |address| cfi::rule(&self.section(), &self.bases, &entry, address);
+        if self.kind == CodeKind::Loader
+            && let Some(rule) = lazy_binding::corrected_rule(entry.initial_address(), address, rule_at)
+        {
+            return Some(rule);
+        }
+        rule_at(address)
     }
 }
