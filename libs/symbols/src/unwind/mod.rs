@@ -190,11 +190,9 @@ impl Unwinder {
     fn find_rule(&self, address: u64) -> Option<Rule> {
         let entry = self.entry(address)?;
         let rule_at = |address| cfi::rule(&self.section(), &self.bases, &entry, address);
-        if self.kind == CodeKind::Loader
-            && let Some(rule) = lazy_binding::corrected_rule(entry.initial_address(), address, rule_at)
-        {
-            return Some(rule);
+        match self.kind {
+            CodeKind::Loader => lazy_binding::corrected_rule(entry.initial_address(), address, rule_at),
+            _ => rule_at(address),
         }
-        rule_at(address)
     }
 }
