@@ -67,12 +67,13 @@ impl LiveFile {
             return Ok(Self { file, state: State::Old { waiting: Vec::new() }, path, length });
         }
         let path = std::path::absolute(destination.target())?;
-        let file = File::create_new(&path).map_err(|error| match error.kind() {
+        let create = || Ok((File::create_new(&path)?, path.clone()));
+        let (file, _listed) = Listed::create(create).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => ErrorKind::ResourceBusy.into(),
             _ => error,
         })?;
         lock(&file)?;
-        Ok(Self { file, state: State::New { _listed: Listed::new(&path) }, path: Some(path), length: 0 })
+        Ok(Self { file, state: State::New { _listed }, path: Some(path), length: 0 })
     }
 
     pub fn has_old_contents(&self) -> bool {

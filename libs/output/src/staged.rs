@@ -55,9 +55,12 @@ impl Staged {
         let target = destination.target();
         // What replaces a private file must not be open to others meanwhile.
         let mode = if old_file.is_some() { 0o600 } else { 0o666 };
-        let file =
-            temporary_name().permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(&target))?;
-        let listed = Listed::new(file.path());
+        let (file, listed) = Listed::create(|| {
+            let file =
+                temporary_name().permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(&target))?;
+            let path = file.path().into();
+            Ok((file, path))
+        })?;
         Ok(Self { file, destination: destination.clone(), target, old_file, _listed: listed })
     }
 
