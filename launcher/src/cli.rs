@@ -4,6 +4,8 @@ use crate::diff::DiffArguments;
 use crate::export::ExportArguments;
 use crate::options::RunOptions;
 use crate::stats::StatsArguments;
+use crate::top::TopArguments;
+use crate::values::{self, List};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use jtrace_report::text::{command_line, printable};
@@ -12,6 +14,8 @@ use std::ffi::OsString;
 const EXAMPLES: &str = "\
 Examples:
   jtrace -- ./app                      where did the time go?
+  jtrace -p 1234                       the same for a process that is running already
+  jtrace top -p 1234                   watch it live
   jtrace -o run.jtrace -- ./app        save the run too
   jtrace stats run.jtrace              read it, on any machine
   jtrace export run.jtrace             make it one HTML page
@@ -20,20 +24,25 @@ Examples:
 /// Tells you where an unmodified program's time went. It needs no root and no recompiling.
 #[derive(Parser)]
 #[command(name = "jtrace", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
-#[command(override_usage = "jtrace [OPTIONS] -- PROGRAM [ARGS]...\n       jtrace COMMAND ...", after_help = EXAMPLES)]
+#[command(override_usage = "jtrace [OPTIONS] -- PROGRAM [ARGS]...\n       jtrace [OPTIONS] --pid PID\n       jtrace COMMAND ...", after_help = EXAMPLES)]
 #[command(args_override_self = true, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
     pub options: RunOptions,
+    /// Record this running process and its descendants from outside, until --duration, Ctrl-C or its end
+    #[arg(short, long, value_name = "PID", value_parser = values::pids, conflicts_with = "program")]
+    pub pid: Vec<List<u32>>,
     /// The program to run, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    #[arg(required_unless_present = "pid", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub program: Vec<OsString>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Watch a running process, or a run that is being saved
+    Top(TopArguments),
     /// Print reports of saved runs
     Stats(StatsArguments),
     /// Write saved runs as one HTML page, or in another tool's format
@@ -45,8 +54,11 @@ pub enum Command {
     /// Say what works on this machine for this user, and how to fix what does not
     Doctor {
         /// Also say whether this program can be traced
-        #[arg(value_parser = crate::values::path())]
+        #[arg(value_parser = values::path())]
         program: Option<std::path::PathBuf>,
+        /// Instead, say what --pid would see of this process
+        #[arg(short, long, value_name = "PID", value_parser = values::pids, conflicts_with = "program")]
+        pid: Vec<List<u32>>,
     },
     /// Run with nvprof's switches, and print as it does
     Nvprof(crate::nvprof::NvprofArguments),
@@ -75,7 +87,11 @@ impl Cli {
             Ok(matches) => {
                 let cli = Self::from_arg_matches(&matches)?;
                 let at = arguments.len() - cli.program.len();
-                if is_misplaced(&at) { Err(misplaced_command(arguments, at)) } else { Ok(cli) }
+                if at < arguments.len() && is_misplaced(&at) {
+                    Err(misplaced_command(arguments, at))
+                } else {
+                    Ok(cli)
+                }
             }
             // The option may be one that only the command knows, or take other values there.
             Err(error) if error.use_stderr() => {
@@ -116,8 +132,8 @@ fn misplaced_command(arguments: &[OsString], at: usize) -> clap::Error {
 /// Makes each option of a run a variable too. An empty variable counts as unset.
 pub fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(|argument| {
-        // Its variable adds to it, and is read apart.
-        let long = argument.get_long().filter(|long| *long != "debug-dir");
+        // The first has a variable that adds to it. The second is no option of a run, but what is run.
+        let long = argument.get_long().filter(|long| !["debug-dir", "pid"].contains(long));
         let name = long.map(|long| format!("JTRACE_{}", long.to_uppercase().replace('-', "_")));
         match name.filter(|name| std::env::var_os(name).is_none_or(|value| !value.is_empty())) {
             Some(name) => argument.env(name).hide_env_values(true),

@@ -1,9 +1,10 @@
 //! `jtrace doctor`: what works on this machine for this user. Each thing is tried, not guessed.
 
 use crate::name_options::SymbolOptions;
+use crate::values::List;
 use crate::{child, library};
 use jtrace_collect::untraceable::obstacle;
-use jtrace_collect::{Clock, ClockChoice, Perf, Shared, cupti};
+use jtrace_collect::{Clock, ClockChoice, Outlook, Perf, Shared, Target, cupti, why_no_perf_events};
 use jtrace_report::text::printable;
 use jtrace_symbols::{Binary, Names};
 use jtrace_trace::Naming;
@@ -22,7 +23,48 @@ pub enum Verdict {
 use Verdict::{Broken, Limited, Works};
 
 /// Exits 1 if anything is broken.
-pub fn doctor(program: Option<&OsStr>) -> anyhow::Result<i32> {
+pub fn doctor(program: Option<&OsStr>, pids: &[List<u32>]) -> anyhow::Result<i32> {
+    let checks = match pids {
+        [] => checks_of_run(program),
+        _ => pids.iter().flat_map(|list| &list.0).flat_map(|pid| checks_of_process(*pid)).collect(),
+    };
+    for (name, verdict) in &checks {
+        let (mark, text) = match verdict {
+            Works(text) => ("ok", text),
+            Limited(text) => ("limited", text),
+            Broken(text) => ("BROKEN", text),
+        };
+        writeln!(std::io::stdout(), "{mark:<8} {name:<14} {}", printable(text))?;
+    }
+    Ok(checks.iter().any(|(_, verdict)| matches!(verdict, Broken(_))).into())
+}
+
+fn checks_of_process(pid: u32) -> Vec<(&'static str, Verdict)> {
+    let target = match Target::find(pid) {
+        Ok(target) => target,
+        Err(error) => return vec![("process", Broken(error.to_string()))],
+    };
+    let Outlook { samples, stacks } = Outlook::of(target.pid);
+    let samples = samples.map_or_else(Limited, |samples_kernel| match samples_kernel {
+        true => Works("perf events, with the time in system calls".into()),
+        false => Works(
+            "perf events. Time in system calls goes to no function, unless kernel.perf_event_paranoid=1"
+                .into(),
+        ),
+    });
+    vec![
+        ("process", Works(format!("{} ({}) can be watched", target.command[0], target.pid))),
+        ("CPU samples", samples),
+        (
+            "waits",
+            stacks
+                .map_or_else(Limited, |()| Works("their stacks and the holders of locks can be read".into())),
+        ),
+        ("calls", Limited("they are counted only under `jtrace -- PROGRAM`".into())),
+    ]
+}
+
+fn checks_of_run(program: Option<&OsStr>) -> Vec<(&'static str, Verdict)> {
     let mut checks = vec![
         ("clock", clock()),
         (
@@ -37,15 +79,7 @@ pub fn doctor(program: Option<&OsStr>) -> anyhow::Result<i32> {
         ("CUDA", cuda()),
     ];
     checks.extend(program.map(|program| ("program", traceability(program))));
-    for (name, verdict) in &checks {
-        let (mark, text) = match verdict {
-            Works(text) => ("ok", text),
-            Limited(text) => ("limited", text),
-            Broken(text) => ("BROKEN", text),
-        };
-        writeln!(std::io::stdout(), "{mark:<8} {name:<14} {}", printable(text))?;
-    }
-    Ok(checks.iter().any(|(_, verdict)| matches!(verdict, Broken(_))).into())
+    checks
 }
 
 fn clock() -> Verdict {
@@ -86,18 +120,13 @@ fn trial_run(options: &[&str], report: &str, expected: &str) -> Verdict {
 }
 
 fn sampler() -> Verdict {
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    const TIMER: &str = "the timer, which needs no permission but cannot sample static programs";
     match Perf::open(std::process::id(), 1_000_000_000, true) {
-        Ok(_) => Works("perf events".into()),
-        Err(error) => {
-            let mend = match level.trim().parse() {
-                Ok(3..) => "root can allow them with `sysctl kernel.perf_event_paranoid=2`",
-                _ => "the kernel lacks them, or a container's seccomp profile bars them",
-            };
-            Limited(format!(
-                "the timer, which needs no permission but cannot sample static programs. Perf events: {error}; {mend}"
-            ))
-        }
+        Ok(_) if Perf::is_cheap_to_inherit() => Works("perf events, and the timer for Python".into()),
+        Ok(_) => Limited(format!(
+            "{TIMER}. With so many processors perf events slow new threads; --sample perf chooses them"
+        )),
+        Err(error) => Limited(format!("{TIMER}, because {}", why_no_perf_events(&error))),
     }
 }
 

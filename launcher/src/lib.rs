@@ -1,5 +1,6 @@
 //! The `jtrace` command.
 
+mod attach;
 mod budget;
 mod by_hand;
 mod child;
@@ -11,6 +12,7 @@ mod diff;
 mod doctor;
 mod export;
 mod failure;
+mod interim;
 mod library;
 mod limited_file;
 mod manual;
@@ -29,6 +31,8 @@ mod saving;
 mod signals;
 mod stats;
 mod sudden_end;
+mod terminal;
+mod top;
 mod values;
 
 use cli::{Cli, Command};
@@ -66,13 +70,17 @@ fn dispatch(arguments: Vec<OsString>) -> anyhow::Result<i32> {
         return failure::stand_by(&arguments[2..]);
     }
     match Cli::from_arguments(arguments) {
-        Ok(Cli { command: None, options, program }) => run::run(&options, &program, environment),
+        Ok(Cli { command: None, options, program, pid }) if pid.is_empty() => {
+            run::run(&options, &program, environment)
+        }
+        Ok(Cli { command: None, options, pid, .. }) => attach::attach(&options, &pid).map(|()| 0),
+        Ok(Cli { command: Some(Command::Top(arguments)), .. }) => top::top(&arguments).map(|()| 0),
         Ok(Cli { command: Some(Command::Stats(arguments)), .. }) => stats::stats(&arguments).map(|()| 0),
         Ok(Cli { command: Some(Command::Export(arguments)), .. }) => export::export(&arguments).map(|()| 0),
         Ok(Cli { command: Some(Command::Diff(arguments)), .. }) => diff::diff(&arguments),
         Ok(Cli { command: Some(Command::Lib), .. }) => print_library().map(|()| 0),
-        Ok(Cli { command: Some(Command::Doctor { program }), .. }) => {
-            doctor::doctor(program.as_deref().map(Path::as_os_str))
+        Ok(Cli { command: Some(Command::Doctor { program, pid }), .. }) => {
+            doctor::doctor(program.as_deref().map(Path::as_os_str), &pid)
         }
         Ok(Cli { command: Some(Command::Manual { shell }), .. }) => manual::print(shell).map(|()| 0),
         Ok(Cli { command: Some(Command::Nvprof(arguments)), .. }) => nvprof::nvprof(arguments, environment),

@@ -140,6 +140,22 @@ impl RunOptions {
         options.join(" ")
     }
 
+    /// The first of those given that only the library can honour.
+    pub fn option_that_needs_library(&self) -> Option<&'static str> {
+        let given = [
+            ("--function", !self.function.is_empty()),
+            (
+                "--trace",
+                self.trace.iter().flat_map(|list| &list.0).any(|kind| !matches!(*kind, "osrt" | "none")),
+            ),
+            ("--skip", !self.skip.is_empty()),
+            ("--capture-range", self.capture_range.is_some()),
+            ("--sample timer", self.sample == Sampler::Timer),
+            ("--sample off", self.sample == Sampler::Off),
+        ];
+        given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
+    }
+
     pub fn settings(&self) -> anyhow::Result<Settings> {
         anyhow::ensure!(
             self.duration != Some(Duration::ZERO),

@@ -104,6 +104,7 @@ impl Reader {
         let mut summary = Summary::for_reports(reports);
         let mut extra = Extra::default();
         let reading = self.read(path, &mut Both(&mut summary, &mut extra))?;
+        summary.close();
         for warning in reading.warnings {
             progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
             summary.definitions.notes.push(format!("{warning}."));

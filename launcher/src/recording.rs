@@ -1,10 +1,11 @@
 //! Where a live run's events go: into the summaries, and into a file if one was asked for.
 
+use crate::interim::Interim;
 use crate::options::RunOptions;
 use crate::run_files::{Program, RunFile, RunFiles};
 use crate::saving::Saving;
 use crate::{command_lines, omissions, output_name, requests, say};
-use jtrace_report::{Summary, render};
+use jtrace_report::{Format, Summary, View, find_hang, render};
 use jtrace_trace::{Digest, DigestsWanted, Event, LiveSink, Run, Sink};
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -22,6 +23,7 @@ pub struct Recording<'options> {
     /// The program is known to have started, so old files have given way.
     has_begun: bool,
     failed_to_link: bool,
+    interim: Interim,
 }
 
 pub fn describe_run(command: Vec<String>, options: &RunOptions) -> Run {
@@ -46,7 +48,15 @@ impl<'options> Recording<'options> {
             options.nvprof.as_ref().map_or_else(|| options.reports.asked(), |layout| layout.traces());
         let needs_summary = !options.quiet || log.is_some() || options.max_size.is_some();
         let summary = needs_summary.then(|| Summary::for_reports(&reports));
-        Ok(Self { options, summary, log, saving, has_begun: false, failed_to_link: false })
+        Ok(Self {
+            options,
+            summary,
+            log,
+            saving,
+            has_begun: false,
+            failed_to_link: false,
+            interim: Interim::default(),
+        })
     }
 
     fn begin(&mut self) {
@@ -81,25 +91,47 @@ impl<'options> Recording<'options> {
     /// Whether stderr is for people, so that a remark will not spoil somebody's JSON.
     pub fn is_talkative(&self) -> bool {
         !self.options.quiet
-            && (self.options.log_file.is_some()
-                || self.options.reports.format == jtrace_report::Format::Table)
+            && (self.options.log_file.is_some() || self.options.reports.format == Format::Table)
+    }
+
+    fn tell_of_hang(&mut self) {
+        let options = self.options;
+        let Some(summary) = self.summary.as_mut().filter(|summary| tells_hangs(summary, options)) else {
+            return;
+        };
+        if options.quiet || !self.interim.take_hang_check(summary) {
+            return;
+        }
+        let hang = view_of(options).ok().and_then(|view| summary.so_far(|summary| find_hang(summary, &view)));
+        if let Some(text) = hang.and_then(|hang| self.interim.take_if_news(hang)) {
+            _ = write!(std::io::stderr(), "\n{text}");
+        }
     }
 
     fn print_or_say(&mut self, is_running: bool) {
-        self.summary.iter_mut().for_each(|summary| summary.is_running = is_running);
-        if let Err(error) = self.print() {
+        if let Err(error) = self.print(is_running) {
             say(error.context("cannot print the summaries"));
         }
     }
 
-    fn print(&mut self) -> anyhow::Result<()> {
+    fn print(&mut self, is_running: bool) -> anyhow::Result<()> {
         let mut text = Vec::new();
         if self.is_talkative() && self.log.is_none() && self.options.nvprof.is_none() {
             text.push(b'\n');
         }
         let is_wanted = !self.options.quiet || self.log.is_some();
         let Some(summary) = self.summary.as_mut().filter(|_| is_wanted) else { return Ok(()) };
-        write_summaries(summary, self.options, &mut text)?;
+        let mut write = |summary: &mut Summary| {
+            let hang =
+                tells_hangs(summary, self.options).then(|| find_hang(summary, &view_of(self.options).ok()?));
+            let hang = hang.flatten().and_then(|hang| match self.log {
+                Some(_) => Some(hang.text),
+                None => self.interim.take_if_news(hang),
+            });
+            text.extend(hang.map_or(String::new(), |hang| hang + "\n").into_bytes());
+            write_summaries(summary, self.options, &mut text)
+        };
+        if is_running { summary.so_far(write) } else { write(summary) }?;
         match &mut self.log {
             Some(log) => log.file.replace_text(&text).map_err(|error| log.destination.failure(error)),
             None => Ok(std::io::stderr().write_all(&text)?),
@@ -107,13 +139,22 @@ impl<'options> Recording<'options> {
     }
 }
 
+fn view_of(options: &RunOptions) -> anyhow::Result<View> {
+    options.reports.view(options.log_file.is_none().then_some(std::io::stderr().as_fd()))
+}
+
+/// Whoever attaches to a process may well be looking for a hang.
+fn tells_hangs(summary: &Summary, options: &RunOptions) -> bool {
+    let is_first_screen = options.reports.format == Format::Table && options.reports.asked().is_empty();
+    summary.definitions.run.is_attached && is_first_screen
+}
+
 fn write_summaries(summary: &mut Summary, options: &RunOptions, out: &mut Vec<u8>) -> anyhow::Result<()> {
     if let Some(layout) = &options.nvprof {
         return Ok(layout.print(summary, out)?);
     }
     let reports = &options.reports;
-    let stderr = std::io::stderr();
-    let view = reports.view(options.log_file.is_none().then(|| stderr.as_fd()))?;
+    let view = view_of(options)?;
     let notes_of_run = summary.definitions.notes.len();
     omissions::note_focus(summary, &view);
     let outcome = render(std::slice::from_ref(summary), &reports.asked(), &view, reports.format, out);
@@ -132,6 +173,9 @@ impl Sink for Recording<'_> {
             _ => {}
         }
         self.summary.iter_mut().for_each(|summary| summary.accept(event));
+        if let (Event::Snapshot(_), Some(summary)) = (event, &self.summary) {
+            self.interim.notice_snapshot(summary);
+        }
         if let Some(saving) = &mut self.saving {
             saving.accept(event, self.summary.as_ref());
         }
@@ -141,9 +185,10 @@ impl Sink for Recording<'_> {
         if let Some(saving) = &mut self.saving {
             saving.tick(requests::take_flush());
         }
-        if requests::take_summary() {
+        if self.summary.as_ref().is_some_and(|summary| self.interim.take_summary(summary)) {
             self.print_or_say(true);
         }
+        self.tell_of_hang();
     }
 }
 

@@ -1,7 +1,8 @@
-//! Ends jtrace at once, from any thread or a signal handler, and leaves no unfinished file.
+//! Ends jtrace at once, from any thread or a signal handler, and leaves no unfinished file and a usable terminal.
 //!
 //! Nothing here allocates or takes a lock. Handlers are reset by `exec`, so the program inherits none of them.
 
+use crate::terminal;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use std::io::Write;
@@ -41,6 +42,7 @@ pub fn handle_unless_ignored(which: Signal, handler: extern "C" fn(i32)) {
 
 /// A line on stderr, unless its reader has stopped reading.
 pub fn last_words(message: std::fmt::Arguments) {
+    terminal::give_back();
     let mut line = std::io::Cursor::new([0; 512]);
     _ = writeln!(line, "jtrace: {message}");
     let stderr = std::io::stderr();
@@ -50,12 +52,14 @@ pub fn last_words(message: std::fmt::Arguments) {
 }
 
 pub fn exit(status: i32) -> ! {
+    terminal::give_back();
     jtrace_output::remove_unfinished();
     // SAFETY: ends the process without waiting for the threads that are at work.
     unsafe { libc::_exit(status) }
 }
 
 pub fn die_of(number: i32) -> ! {
+    terminal::give_back();
     jtrace_output::remove_unfinished();
     // Our core file would replace the program's.
     _ = nix::sys::prctl::set_dumpable(false);

@@ -57,6 +57,14 @@ pub fn size(text: &str) -> Result<u64, String> {
     bytes.ok_or("write a size such as 500M or 2GB, of at least 1M".into())
 }
 
+/// One or several, as `pidof`, `pgrep` or a pid file gives them.
+pub fn pids(text: &str) -> Result<List<u32>, String> {
+    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+    let pid = |word: &str| word.parse().ok().filter(|pid| (1..=i32::MAX as u32).contains(pid));
+    let pids = words.map(pid).collect::<Option<Vec<u32>>>().filter(|pids| !pids.is_empty());
+    pids.map(List).ok_or("write a process's number, which `pgrep -a NAME` finds".into())
+}
+
 pub fn capture_range(text: &str) -> Result<CaptureRange, String> {
     let (kind, name) = text.trim().split_once([':', '=']).unwrap_or((text.trim(), ""));
     match (kind.trim().to_lowercase().as_str(), name.trim()) {

@@ -32,9 +32,7 @@ const TIDY_INTERVAL_NS: u64 = 500_000_000;
 const DEEP_STACK_NAP_NS: u64 = 1_000_000;
 const DEEP_STACKS_LAST_NS: u64 = 200_000_000;
 const HELD_UP_NAP_NS: u64 = 50_000;
-/// Every new thread inherits one perf event for each processor.
-const MAX_PERF_PROCESSORS: usize = 64;
-const NO_THREAD: &str = "cannot start a thread; see `ulimit -u` and `ulimit -v`";
+pub(crate) const NO_THREAD: &str = "cannot start a thread; see `ulimit -u` and `ulimit -v`";
 
 pub struct Collector<'run> {
     shared: &'run mut Shared,
@@ -55,7 +53,7 @@ fn open_perf(settings: &Settings, root: &Root, period_ns: u64) -> anyhow::Result
     let open = || Perf::open(*pid, period_ns, matches!(root, Root::Launched { .. }));
     Ok(match settings.sampler {
         Sampler::Perf => Some(open().context("this user cannot use perf events here; use --sample timer")?),
-        Sampler::Auto if Perf::processors() <= MAX_PERF_PROCESSORS => open().ok(),
+        Sampler::Auto if Perf::is_cheap_to_inherit() => open().ok(),
         _ => None,
     })
 }
@@ -160,6 +158,12 @@ impl<'run> Collector<'run> {
     /// For `--capture-range signal`.
     pub fn toggle_capture(&mut self) {
         self.pipeline.processes.toggle_capture(self.pipeline.clock.now());
+    }
+
+    /// The sink gets one within a few rounds.
+    pub fn ask_for_snapshot(&mut self) {
+        self.pipeline.next_snapshot = 0;
+        self.next_probe = 0;
     }
 
     /// Takes what has been recorded, then sleeps until there is more or `is_urgent` may have changed.

@@ -1,7 +1,9 @@
 //! What the work on one thread passes on to the last stage, which sets it beside other threads' in time order.
 
 use jtrace_protocol::message::{Message, Nvtx};
-use jtrace_trace::{Call, FunctionId, LocationId, ProcessId, Share, StackId, TextId, ThreadEnd, ThreadId};
+use jtrace_trace::{
+    Call, FunctionId, LocationId, ProcessId, Share, StackId, Standing, TextId, ThreadEnd, ThreadId,
+};
 use std::ops::Range;
 
 pub struct Fact {
@@ -41,6 +43,8 @@ pub enum What {
         was_own: bool,
     },
     Load(Load),
+    /// With the lock that it waits for, if its holder is yet to be found.
+    Stands(Box<Standing>, Option<Lock>),
     ThreadBegan {
         tid: u32,
     },

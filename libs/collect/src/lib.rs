@@ -8,8 +8,9 @@
 //! 4. `merged` sets several threads' facts side by side, and feeds the sink.
 //!
 //! All of them use `tables`, which give things their ids. `pipeline` connects them. Nothing that a program wrote is
-//! trusted.
+//! trusted. `attached` takes the place of the first three stages for a process that has no library.
 
+mod attached;
 mod clock;
 mod collector;
 mod cost;
@@ -32,10 +33,11 @@ mod tables;
 mod threads;
 pub mod untraceable;
 
+pub use attached::{Outlook, Target, Watcher, why_no_perf_events};
 pub use clock::{Clock, ClockChoice};
 pub use collector::Collector;
 pub use jtrace_patch::Pattern;
-pub use settings::{CaptureRange, Root, Sampler, Settings, Trace};
+pub use settings::{CaptureRange, Purpose, Root, Sampler, Settings, Trace, Watching};
 pub use shared_memory::{Doorbell, Shared};
 pub use sources::perf::Perf;
 pub use sources::procfs::{can_read_memory, command_of, is_running};

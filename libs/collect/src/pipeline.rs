@@ -11,13 +11,13 @@ use crate::settings::{Sampling, Settings};
 use crate::sources::perf::PerfRecord;
 use crate::sources::rings::{Rings, SharedMessage};
 use crate::tables::Tables;
-use crate::threads::chosen_cost::ChosenCost;
 use crate::threads::{Input, Run, ThreadWork};
 use jtrace_protocol::layout::Control;
 use jtrace_protocol::message::Message;
-use jtrace_trace::{LiveSink, ProcessId, RunEnd, ThreadId};
+use jtrace_trace::{LiveSink, ProcessId, RunEnd, SNAPSHOT_NS, ThreadId};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Scope;
 
 /// What a run is set up with.
@@ -46,6 +46,8 @@ pub struct Pipeline<'run> {
     pub processes: Processes,
     /// In time order. Some may be from after the latest cutoff.
     pub perf_records: Vec<PerfRecord>,
+    /// When the threads are next asked how they stand.
+    pub next_snapshot: u64,
     run: Arc<Run>,
     window: Range<u64>,
     roster: Roster,
@@ -66,8 +68,7 @@ impl<'run> Pipeline<'run> {
         let Setup { settings, control, clock, costs, sampling, rings } = setup;
         let (tables, definitions) = Tables::with_debug_files(settings.debug_files.clone());
         let tables = Arc::new(tables);
-        let chosen_cost = ChosenCost::estimated(costs.call_ns(), costs.bias_ns());
-        let run = Arc::new(Run { tables: tables.clone(), costs, sampling, chosen_cost });
+        let run = Arc::new(Run::new(tables.clone(), costs, sampling));
         let merged = Merged::new(
             tables.clone(),
             definitions,
@@ -81,6 +82,7 @@ impl<'run> Pipeline<'run> {
             rings,
             processes,
             perf_records: Vec::new(),
+            next_snapshot: SNAPSHOT_NS,
             window: settings.window(),
             roster: Roster::new(run.clone(), sink.digests_wanted()),
             run,
@@ -108,6 +110,10 @@ impl<'run> Pipeline<'run> {
         self.processes.end_gone(gone, self.cutoff.ns.min(self.end));
         self.processes.update_recording(self.clock.now());
         self.pass_on_news(self.cutoff.ns);
+        if is_probe && self.cutoff.ns >= self.next_snapshot {
+            self.next_snapshot = self.cutoff.ns + SNAPSHOT_NS;
+            self.run.snapshot_time.store(self.cutoff.ns, Relaxed);
+        }
         if is_probe {
             self.roster.probe_all();
         }

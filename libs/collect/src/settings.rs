@@ -50,7 +50,34 @@ pub struct Settings {
     pub debug_files: Arc<DebugFiles>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Recording,
+    /// It may be left on for long, and has room for only a few loops.
+    LiveView,
+}
+
+/// Those that hold for a process that is watched from outside.
+pub struct Watching {
+    pub purpose: Purpose,
+    pub frequency_hz: u32,
+    /// It is an error if perf events are barred.
+    pub needs_perf: bool,
+    pub reads_python: bool,
+    pub debug_files: Arc<DebugFiles>,
+}
+
 impl Settings {
+    pub fn watching(&self) -> Watching {
+        Watching {
+            purpose: Purpose::Recording,
+            frequency_hz: self.frequency_hz,
+            needs_perf: self.sampler == Sampler::Perf,
+            reads_python: self.reads_python,
+            debug_files: self.debug_files.clone(),
+        }
+    }
+
     /// The part of the run that `--delay` and `--duration` leave.
     pub(crate) fn window(&self) -> Range<u64> {
         let start = self.delay.as_nanos() as u64;

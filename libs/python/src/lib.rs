@@ -4,17 +4,21 @@
 //! So nothing here allocates or panics, and no pointer is trusted.
 #![no_std]
 
+mod exports;
 mod layout;
 mod lines;
 mod memory;
 mod text;
 mod thread_name;
+mod threads;
 mod walk;
 
+pub use exports::{Exports, describe};
 pub use layout::{Layout, NEWEST_MINOR, OLDEST_MINOR};
 pub use lines::LineFormat;
 pub use memory::Memory;
 pub use text::Text;
+pub use threads::WayToThreads;
 pub use walk::{Code, End, Frame, MAX_FRAMES};
 
 /// What must be known of an interpreter to read its frames.

@@ -14,7 +14,7 @@ const FIRST_SHIM_OWNER: u8 = 3;
 pub(crate) const TAG_BITS: u64 = 3;
 
 /// A code object, and the objects that it refers to. Addresses are soon used again, so they do not identify it.
-#[derive(Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub struct Code {
     address: u64,
     name: u64,

@@ -3,7 +3,7 @@
 use crate::definitions::Definitions;
 use crate::text::{command_line, file_name};
 use globset::GlobSet;
-use jtrace_trace::{Calls, Event, LockWait, RunEnd, Sample, Sink, Step, Steps, Thread, ThreadEnd};
+use jtrace_trace::{Calls, Event, LockWait, RunEnd, Sample, Sink, Snapshot, Step, Steps, Thread, ThreadEnd};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -44,27 +44,38 @@ impl Selection {
 }
 
 pub struct Filter<'sink> {
-    threads: FxHashSet<u32>,
+    narrowing: Narrowing,
+    sink: &'sink mut dyn Sink,
+}
+
+pub(crate) struct Narrowing {
+    /// `None` for all.
+    threads: Option<FxHashSet<u32>>,
     time: Range<u64>,
     /// An account is of a thread's whole life, so it fits only if all of the thread's samples pass.
     keeps_accounts: bool,
-    sink: &'sink mut dyn Sink,
 }
 
 impl<'sink> Filter<'sink> {
     /// A thread's name is known only at its end, so this needs the definitions from a first reading.
     pub fn new(selection: &Selection, run: &Definitions, sink: &'sink mut dyn Sink) -> Self {
         let chosen = run.threads.values().filter(|thread| selection.includes(thread, run));
-        Self {
-            threads: chosen.map(|thread| thread.id).collect(),
+        let narrowing = Narrowing {
+            threads: Some(chosen.map(|thread| thread.id).collect()),
             time: selection.time.clone(),
             keeps_accounts: selection.time == ALL_TIME && !run.has_totals,
-            sink,
-        }
+        };
+        Self { narrowing, sink }
+    }
+}
+
+impl Narrowing {
+    pub fn since(time: u64) -> Self {
+        Self { threads: None, time: time..u64::MAX, keeps_accounts: false }
     }
 
     fn has(&self, thread: u32) -> bool {
-        self.threads.contains(&thread)
+        self.threads.as_ref().is_none_or(|threads| threads.contains(&thread))
     }
 
     fn clamp(&self, time: u64) -> u64 {
@@ -124,7 +135,13 @@ impl<'sink> Filter<'sink> {
         RunEnd { recorded_ns: end.recorded_ns.min(stretch_ns), ..end.clone() }.into()
     }
 
-    fn narrowed(&self, event: &Event) -> Option<Event> {
+    /// Its figures are for each thread's whole life.
+    fn snapshot(&self, snapshot: &Snapshot) -> Option<Event> {
+        let changed = snapshot.changed.iter().filter(|standing| self.has(standing.thread)).cloned().collect();
+        self.keeps_accounts.then(|| Snapshot { changed, ..*snapshot }.into())
+    }
+
+    pub fn narrowed(&self, event: &Event) -> Option<Event> {
         let if_within = |thread, time| (self.has(thread) && self.time.contains(&time)).then(|| event.clone());
         match event {
             Event::Calls(batch) => self.has(batch.thread).then(|| self.calls(batch)),
@@ -145,6 +162,7 @@ impl<'sink> Filter<'sink> {
             Event::GpuWork(work) => if_within(work.thread, work.start),
             // A wait is ended by another thread, chosen or not.
             Event::Steps(steps) => Some(self.steps(steps)),
+            Event::Snapshot(snapshot) => self.snapshot(snapshot),
             Event::Totals(_) => None,
             _ => Some(event.clone()),
         }
@@ -153,7 +171,7 @@ impl<'sink> Filter<'sink> {
 
 impl Sink for Filter<'_> {
     fn accept(&mut self, event: &Event) {
-        if let Some(event) = self.narrowed(event) {
+        if let Some(event) = self.narrowing.narrowed(event) {
             self.sink.accept(&event);
         }
     }

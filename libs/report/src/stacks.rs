@@ -7,7 +7,7 @@ use crate::spins::is_openmp;
 use crate::text::file_name;
 use crate::view::View;
 use crate::wrappers::{drop_wrappers, is_meeting_call};
-use jtrace_trace::{NOT_SAMPLED, PAGE_FAULTS, UNKNOWN_CODE};
+use jtrace_trace::{NOT_READABLE, NOT_SAMPLED, PAGE_FAULTS, UNKNOWN_CODE};
 
 /// Deeper than any stack that jtrace records.
 const MAX_DEPTH: usize = 8192;
@@ -50,7 +50,7 @@ impl<'run> Place<'run> {
 
     /// It stands for time whose function is not known, so there is nothing in it to fix.
     pub fn is_stand_in(&self) -> bool {
-        [NOT_SAMPLED, OTHER_STACKS, INTERPRETER].contains(&self.name.function)
+        [NOT_SAMPLED, NOT_READABLE, OTHER_STACKS, INTERPRETER].contains(&self.name.function)
     }
 
     /// It is no code of the program's.

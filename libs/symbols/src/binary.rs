@@ -216,6 +216,11 @@ impl Binary {
         Some(segment.address..segment.address.checked_add(size(&segment))?)
     }
 
+    /// From its dynamic section to its end, where its variables are.
+    pub fn data_addresses(&self) -> Option<Range<u64>> {
+        Some(self.section(".dynamic")?.addresses.start..self.extent.end)
+    }
+
     /// Whether it defines or imports this name for the dynamic linker.
     pub fn has_dynamic_name(&self, name: &str) -> bool {
         self.section_bytes(".dynstr")

@@ -20,10 +20,11 @@ mod runtime;
 mod symbol_table;
 mod unwind;
 
+pub use arch::ADDRESS_MASK;
 pub use binary::Binary;
 pub use folded::name as folded_name;
 pub use names::Names;
 pub use renamer::Renamer;
-pub use runtime::is_library as is_runtime_library;
+pub use runtime::{is_glibc, is_library as is_runtime_library};
 pub use symbol_table::{Symbol, SymbolTable};
 pub use unwind::{Memory, Registers, Step, StepRule, Unwinder};

@@ -58,6 +58,12 @@ pub fn is_library(file_name: &str) -> bool {
     is_old_glibc || LIBRARIES.iter().any(|library| file_name.starts_with(library))
 }
 
+/// Whether it is one of the files in which glibc has the functions that wait.
+pub fn is_glibc(file_name: &str) -> bool {
+    let stem = file_name.split_once("-2.").or_else(|| file_name.split_once(".so"));
+    stem.is_some_and(|(stem, _)| matches!(stem, "libc" | "libpthread" | "librt"))
+}
+
 /// For a file that has glibc linked into it. Elsewhere these names are the user's to take.
 pub fn is_glibc_thread_start(name: &str) -> bool {
     matches!(name, "start_thread" | "thread_start" | "clone" | "clone3")

@@ -74,6 +74,12 @@ impl SymbolTable {
         Some(symbol.address..symbol.address.saturating_add(symbol.size))
     }
 
+    /// Of a function or a variable.
+    pub fn extent_of(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let symbol = self.functions.iter().chain(&self.variables).find(|symbol| symbol.name() == name)?;
+        Some(symbol.address..symbol.address.saturating_add(symbol.size))
+    }
+
     pub fn read(binary: &Binary) -> Self {
         let mut table = Self::default();
         let strings = binary.section_bytes(if binary.has_section(".symtab") { ".strtab" } else { ".dynstr" });
@@ -138,7 +144,7 @@ impl SymbolTable {
     }
 
     /// All names of the function whose size shows that it holds the address. The plainest is last.
-    pub(crate) fn functions_around(&self, address: u64) -> &[Symbol] {
+    pub fn functions_around(&self, address: u64) -> &[Symbol] {
         const MOST_INNER_SYMBOLS: usize = 8;
         let mut before = up_to(&self.functions, address)
             .chunk_by(|a, b| a.address == b.address)

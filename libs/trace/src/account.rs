@@ -12,6 +12,8 @@ use prost::Message;
 pub const PAGE_FAULTS: &str = "(page faults)";
 /// A made-up frame under a thread's start function, for CPU time that no sample covers. It is not explained time.
 pub const NOT_SAMPLED: &str = "(not sampled)";
+/// A made-up frame, for the waits of a process whose stacks may not be read.
+pub const NOT_READABLE: &str = "(stack not readable)";
 
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Account {

@@ -2,7 +2,7 @@
 //!
 //! Times are nanoseconds since the run began. Ids start at 1, and 0 means none.
 
-use crate::{Account, Calls, GpuWork, Location, Range, Steps, Totals, Variable};
+use crate::{Account, Calls, GpuWork, Location, Range, Snapshot, Steps, Totals, Variable};
 use prost::{DecodeError, Enumeration, Message};
 
 /// Readers index tables by function id.
@@ -70,6 +70,7 @@ events! {
     18 => Totals,
     19 => CopySource,
     20 => Steps,
+    21 => Snapshot,
 }
 
 /// The first event.
@@ -88,7 +89,7 @@ pub struct Run {
     /// The length of one tick of the clock that timed the calls.
     #[prost(double, tag = "6")]
     pub clock_resolution_ns: f64,
-    /// `perf`, `timer` or `off`.
+    /// `perf`, `timer` or `off`; or `proc`, for a process that could only be looked at through `/proc`.
     #[prost(string, tag = "7")]
     pub sampler: String,
     #[prost(uint32, tag = "8")]
@@ -104,6 +105,9 @@ pub struct Run {
     /// Every call that wakes or waits was traced, and is in [`Steps`].
     #[prost(bool, tag = "22")]
     pub has_steps: bool,
+    /// The process was watched from outside, with no library. No call was counted, and the only steps are waits.
+    #[prost(bool, tag = "23")]
+    pub is_attached: bool,
 }
 
 /// The last event.
@@ -142,6 +146,9 @@ pub struct RunEnd {
     /// that ran side by side. Older files lack it.
     #[prost(uint64, optional, tag = "12")]
     pub added_ns: Option<u64>,
+    /// jtrace had attached to the process, which runs on.
+    #[prost(bool, tag = "13")]
+    pub is_left_running: bool,
 }
 
 /// Comes before the first use of its id, and may be repeated. Several ids may share a name.

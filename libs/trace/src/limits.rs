@@ -57,6 +57,9 @@ pub(crate) fn check(event: &Event) -> Result<(), PastLimit> {
         Event::Function(function) => function.name.len().max(function.module.len()),
         Event::Text(text) => text.text.len(),
         Event::ThreadEnd(end) => end.name.len(),
+        Event::Snapshot(snapshot) => {
+            snapshot.changed.iter().map(|thread| thread.name.len()).max().unwrap_or(0)
+        }
         _ => 0,
     };
     if longest_name > MAX_NAME_BYTES {

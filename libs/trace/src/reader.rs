@@ -6,6 +6,8 @@ use anyhow::{Context, bail, ensure};
 use prost::encoding::{WireType, decode_key, decode_varint};
 use std::io::Read;
 
+const READ_AHEAD_BYTES: u64 = 256 << 10;
+
 /// What could not be read. The default is a whole file.
 #[derive(Default, PartialEq, Debug)]
 pub struct Damage {
@@ -34,11 +36,21 @@ impl Damage {
 }
 
 /// Holds two chunks at most, however long the file is.
-pub fn read(mut input: impl Read, sink: &mut dyn Sink) -> anyhow::Result<Damage> {
+pub fn read(input: impl Read, sink: &mut dyn Sink) -> anyhow::Result<Damage> {
+    read_from(input, true, sink)
+}
+
+/// For an input that waits at its end for more. Each chunk is passed on as soon as it is there.
+pub fn follow(input: impl Read, sink: &mut dyn Sink) -> anyhow::Result<Damage> {
+    read_from(input, false, sink)
+}
+
+fn read_from(mut input: impl Read, may_read_ahead: bool, sink: &mut dyn Sink) -> anyhow::Result<Damage> {
     check_header(&mut input)?;
     let mut damage = Damage { cut_short: true, ..Damage::default() };
     let mut decompressor = zstd::bulk::Decompressor::new()?;
-    let (mut window, mut unpacked) = (Window::new(input), Vec::with_capacity(chunk::MAX_BYTES));
+    let (mut window, mut unpacked) =
+        (Window::new(input, may_read_ahead), Vec::with_capacity(chunk::MAX_BYTES));
     // False markers could make each stretch of the file be checked many times over.
     let mut checks_left = 4 * chunk::MAX_BYTES;
     let mut expansion = Expansion::default();
@@ -115,11 +127,12 @@ struct Window<Input> {
     buffer: Vec<u8>,
     start: usize,
     at_end: bool,
+    may_read_ahead: bool,
 }
 
 impl<Input: Read> Window<Input> {
-    fn new(input: Input) -> Self {
-        Self { input, buffer: Vec::new(), start: 0, at_end: false }
+    fn new(input: Input, may_read_ahead: bool) -> Self {
+        Self { input, buffer: Vec::new(), start: 0, at_end: false, may_read_ahead }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -130,8 +143,11 @@ impl<Input: Read> Window<Input> {
     fn fill(&mut self, wanted: usize) -> std::io::Result<&[u8]> {
         if self.bytes().len() < wanted && !self.at_end {
             self.buffer.drain(..std::mem::take(&mut self.start));
-            let more = wanted.max(256 << 10);
+            let more = wanted - self.buffer.len();
             self.at_end = self.input.by_ref().take(more as u64).read_to_end(&mut self.buffer)? < more;
+            if !self.at_end && self.may_read_ahead {
+                self.input.by_ref().take(READ_AHEAD_BYTES).read_to_end(&mut self.buffer)?;
+            }
         }
         Ok(self.bytes())
     }

@@ -87,7 +87,7 @@ pub struct Step {
     pub pid: u32,
     pub stack: u32,
     pub function: u32,
-    /// A hash of the call's function and return address.
+    /// A hash of the call's function and return address, or 0 for a wait whose place is not known.
     pub site: u32,
     /// A `Text`, if the object has a name.
     pub name: u32,

@@ -1,4 +1,4 @@
-//! Recognises a Python interpreter by what a module exports, which even a stripped one keeps.
+//! Keeps what is known of the process's Python interpreter.
 
 use super::probed::Probed;
 use crate::loader::{self, Object};
@@ -8,13 +8,9 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use jtrace_protocol::message::{GilContended, PythonFound, PythonUnread};
 use jtrace_protocol::python::Obstacle;
-use jtrace_python::{Interpreter, Layout, NEWEST_MINOR};
+use jtrace_python::{Exports, Interpreter, Layout, describe};
 
-/// Before 3.11, which states its version, each is told by a symbol that the one before lacks.
-const FIRST_EXPORTS: [(&[u8], u32); 5] =
-    [(b"Py_NewRef", 10), (b"PyFrame_GetCode", 9), (b"Py_RunMain", 8), (b"_PyRuntime", 7), (EVAL, 6)];
 const MOST_FOUND: usize = 8;
-const EVAL: &[u8] = b"_PyEval_EvalFrameDefault";
 
 struct Found {
     interpreter: Interpreter,
@@ -59,7 +55,7 @@ pub fn look_for_interpreter(thread: &Thread, object: &Object) {
     else {
         return;
     };
-    if object.extent_of(b"PyEval_EvalCode").is_none() {
+    if !object.has_interpreter() {
         if object.extent_of(b"pypy_main_startup").is_some() {
             thread.send(PythonUnread { obstacle: Obstacle::PyPy, minor: 0 });
         }
@@ -70,6 +66,9 @@ pub fn look_for_interpreter(thread: &Thread, object: &Object) {
         return;
     }
     match describe(object) {
+        Ok((_, PythonFound { minor, .. })) if !Probed::works() => {
+            thread.send(PythonUnread { obstacle: Obstacle::NoSafeReads, minor })
+        }
         Ok((layout, description)) => publish(thread, layout, description, object.bias),
         Err(unread) => thread.send(unread),
     }
@@ -95,60 +94,26 @@ fn publish(thread: &Thread, layout: &'static Layout, description: PythonFound, b
     }
 }
 
-/// A program that refers to a library's variable may have its own copy of it, which is then the one in use.
-fn variable(object: &Object, name: &[u8]) -> Option<Range<usize>> {
-    let own = object.extent_of(name)?;
-    Some(loader::objects().next().and_then(|program| program.extent_of(name)).unwrap_or(own))
+fn wide(extent: Range<usize>) -> Range<u64> {
+    extent.start as u64..extent.end as u64
 }
 
-/// The word at this index of a variable.
-fn word_of(object: &Object, name: &[u8], index: usize) -> Option<u64> {
-    let extent = object.extent_of(name).filter(|extent| extent.len() / 8 > index)?;
-    // SAFETY: inside a variable of a module that is mapped.
-    Some(unsafe { (extent.start as *const u64).add(index).read_unaligned() })
-}
+impl Exports for Object {
+    fn extent_of(&self, name: &str) -> Option<Range<u64>> {
+        Object::extent_of(self, name.as_bytes()).map(wide)
+    }
 
-fn minor_version(object: &Object) -> Option<u32> {
-    match word_of(object, b"Py_Version", 0) {
-        Some(version) if version >> 24 == 3 => Some((version >> 16) as u8 as u32),
-        Some(_) => Some(u32::MAX),
-        None => {
-            FIRST_EXPORTS.iter().find(|(name, _)| object.extent_of(name).is_some()).map(|(_, minor)| *minor)
-        }
+    fn extent_in_program(&self, name: &str) -> Option<Range<u64>> {
+        Exports::extent_of(loader::objects().next()?, name)
     }
-}
 
-fn describe(object: &Object) -> Result<(&'static Layout, PythonFound), PythonUnread> {
-    /// From 3.13, `_PyRuntime` starts with a cookie, the version and this flag.
-    const FREE_THREADED_WORD: usize = 2;
-    let minor = minor_version(object).unwrap_or(0);
-    let unread = |obstacle| PythonUnread { obstacle, minor };
-    let is_free_threaded = minor >= 13 && word_of(object, b"_PyRuntime", FREE_THREADED_WORD) != Some(0);
-    let layout = Layout::of(minor, is_free_threaded).ok_or(unread(match minor {
-        _ if minor > NEWEST_MINOR => Obstacle::TooNew,
-        _ if is_free_threaded => Obstacle::FreeThreaded,
-        _ => Obstacle::TooOld,
-    }))?;
-    if object.extent_of(b"_Py_NegativeRefcount").is_some() {
-        return Err(unread(Obstacle::DebugBuild));
+    fn word_of(&self, name: &str, index: usize) -> Option<u64> {
+        let extent = Object::extent_of(self, name.as_bytes()).filter(|extent| extent.len() / 8 > index)?;
+        // SAFETY: inside a variable of a module that is mapped.
+        Some(unsafe { (extent.start as *const u64).add(index).read_unaligned() })
     }
-    if !Probed::works() {
-        return Err(unread(Obstacle::NoSafeReads));
+
+    fn data_bounds(&self) -> Option<Range<u64>> {
+        Object::data_bounds(self).map(wide)
     }
-    let address_of = |name| variable(object, name).map_or(0, |extent| extent.start as u64);
-    let eval = object.extent_of(EVAL).unwrap_or(0..0);
-    // In 3.6 the GIL is several variables with no exported names.
-    let gil = variable(object, b"_PyRuntime").or_else(|| object.data_bounds()).unwrap_or(0..0);
-    let description = PythonFound {
-        minor,
-        is_free_threaded,
-        code_type: address_of(b"PyCode_Type"),
-        str_type: address_of(b"PyUnicode_Type"),
-        bytes_type: address_of(b"PyBytes_Type"),
-        eval_start: eval.start as u64,
-        eval_end: eval.end as u64,
-        gil_start: gil.start as u64,
-        gil_end: gil.end as u64,
-    };
-    Ok((layout, description))
 }

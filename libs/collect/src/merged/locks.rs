@@ -229,6 +229,15 @@ impl Locks {
         });
     }
 
+    /// A holder of the lock that this thread waits for, if one is known.
+    pub fn in_way_of(&self, thread: ThreadId, lock: Lock) -> Party {
+        let Some(contest) = self.contests.get(&lock) else { return Party::default() };
+        let waiter = contest.waiters.iter().take(MOST_WAITERS_CUT).find(|waiter| waiter.thread == thread);
+        let holder =
+            |waiter: &Waiter| blockers(&contest.holds, waiter).first().copied().unwrap_or(waiter.owner);
+        waiter.map(holder).unwrap_or_default()
+    }
+
     pub fn begin_thread(&mut self, tid: u32, source: Source) {
         self.places.insert((source.process, tid), Party { thread: source.thread, stack: StackId::NONE });
     }

@@ -11,6 +11,7 @@ mod range_names;
 mod ranges;
 mod short_threads;
 mod slowdown;
+mod snapshots;
 
 use crate::emitted::Emitted;
 use crate::facts::{Fact, Source, What};
@@ -48,6 +49,7 @@ pub struct Merged {
     coroutines: coroutines::Coroutines,
     short_threads: short_threads::ShortThreads,
     slowdown: slowdown::Slowdown,
+    snapshots: snapshots::Snapshots,
 }
 
 impl Merged {
@@ -67,6 +69,7 @@ impl Merged {
             coroutines: Default::default(),
             short_threads: short_threads::ShortThreads::new(tables.clone(), period_ns),
             slowdown: Default::default(),
+            snapshots: Default::default(),
             tables,
         }
     }
@@ -95,6 +98,7 @@ impl Merged {
         self.locks.flush(complete_until, &mut events);
         self.short_threads.flush(complete_until, &mut events);
         self.pass_on_steps(steps, complete_until, &mut events);
+        self.snapshots.flush(complete_until, &mut events);
         self.deliver(events, sink);
         sink.tick();
     }
@@ -128,9 +132,17 @@ impl Merged {
                 self.coroutines.returned(stack_pointer, was_own, source, out)
             }
             What::Load(load) => self.slowdown.add(&load, time),
+            What::Stands(mut standing, lock) => {
+                if let (Some(wait), Some(lock)) = (&mut standing.open_wait, lock) {
+                    let holder = self.locks.in_way_of(thread, lock);
+                    (wait.holder_thread, wait.holder) = (holder.thread.0, holder.stack.0);
+                }
+                self.snapshots.add(thread, *standing, time);
+            }
             What::ThreadBegan { tid } => self.locks.begin_thread(tid, source),
             What::ThreadEnded(mut ended) => {
                 self.locks.end_thread(ended.tid, source);
+                self.snapshots.end_thread(thread);
                 if let Some(name) = self.ranges.end_thread(ended.tid, source, out) {
                     ended.end.name = name;
                 }

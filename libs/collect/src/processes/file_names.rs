@@ -29,15 +29,23 @@ pub struct File {
     pub usage: FileUse,
 }
 
+fn is_client(name: &str) -> bool {
+    name.starts_with("socket to ")
+}
+
+/// As in [`FileUse`].
+pub fn brings_work(name: &str) -> bool {
+    match name.strip_prefix('/') {
+        Some(path) => ["dev/pts/", "dev/tty", "dev/console", "dev/input/", "dev/video"]
+            .iter()
+            .any(|device| path.starts_with(device)),
+        None => !is_client(name),
+    }
+}
+
 impl File {
     pub fn named(name: &str, tables: &Tables) -> Self {
-        let is_client = name.starts_with("socket to ");
-        let brings_work = match name.strip_prefix('/') {
-            Some(path) => ["dev/pts/", "dev/tty", "dev/console", "dev/input/", "dev/video"]
-                .iter()
-                .any(|device| path.starts_with(device)),
-            None => !is_client,
-        };
+        let (is_client, brings_work) = (is_client(name), brings_work(name));
         let text = tables.texts.id(TextKind::File, name.as_bytes());
         let is_stream = !name.starts_with('/') || name.starts_with("/dev/");
         Self {

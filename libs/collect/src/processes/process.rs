@@ -20,7 +20,7 @@ pub struct Process {
     pub space: AddressSpace,
     pub descriptors: Descriptors,
     pub stops: Stops,
-    pub(super) python: RwLock<Option<Arc<Python>>>,
+    pub python: RwLock<Option<Arc<Python>>>,
     /// Call sites that have waited on a futex in a way in which no lock does.
     pub sites_of_no_lock: RwLock<FxHashSet<CallSite>>,
 }
@@ -34,7 +34,7 @@ impl Process {
         read(&self.python).clone()
     }
 
-    pub(super) fn set_python(&self, python: Option<Arc<Python>>) {
+    pub fn set_python(&self, python: Option<Arc<Python>>) {
         *write(&self.python) = python;
     }
 }

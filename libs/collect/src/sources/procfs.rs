@@ -4,11 +4,12 @@ use jtrace_trace::readable;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use procfs_core::FromRead;
-use procfs_core::process::{MemoryMap, MemoryMaps, Schedstat, Stat};
+use procfs_core::process::{MemoryMap, MemoryMaps, Schedstat, Stat, StatFlags, Status};
 use std::fs::File;
 use std::io::{IoSliceMut, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 /// From arguments with a NUL after each.
 pub fn arguments(bytes: &[u8]) -> Vec<String> {
@@ -37,9 +38,49 @@ fn thread_file(pid: u32, tid: u32, name: &str) -> Option<Vec<u8>> {
     Some(buffer[..length].into())
 }
 
+pub fn thread_status(pid: u32, tid: u32) -> Option<Stat> {
+    Stat::from_read(&thread_file(pid, tid, "stat")?[..]).ok()
+}
+
 /// That of the first thread, which spares the kernel from adding up all threads.
-fn status(pid: u32) -> Option<Stat> {
-    Stat::from_read(&thread_file(pid, pid, "stat")?[..]).ok()
+pub fn status(pid: u32) -> Option<Stat> {
+    thread_status(pid, pid)
+}
+
+/// What `/proc/TID/status` tells beyond that.
+pub fn details(tid: u32) -> Option<Status> {
+    // The parser takes only UTF-8, which a thread's name need not be.
+    Status::from_read(readable(&std::fs::read(format!("/proc/{tid}/status")).ok()?).as_bytes()).ok()
+}
+
+/// A pid or a tid, as the process itself sees it in a container.
+pub fn inner_id(tid: u32) -> u32 {
+    details(tid).and_then(|details| details.nspid?.last().copied()).map_or(tid, |inner| inner as u32)
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn all_pids() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub fn tids_of(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// For the times in a [`Stat`].
+pub fn ns_of_ticks(ticks: u64) -> u64 {
+    const TICK_NS: u64 = 10_000_000;
+    ticks * TICK_NS
+}
+
+/// How long ago the process began.
+pub fn age(pid: u32) -> Option<Duration> {
+    let since_boot = Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
+    since_boot.checked_sub(Duration::from_nanos(ns_of_ticks(status(pid)?.starttime)))
 }
 
 /// False for a zombie, which an orphan in a container may stay for ever.
@@ -48,6 +89,11 @@ pub fn is_running(pid: u32) -> bool {
         Some(status) => !matches!(status.state, 'Z' | 'X') || status.num_threads > 1,
         None => thread_exists(pid, pid),
     }
+}
+
+/// False for a thread that is ending or gone.
+pub fn is_alive(tid: u32) -> bool {
+    status(tid).is_some_and(|status| status.flags & StatFlags::PF_EXITING.bits() == 0)
 }
 
 /// By a signal or by a debugger.
@@ -86,9 +132,26 @@ pub fn scheduling(pid: u32, tid: u32) -> Option<Scheduling> {
 pub struct Blocked {
     /// `None` in a page fault.
     pub system_call: Option<u16>,
-    pub descriptor: i32,
+    pub arguments: [u64; 6],
     pub sp: u64,
     pub pc: u64,
+}
+
+impl Blocked {
+    /// For a call that takes one.
+    pub fn descriptor(&self) -> i32 {
+        self.arguments[0] as i32
+    }
+}
+
+/// Whether [`blocked`] is allowed.
+pub fn can_see_calls(pid: u32, tid: u32) -> bool {
+    thread_file(pid, tid, "syscall").is_some()
+}
+
+/// The kernel's function in which a thread is blocked. Yama does not bar this.
+pub fn waiting_channel(pid: u32, tid: u32) -> Option<String> {
+    Some(readable(&thread_file(pid, tid, "wchan")?))
 }
 
 /// `None` for a thread that is running, or ready to.
@@ -97,8 +160,8 @@ pub fn blocked(pid: u32, tid: u32) -> Option<Blocked> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
     let [number, arguments @ .., sp, pc] = &words[..] else { return None };
-    let descriptor = arguments.first().and_then(|first| hex(first)).map_or(-1, |first| first as i32);
-    Some(Blocked { system_call: number.parse().ok(), descriptor, sp: hex(sp)?, pc: hex(pc)? })
+    let arguments = std::array::from_fn(|index| arguments.get(index).and_then(|word| hex(word)).unwrap_or(0));
+    Some(Blocked { system_call: number.parse().ok(), arguments, sp: hex(sp)?, pc: hex(pc)? })
 }
 
 pub fn descriptor_name(pid: u32, fd: i32) -> Option<String> {

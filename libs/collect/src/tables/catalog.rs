@@ -47,6 +47,10 @@ pub fn name(number: usize) -> Option<String> {
     }
 }
 
+pub fn number(name: &str) -> Option<u16> {
+    FUNCTIONS.iter().position(|row| row.name() == name).map(|number| number as u16)
+}
+
 /// Looked up only when a call is sampled, which spares every run from looking up all of them.
 pub fn class_of(number: u16) -> Class {
     let info = CATALOG.info(number);

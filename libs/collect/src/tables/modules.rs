@@ -1,9 +1,9 @@
 //! The programs and libraries of a run, each opened once, with what has been learnt about its addresses.
 
 use super::namer::Interpreter;
-use super::{Tables, lock, read, write};
+use super::{Tables, catalog, lock, read, write};
 use jtrace_symbols::debug_files::{DebugFiles, Root, RootId};
-use jtrace_symbols::{Binary, StepRule, Unwinder, is_runtime_library};
+use jtrace_symbols::{Binary, StepRule, SymbolTable, Unwinder, is_glibc, is_runtime_library};
 use jtrace_trace::LocationId;
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
@@ -41,6 +41,7 @@ pub struct Module {
     pub is_loader: bool,
     /// libc, the language's own library, or the like.
     pub is_runtime: bool,
+    pub is_glibc: bool,
     /// Set before any of its code runs.
     interpreter: OnceLock<Interpreter>,
     unwinder: OnceLock<Mutex<Unwinder>>,
@@ -49,6 +50,9 @@ pub struct Module {
     direct_calls: Answers<Option<u64>>,
     return_addresses: Answers<bool>,
     functions: Answers<LocationId>,
+    frame_pointer_distances: Answers<Option<u64>>,
+    symbols: OnceLock<SymbolTable>,
+    table_numbers: Answers<Option<u16>>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +68,7 @@ impl Module {
             is_jtrace: binary.has_section(".jtrace"),
             is_loader: binary.name().starts_with("ld-"),
             is_runtime: is_runtime_library(&binary.name()),
+            is_glibc: is_glibc(&binary.name()),
             binary: Arc::new(binary),
             interpreter: OnceLock::new(),
             unwinder: OnceLock::new(),
@@ -72,6 +77,9 @@ impl Module {
             direct_calls: Answers::new(),
             return_addresses: Answers::new(),
             functions: Answers::new(),
+            frame_pointer_distances: Answers::new(),
+            symbols: OnceLock::new(),
+            table_numbers: Answers::new(),
         }
     }
 
@@ -119,6 +127,21 @@ impl Module {
 
     pub fn function_start(&self, address: u64) -> Option<u64> {
         Some(self.unwinder_for(address).any_function(&self.binary, address)?.start)
+    }
+
+    /// The least distance from the stack pointer up to the frame pointer. `next` follows the instruction at `address`.
+    pub fn frame_pointer_distance(&self, address: u64, next: u64) -> Option<u64> {
+        self.frame_pointer_distances
+            .get(next, || Unwinder::frame_pointer_distance(&self.binary, self.function_start(address)?, next))
+    }
+
+    /// The number of the function around this address, if it is one of those that the library would trace.
+    pub fn table_number(&self, address: u64) -> Option<u16> {
+        self.table_numbers.get(address, || {
+            let names =
+                self.symbols.get_or_init(|| SymbolTable::read(&self.binary)).functions_around(address);
+            names.iter().rev().find_map(|symbol| catalog::number(&symbol.name()))
+        })
     }
 
     pub fn is_return_address(&self, address: u64) -> bool {

@@ -4,6 +4,7 @@
 //! again whenever a later line covers it.
 
 use super::Definitions;
+use crate::sources::procfs;
 use jtrace_symbols::{Binary, perf_map};
 use jtrace_trace::{Frame, GENERATED_CODE, Location, LocationId, OR, ProcessId, UNKNOWN_CODE};
 use rustc_hash::FxHashMap;
@@ -18,7 +19,7 @@ use std::time::{Duration, SystemTime};
 const MOST_BYTES: u64 = 256 << 20;
 /// For one address.
 const MOST_NAMES: usize = 3;
-/// File times are coarse, and a program that starts jtrace by itself is older than the run.
+/// File times are coarse.
 const LEEWAY: Duration = Duration::from_secs(2);
 
 pub struct GeneratedAddress {
@@ -62,13 +63,16 @@ struct PerfMap {
 
 /// Anybody can write to `/tmp`, and an earlier process may have had the pid.
 fn open(pid: u32, run_start: SystemTime) -> Option<File> {
+    let process_start = procfs::age(pid).and_then(|age| SystemTime::now().checked_sub(age));
+    let start = process_start.map_or(run_start, |process_start| process_start.min(run_start));
     let is_right = |file: &File| {
         let Ok(status) = file.metadata() else { return false };
         let owners = [0, nix::unistd::geteuid().as_raw()];
         let is_ours = owners.contains(&status.uid()) || nix::unistd::geteuid().is_root();
-        status.is_file() && is_ours && status.modified().is_ok_and(|time| time + LEEWAY >= run_start)
+        status.is_file() && is_ours && status.modified().is_ok_and(|time| time + LEEWAY >= start)
     };
-    let paths = [format!("/proc/{pid}/root/tmp/perf-{pid}.map"), format!("/tmp/perf-{pid}.map")];
+    let inner_pid = procfs::inner_id(pid);
+    let paths = [format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map"), format!("/tmp/perf-{pid}.map")];
     paths.iter().filter_map(|path| Binary::open_file(path.as_ref()).ok()).find(is_right)
 }
 

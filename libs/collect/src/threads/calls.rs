@@ -70,7 +70,7 @@ pub fn kind_of_wait(class: Class, reads_work: bool) -> Wait {
     }
 }
 
-fn owner_of(call: &OpenCall) -> Owner {
+pub fn owner_of(call: &OpenCall) -> Owner {
     let gil_wait = call.detail.python.and_then(PythonCall::gil_wait);
     let is_lock = gil_wait.is_some()
         || (call.lock.is_some() && matches!(call.info().effect, Effect::Controls | Effect::Nothing));

@@ -1,5 +1,6 @@
 //! What the trackers of one thread can read, and where their results go.
 
+use super::chosen_cost::ChosenCost;
 use crate::clock::Clock;
 use crate::cost::Costs;
 use crate::emitted::Emitted;
@@ -13,13 +14,23 @@ use crate::tables::perf_maps::GeneratedAddress;
 use crate::tables::{Tables, lock};
 use jtrace_trace::{Event, LocationId, Sample, Step, ThreadId, UNKNOWN_CODE};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 /// What is the same for all threads throughout a run.
 pub struct Run {
     pub tables: Arc<Tables>,
     pub costs: Costs,
     pub sampling: Sampling,
-    pub chosen_cost: super::chosen_cost::ChosenCost,
+    pub chosen_cost: ChosenCost,
+    /// The latest time at which all threads were asked to say how they stand.
+    pub snapshot_time: AtomicU64,
+}
+
+impl Run {
+    pub fn new(tables: Arc<Tables>, costs: Costs, sampling: Sampling) -> Self {
+        let chosen_cost = ChosenCost::estimated(costs.call_ns(), costs.bias_ns());
+        Self { tables, costs, sampling, chosen_cost, snapshot_time: AtomicU64::new(0) }
+    }
 }
 
 #[derive(Default)]
@@ -136,10 +147,8 @@ pub mod testing {
 
     /// A thread of a process that does not exist, on a clock whose ticks are nanoseconds.
     pub fn context(sampling: Sampling) -> Context<'static> {
-        let costs = Costs::usual();
-        let chosen_cost = crate::threads::chosen_cost::ChosenCost::estimated(0.0, 0.0);
-        let run =
-            Box::leak(Box::new(Run { tables: Arc::new(Tables::new().0), costs, sampling, chosen_cost }));
+        let run = Run::new(Arc::new(Tables::new().0), Costs::usual(), sampling);
+        let run = Box::leak(Box::new(Run { chosen_cost: ChosenCost::estimated(0.0, 0.0), ..run }));
         Context::new(run, Clock::plain(), ThreadId(1), 1, Box::leak(Box::default()), 0)
     }
 

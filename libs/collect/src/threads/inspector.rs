@@ -7,7 +7,7 @@ use super::context::Context;
 use super::open_calls::OpenCall;
 use super::python::PythonFrames;
 use super::stack_memory::{StackCopy, StackMemory};
-use super::unwind::{Start, Unwound, unwind};
+use super::unwind::{Start, Unwound, unwind, unwind_blocked};
 use crate::facts::{Lock, LockFact, What};
 use crate::sources::procfs::{self, Blocked};
 use crate::tables::catalog::{self, class_of};
@@ -19,7 +19,7 @@ use jtrace_table::{Class, Effect, SYSCALL_BASE};
 pub const HANGING_NS: u64 = 20_000_000;
 const USUAL_LOOK_NS: u64 = 100_000_000;
 /// Where glibc's mutex keeps its owner's tid.
-const MUTEX_OWNER_OFFSET: u64 = 8;
+pub const MUTEX_OWNER_OFFSET: u64 = 8;
 
 pub struct Inspector {
     born: u64,
@@ -91,13 +91,7 @@ impl Inspector {
         let Some(blocked) = procfs::blocked(pid, tid) else { return };
         let Some(scheduling) = procfs::scheduling(pid, tid) else { return };
         let time = context.clock.now();
-        // The kernel tells no frame pointer, so a stack that needs one is cut there.
-        let unwound = unwind_still(
-            Registers { pc: blocked.pc, sp: blocked.sp, fp: 0, lr: 0 },
-            Start::Interrupted,
-            python,
-            context,
-        );
+        let unwound = unwind_blocked(&blocked, python.read_from_outside(context), context);
         let has_run =
             procfs::scheduling(pid, tid) != Some(scheduling) || procfs::blocked(pid, tid) != Some(blocked);
         if unwound.is_in_jtrace || has_run || !is_unchanged() {
@@ -110,21 +104,25 @@ impl Inspector {
     }
 }
 
-fn unwind_still(registers: Registers, start: Start, python: &PythonFrames, context: &mut Context) -> Unwound {
-    let memory = &mut StackMemory::new(registers.sp, StackCopy::None, Some(context.tid));
-    unwind(registers, start, memory, python.read_from_outside(context), context)
+/// Its number as a function.
+pub fn number_of_system_call(call: u16) -> u16 {
+    (SYSCALL_BASE + usize::from(call)).min(MAX_FUNCTIONS - 1) as u16
+}
+
+fn mutex_owner(address: u64, context: &Context) -> Option<u32> {
+    let bytes = procfs::memory(context.tid, address.wrapping_add(MUTEX_OWNER_OFFSET), 4);
+    bytes.try_into().ok().map(u32::from_ne_bytes)
 }
 
 fn owner_of(blocked: &Blocked, unwound: &Unwound, context: &Context) -> Owner {
     let functions = &context.tables().functions;
-    let number =
-        blocked.system_call.map(|call| (SYSCALL_BASE + usize::from(call)).min(MAX_FUNCTIONS - 1) as u16);
+    let number = blocked.system_call.map(number_of_system_call);
     let class = number.map_or(Class::Io, class_of);
     let is_read = number
         .and_then(|number| catalog::name(number.into()))
         .is_some_and(|name| name.starts_with("read") || name.starts_with("recv"));
     let reads_work =
-        is_read && context.descriptors(context.clock.ticks()).usage(blocked.descriptor).0.brings_work;
+        is_read && context.descriptors(context.clock.ticks()).usage(blocked.descriptor()).0.brings_work;
     Owner {
         stack: unwound.id(context),
         function: number.map_or_else(|| functions.page_faults(), |number| functions.id(number)),
@@ -157,7 +155,9 @@ pub fn inspect_hanging_call(
                 fp: u64::from_ne_bytes(*fp),
                 lr: 0,
             };
-            let unwound = unwind_still(registers, Start::InCall, python, context);
+            let memory = &mut StackMemory::new(registers.sp, StackCopy::None, Some(context.tid));
+            let unwound =
+                unwind(registers, Start::InCall, memory, python.read_from_outside(context), context);
             if is_unchanged() {
                 call.stack = unwound.id(context);
                 call.has_own_stack = true;
@@ -168,10 +168,9 @@ pub fn inspect_hanging_call(
     }
     // In a deadlock nobody lets go. But a mutex knows its owner, and the owner hangs somewhere too.
     if call.info().effect == Effect::Acquires
-        && let Ok(owner) =
-            procfs::memory(context.tid, call.subject.wrapping_add(MUTEX_OWNER_OFFSET), 4).try_into()
+        && let Some(owner_tid) = mutex_owner(call.subject, context)
     {
         let lock = Lock::InMemory(context.process.id, call.subject);
-        context.tell(time, What::Lock(LockFact::OwnerSeen { lock, owner_tid: u32::from_ne_bytes(owner) }));
+        context.tell(time, What::Lock(LockFact::OwnerSeen { lock, owner_tid }));
     }
 }

@@ -21,7 +21,7 @@ const LEAST_FILE_WAIT_NS: u64 = 50_000;
 const LEAST_HOLD_NS: u64 = 10_000;
 pub const LONG_CALL_NS: u64 = 50_000;
 /// Such a lock is known only by a semaphore, which from 3.13 is a new one for each wait.
-const PYTHON_LOCK: &str = "a Python lock";
+pub const PYTHON_LOCK: &str = "a Python lock";
 const LONG_CALLS_KEPT: usize = 32;
 
 /// A call that asks for a lock.
@@ -189,10 +189,7 @@ impl LockCalls {
         let Some(LockCall { access, keeper, is_announced, .. }) = open.lock.take() else { return };
         let stack = StackId(call.caller);
         if is_announced {
-            let name = match open.detail.python {
-                Some(_) => context.tables().texts.id(TextKind::Lock, PYTHON_LOCK.as_bytes()),
-                None => self.name_of(lock, context),
-            };
+            let name = self.name_of(lock, open, context);
             let stopped_ns = context.process.stops.ns_within(&(call.start..call.end()));
             context.tell(
                 call.end(),
@@ -210,7 +207,10 @@ impl LockCalls {
         }
     }
 
-    fn name_of(&mut self, lock: Lock, context: &Context) -> TextId {
+    pub fn name_of(&mut self, lock: Lock, call: &OpenCall, context: &Context) -> TextId {
+        if call.detail.python.is_some() {
+            return context.tables().texts.id(TextKind::Lock, PYTHON_LOCK.as_bytes());
+        }
         let name = match (lock, self.last_name) {
             (_, Some((last, name))) if last == lock => name,
             (Lock::OnFile { file, .. }, _) => file,

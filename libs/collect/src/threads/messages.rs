@@ -358,6 +358,7 @@ impl Trackers {
                 let unwound = unwind(stack);
                 take_fault_sample(&unwound, time, &mut self.calls, &mut self.account, context);
             }
+            Input::Perf { what: Happening::Life(_), .. } => {}
             Input::Recording(edge) => self.take_edge(edge, context),
         }
     }

@@ -12,11 +12,13 @@ mod inspector;
 mod lock_calls;
 mod meetings;
 mod messages;
+mod missing_registers;
 mod open_calls;
-mod python;
+pub mod python;
 mod samples;
 mod sites;
 mod stack_memory;
+mod standing;
 mod steps;
 mod unwind;
 
@@ -26,21 +28,28 @@ use crate::facts::{EndedThread, Load, Origin, What};
 use crate::processes::{Ending, Moment, NewThread};
 use crate::settings::Sampling;
 use crate::shared_memory::wake_all;
+pub use account::FAULT_COST_RANGE;
 use account::{Account, Reading};
 use calls::BATCH;
-use context::Context;
-pub use context::{Output, Run};
+pub use calls::kind_of_wait;
+#[cfg(test)]
+pub use context::testing;
+pub use context::{Context, Output, Run};
 use inspector::{HANGING_NS, Inspector};
+pub use inspector::{MUTEX_OWNER_OFFSET, number_of_system_call};
 use jtrace_protocol::layout::Slot;
 use jtrace_protocol::record::{Decoded, Leaving, Record};
 use jtrace_protocol::ring::{Cursor, Damaged};
 use jtrace_trace::{Calls, Digester, ThreadEnd, ThreadId};
+pub use lock_calls::{PYTHON_LOCK, name_at};
 pub use messages::Input;
 use messages::{Biography, Trackers};
+pub use samples::unwind_sample;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
+pub use unwind::{Unwound, unwind_blocked};
 
 /// A smaller batch is not worth a digest, and packs better with the events around it.
 const LEAST_DIGESTED: usize = 512;
@@ -104,6 +113,8 @@ pub struct ThreadWork {
     latest: u64,
     is_active: bool,
     reported: Load,
+    /// When it last said how it stands.
+    stood_at: u64,
 }
 
 impl ThreadWork {
@@ -120,6 +131,7 @@ impl ThreadWork {
         Self {
             inspector: Inspector::new(thread.start),
             latest: thread.start,
+            stood_at: thread.start,
             thread,
             window,
             inbox: Inbox::default(),
@@ -340,6 +352,10 @@ impl ThreadWork {
             context,
         );
         self.report_load(round.since..round.cutoff.ns, context);
+        if self.stood_at < context.run.snapshot_time.load(Relaxed) {
+            self.stood_at = round.cutoff.ns;
+            standing::tell(&mut self.trackers, round.cutoff.ns, context);
+        }
     }
 
     fn inspect(&mut self, now: u64, context: &mut Context) {

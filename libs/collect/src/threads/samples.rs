@@ -6,6 +6,7 @@ use super::context::Context;
 use super::python::PythonStack;
 use super::stack_memory::{StackCopy, StackMemory};
 use super::unwind::{Start, Unwound, unwind};
+use crate::sources::perf::CopiedStack;
 use jtrace_protocol::message::Registers;
 
 /// Frames beyond a copy are read from the thread only this soon after the copy was made.
@@ -25,6 +26,11 @@ pub fn unwind_copy(
     let unwound = unwind(registers, start, &mut memory, python, context);
     context.out.has_deep_stacks |= memory.has_run_out;
     unwound
+}
+
+/// For a sample by perf events.
+pub fn unwind_sample(stack: &CopiedStack, time: u64, context: &mut Context) -> Unwound {
+    unwind_copy(stack.registers, Start::Interrupted, StackCopy::Bytes(&stack.bytes), None, time, context)
 }
 
 #[derive(PartialEq, Eq)]

@@ -4,9 +4,11 @@
 //! guessed, or read from the thread a moment later, are kept where they are plausible, in a stack that counts as cut.
 
 use super::context::Context;
+use super::missing_registers::{self, UNKNOWN};
 use super::python::{NativeFrame, PythonStack, PythonWait};
-use super::stack_memory::StackMemory;
+use super::stack_memory::{StackCopy, StackMemory};
 use crate::processes::address_space::Mapped;
+use crate::sources::procfs::Blocked;
 use jtrace_protocol::message;
 use jtrace_symbols::{Memory, Registers, Step, StepRule};
 use jtrace_trace::{LocationId, StackId};
@@ -29,6 +31,8 @@ pub struct Unwound {
     /// Inside that function, or anywhere if there is none, it was running code that is not the runtime's.
     pub runs_own_code: bool,
     pub python_wait: PythonWait,
+    /// The addresses of the frames inside the innermost that is not glibc's.
+    pub glibc_frames: Vec<u64>,
 }
 
 impl Unwound {
@@ -76,9 +80,13 @@ pub fn unwind(
             native_frames.push(NativeFrame::new(&registers, unwound.locations.len(), context));
         }
         is_certain &= rule.is_some();
-        let step = rule
-            .unwrap_or(StepRule::GENERATED)
-            .step(&registers, &mut ProcessMemory { stack: memory, context });
+        let process_memory = &mut ProcessMemory { stack: memory, context };
+        let step = missing_registers::step(
+            rule.unwrap_or(StepRule::GENERATED),
+            &registers,
+            process_memory,
+            &context.layout,
+        );
         is_guessed = rule.is_some() && matches!(step, Step::GuessedCaller(_));
         is_certain &= !memory.has_run_out && !is_guessed;
         match step {
@@ -98,6 +106,13 @@ pub fn unwind(
         unwound.is_whole &= python.is_whole;
     }
     unwound
+}
+
+/// For a thread that stands still in the kernel.
+pub fn unwind_blocked(blocked: &Blocked, python: Option<PythonStack>, context: &mut Context) -> Unwound {
+    let registers = message::Registers { pc: blocked.pc, sp: blocked.sp, fp: UNKNOWN, lr: UNKNOWN };
+    let memory = &mut StackMemory::new(blocked.sp, StackCopy::None, Some(context.tid));
+    unwind(registers, Start::Interrupted, memory, python, context)
 }
 
 struct ProcessMemory<'walk, 'bytes, 'job> {
@@ -159,6 +174,9 @@ fn add_frame(
         unwound.passes_stub |= registers.pc == context.layout.stub_return;
         unwound.is_in_jtrace |= callee.is_none();
         return Some(frame.rule);
+    }
+    if module.is_glibc && unwound.glibc_frames.len() == unwound.locations.len() {
+        unwound.glibc_frames.push(registers.address());
     }
     let has_left_file = !callee.is_some_and(|callee| mapped.addresses.contains(&callee.address()));
     if has_left_file && !registers.interrupted {

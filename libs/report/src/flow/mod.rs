@@ -61,7 +61,8 @@ impl Stages {
         self.sites.judge(window, &mut links);
         self.wakes.add(window, &links);
         self.loops.add(window, &links, &self.sites);
-        if window.steps.is_empty() {
+        // From outside no wake is seen, so there is nothing to replay.
+        if window.steps.is_empty() || run.run.is_attached {
             return;
         }
         let regions = openmp::Regions::of(window);

@@ -168,6 +168,10 @@ impl Loops {
         let mut stack = 0;
         for index in lifeline.steps.iter().map(|index| *index as usize) {
             let step = &window.steps[index];
+            if is_unplaced(step) {
+                since = None;
+                self.loops.entry(Repeated::Wait(key)).and_modify(|found| found.last_start = None);
+            }
             if !step.is_wait() || SiteKey::of(window, index) != key {
                 continue;
             }
@@ -184,7 +188,10 @@ impl Loops {
             }
             stack = step.stack;
         }
-        self.open.extend(since.map(|since| (thread, (key, since))));
+        match since {
+            Some(since) => self.open.insert(thread, (key, since)),
+            None => self.open.remove(&thread),
+        };
         let found = self.loops.entry(Repeated::Wait(key)).or_default();
         found.stack = found.stack.max(stack);
         found.driver = best.map_or(found.driver, |(_, driver)| driver);
@@ -199,7 +206,7 @@ impl Loops {
         let found = self.loops.entry(of).or_default();
         if let Some(last) = found.last_start.replace(start) {
             found.periods.add_many(start.saturating_sub(last), 1);
-        } else {
+        } else if found.lengths.timed == 0 {
             found.thread = round.thread;
             found.first_start = start;
         }
@@ -250,6 +257,11 @@ fn insert(kept: &mut Vec<Round>, round: Round, most: usize, ns: fn(&Round) -> u6
     kept.truncate(most);
 }
 
+/// It may have been the loop's own wait, so the round that it is in cannot be timed.
+fn is_unplaced(step: &Step) -> bool {
+    step.is_wait() && step.site == 0 && step.function == 0
+}
+
 /// The wait that a thread keeps returning to: one that paces it, or else the one in which it waits longest for work.
 fn loop_wait(
     lifeline: &Lifeline,
@@ -268,7 +280,7 @@ fn loop_wait(
             | (_, Medium::Lock | Medium::FileLock | Medium::Room | Medium::Thread | Medium::Process) => {
                 continue;
             }
-            _ if !step.is_wait() => continue,
+            _ if !step.is_wait() || is_unplaced(step) => continue,
             (_, Medium::Descriptors | Medium::Input) => Driver::Outside,
             _ => Driver::Itself,
         };

@@ -101,7 +101,8 @@ impl Verdict {
         let path_ns = end_time.saturating_sub(since);
         let has_pacing = sites.all.iter().any(|(key, site)| {
             let span_ns = site.last_time.saturating_sub(site.first_time);
-            needed.contains(&key.thread) && site.paces() && span_ns >= path_ns / 100 * LEAST_PACED_PERCENT
+            let is_needed = run.run.is_attached || needed.contains(&key.thread);
+            is_needed && site.paces() && span_ns >= path_ns / 100 * LEAST_PACED_PERCENT
         });
         let ending = match exit {
             // The end of a program that is only sampled is no step.

@@ -34,7 +34,9 @@ pub struct Gathered {
 
 impl Gathered {
     pub fn is_full(&self, run: &Definitions) -> bool {
-        let length = self.steps.len().max(self.samples.len()).max(self.spans.len());
+        // From outside no wait is linked to a wake, so there is less need to look ahead.
+        let steps = self.steps.len() * if run.run.is_attached { 4 } else { 1 };
+        let length = steps.max(self.samples.len()).max(self.spans.len());
         length >= MOST && (length >= MOST * GROWTH_FOR_NAMES || run.has_all_names())
     }
 

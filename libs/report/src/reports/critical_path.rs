@@ -1,6 +1,7 @@
 //! `critical_path`: the time that decided how long the run took, and what each function's removal would save.
 
 use super::wall;
+use crate::definitions::Definitions;
 use crate::flow::{Ending, Part, Saving, Subject, Verdict};
 use crate::report::Report;
 use crate::stacks::{Name, Place};
@@ -78,6 +79,13 @@ impl<'run> Savings<'run> {
         let without_replay = |basis| Self { basis, ending: Ending::ByItself, is_paced: false, length_ns };
         let [summary] = runs else { return without_replay(Basis::Nothing("several runs are merged")) };
         let run = &summary.unfiltered().definitions;
+        if run.run.is_attached {
+            let is_paced = summary.unfiltered().flow().has_pacing;
+            return Self {
+                is_paced,
+                ..without_replay(Basis::Nothing("who wakes whom is not seen from outside"))
+            };
+        }
         if let Some(obstacle) = obstacle(summary.unfiltered()) {
             return without_replay(Basis::Nothing(obstacle));
         }
@@ -127,8 +135,9 @@ impl<'run> Savings<'run> {
 
 /// For a run whose findings have to go by cost.
 pub fn note(runs: &[Summary]) -> Option<String> {
-    let has_enough =
-        runs.iter().any(|run| run.definitions.threads.len() > 1 && run.definitions.run.sampler != "off");
+    let has_findings =
+        |run: &Definitions| run.threads.len() > 1 && run.run.sampler != "off" && !run.run.is_attached;
+    let has_enough = runs.iter().any(|run| has_findings(&run.definitions));
     let lack = has_enough.then(|| Savings::of(runs).lack()).flatten()?;
     Some(format!("findings go by cost and not by what a fix would save, because {lack}."))
 }

@@ -20,7 +20,7 @@ pub const LOCK_SUM: Report = Report::new("lock_sum", "Lock Waits", |runs, view| 
         .with("pid", "PID", |row| Cell::id(row.pid))
         .with("waiter", "Waiter", |row| row.waiter.name.function)
         .with("holder", "Holder", |row| row.holder.name.function)
-        .with("waits", "Waits", |row| row.waits)
+        .with("waits", "Waits", |row| row.are_waits_counted.then_some(row.waits))
         .with("total_ns", "Total (ns)", |row| row.total_ns)
         .with("max_ns", "Max (ns)", |row| row.max_ns)
         .with("holder_calls", "Holder Was In", |row| {
@@ -39,6 +39,8 @@ pub struct LockRow<'run> {
     pub waiter: Place<'run>,
     pub holder: Place<'run>,
     pub waits: u64,
+    /// From outside they are not.
+    pub are_waits_counted: bool,
     pub total_ns: u64,
     /// The longest whole wait, of which other holders may have had a part.
     pub max_ns: u64,
@@ -69,7 +71,8 @@ impl<'run> RowBuilder<'run> {
         let row = &mut self.row;
         row.lock = part.lock;
         row.pid = part.pid;
-        grow(&mut row.waits, part.sum.waits);
+        row.are_waits_counted = !run.run.is_attached;
+        grow(&mut row.waits, if row.are_waits_counted { part.sum.waits } else { 0 });
         grow(&mut row.total_ns, part.sum.total_ns);
         row.max_ns = row.max_ns.max(part.sum.max_ns);
         row.is_unfinished |= part.sum.is_unfinished;

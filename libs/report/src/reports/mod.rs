@@ -22,6 +22,7 @@ pub mod source;
 pub mod threads;
 pub(crate) mod timed;
 pub mod tree;
+pub mod unfinished;
 pub mod wakes;
 pub mod wall;
 
@@ -44,7 +45,8 @@ pub const REPORTS: &[&Report] = &[
     &tree::CALL_TREE,
     &tree::CALLERS,
     &threads::THREAD_SUM,
-    &threads::UNFINISHED,
+    &unfinished::UNFINISHED,
+    &unfinished::THREAD_STACKS,
     &locks::LOCK_SUM,
     &wakes::WAKE_SUM,
     &critical_path::CRITICAL_PATH,

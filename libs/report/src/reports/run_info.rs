@@ -20,7 +20,7 @@ pub const RUN_INFO: Report = Report::new("run_info", "Run", |runs, _| {
         .with("sampler", "Sampler", |row| row.run.sampler.as_str())
         .with("overhead_ns", "Overhead (ns)", |row| row.end.map(|end| end.overhead_ns))
         .with("stalled_ns", "Stalled (ns)", |row| row.stalled_ns)
-        .with("lost", "Lost", |row| row.end.map(|end| end.lost_calls))
+        .with("lost", "Lost", |row| row.end.filter(|_| !row.run.is_attached).map(|end| end.lost_calls))
         .with("notes", "", |row| row.notes.clone())
         .with("lost_stacks", "", |row| row.end.map(|end| end.lost_stacks))
         .with("processor", "Processor", |row| row.run.processor.as_str())
@@ -70,6 +70,7 @@ pub fn status(summary: &Summary) -> String {
     match summary.definitions.end.as_ref().map(|end| (end.exit_code, &end.signal)) {
         Some((Some(code), _)) => format!("exited {code}"),
         Some((_, Some(signal))) => format!("killed by {signal}"),
+        Some(_) if summary.is_left_running() => "left running".into(),
         Some(_) => "ended".into(),
         None if summary.is_running => "still running".into(),
         None => "last seen".into(),

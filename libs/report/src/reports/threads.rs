@@ -1,9 +1,8 @@
-//! `thread_sum`, and `unfinished`: where each thread stood in a call that never returned.
+//! `thread_sum`: how each thread spent its life.
 
 use crate::account::{self, Life};
 use crate::definitions::Definitions;
 use crate::report::Report;
-use crate::stacks::Place;
 use crate::summary::Summary;
 use crate::table::{Cell, Columns, Table};
 use crate::text::command_line;
@@ -37,30 +36,26 @@ pub const THREAD_SUM: Report = Report::new("thread_sum", "Threads", |runs, _| {
     Table::new(columns, rows(runs)).with_text_last()
 });
 
-pub const UNFINISHED: Report = Report::new("unfinished", "Calls That Never Returned", |runs, view| {
-    let columns = Columns::<UnfinishedRow>::new()
-        .with("pid", "PID", |row| row.thread.pid.map(Cell::id))
-        .with("tid", "TID", |row| row.thread.tid.map(Cell::id))
-        .with("thread", "Thread", |row| row.thread.name)
-        .with("name", "Call", |row| row.name)
-        .with("open_ns", "Open (ns)", |row| row.open_ns)
-        .with("stack", "Stack", |row| Vec::from_iter(row.stack.iter().map(Place::describe)));
-    Table::new(columns, unfinished_rows(runs, view))
-});
-
+#[derive(Clone, Copy)]
 pub struct Identity<'run> {
+    pub id: u32,
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     pub name: &'run str,
 }
 
 impl<'run> Identity<'run> {
-    fn of(thread: u32, run: &'run Definitions) -> Self {
+    pub(super) fn of(thread: u32, run: &'run Definitions) -> Self {
         Self {
+            id: thread,
             pid: run.process_of(thread).map(|process| process.pid),
             tid: run.threads.get(&thread).map(|thread| thread.tid),
             name: run.thread_name(thread),
         }
+    }
+
+    pub fn describe(&self) -> String {
+        self.tid.map_or(self.name.into(), |tid| format!("{} ({tid})", self.name))
     }
 }
 
@@ -99,30 +94,4 @@ fn start_function(thread: u32, run: &Definitions) -> Option<&str> {
     }
     // Any further places are functions that were inlined at its first instruction.
     Some(run.path(end.start_function, 0, &View::ALL_FRAMES).places[0].name.function)
-}
-
-pub struct UnfinishedRow<'run> {
-    pub thread: Identity<'run>,
-    pub name: &'run str,
-    pub open_ns: u64,
-    /// It waited for work.
-    pub is_idle: bool,
-    /// Innermost first.
-    pub stack: Vec<Place<'run>>,
-}
-
-/// The longest first, and idle ones last.
-pub fn unfinished_rows<'run>(runs: &'run [Summary], view: &View) -> Vec<UnfinishedRow<'run>> {
-    let mut rows = Vec::new();
-    for Summary { definitions: run, samples, .. } in runs {
-        rows.extend(samples.unfinished.iter().map(|call| UnfinishedRow {
-            thread: Identity::of(call.thread, run),
-            name: run.function_name(call.function),
-            open_ns: call.wait_ns,
-            is_idle: call.wait() == Wait::Idle,
-            stack: run.path(call.stack, 0, view).places.into_iter().rev().collect(),
-        }));
-    }
-    rows.sort_by_key(|row| (row.is_idle, Reverse(row.open_ns)));
-    rows
 }

@@ -1,6 +1,7 @@
 //! The first screen. It fits the terminal, and what matters most comes last, next to the prompt.
 
 mod advice;
+mod hang;
 mod notes;
 mod section;
 mod sections;
@@ -12,6 +13,7 @@ use crate::summary::Summary;
 use crate::times::Times;
 use crate::view::View;
 pub use advice::all_findings;
+pub use hang::{Hang, find_hang, thread_stacks};
 use section::Section;
 pub use verdict::last_lines;
 

@@ -24,18 +24,31 @@ const MUCH_UNEXPLAINED: f64 = 5.0;
 const MUCH_QUEUED: f64 = 20.0;
 const HIGH_COST: f64 = 10.0;
 const FEW_WHOLE_STACKS: f64 = 90.0;
+const TOO_SHORT: &str = "in threads or bursts too short for the sampler";
 
-pub fn unexplained(threads: &AllThreads) -> Option<String> {
+pub fn unexplained(threads: &AllThreads, runs: &[Summary]) -> Option<String> {
     let account = threads.life.account?;
     let ns = threads.unexplained_ns();
     let share = percent(ns, threads.life.recorded_ns());
     if share <= MUCH_UNEXPLAINED || ns <= LEAST_NS {
         return None;
     }
+    let [in_kernel, not_sampled, blocked] = match runs.first().map(|run| &run.definitions.run) {
+        Some(run) if run.is_attached => [
+            "running in system calls, which `sudo sysctl kernel.perf_event_paranoid=1` would let jtrace sample",
+            if run.sampler == "proc" { "running with no sampler" } else { TOO_SHORT },
+            "in waits too short to be seen",
+        ],
+        _ => [
+            "in system calls that jtrace does not see, as inside malloc",
+            TOO_SHORT,
+            "blocked outside libc at an unknown place",
+        ],
+    };
     let mut causes = vec![
-        (account.untraced_kernel_ns, "in system calls that jtrace does not see, as inside malloc"),
-        (account.not_sampled_ns, "in threads or bursts too short for the sampler"),
-        (account.untraced_wait_ns, "blocked outside libc at an unknown place"),
+        (account.untraced_kernel_ns, in_kernel),
+        (account.not_sampled_ns, not_sampled),
+        (account.untraced_wait_ns, blocked),
     ];
     causes.retain(|(part, _)| *part >= ns / 10);
     causes.sort_by_key(|(part, _)| Reverse(*part));
@@ -92,8 +105,8 @@ pub fn cut_stacks(summary: &Summary, row: &RunRow) -> Option<String> {
         return None;
     }
     let view = View::ALL_FRAMES;
-    let cut =
-        profile::slices(from_ref(summary), &view).filter(|slice| slice.path.is_cut && !slice.is_borrowed);
+    let cut = profile::slices(from_ref(summary), &view)
+        .filter(|slice| slice.path.is_cut && !slice.is_borrowed && !slice.path.places[0].is_made_up());
     let is_generated = |name: &Name| name.module == GENERATED_CODE || name.function == UNKNOWN_CODE;
     let by_module: Tally<_> = cut
         .map(|slice| {
@@ -109,6 +122,11 @@ pub fn cut_stacks(summary: &Summary, row: &RunRow) -> Option<String> {
         }
         (engine, _) if engine != Engine::Other || module == GENERATED_CODE => {
             "the callers of generated code are found by frame pointers, so some may be missing.".into()
+        }
+        _ if run.run.is_attached => {
+            format!(
+                "stacks are cut or partly guessed, mostly in {module}: the kernel tells only some of a blocked thread's registers."
+            )
         }
         _ if module.ends_with(".py") => {
             format!(

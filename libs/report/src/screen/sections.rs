@@ -3,7 +3,7 @@
 use super::section::{Row, Section};
 use crate::missing_names;
 use crate::python::Origin;
-use crate::reports::threads::{self, UNFINISHED};
+use crate::reports::unfinished::{self, THREAD_STACKS};
 use crate::reports::wall::{WALL_SUM, WallRow};
 use crate::stacks::Place;
 use crate::summary::Summary;
@@ -82,35 +82,38 @@ struct Stand<'run> {
     thread_name: &'run str,
 }
 
-/// For a hang that a signal ended.
+/// For a run that goes on, or a hang that a signal ended.
 pub fn where_threads_stood(runs: &[Summary], view: &View, width: usize) -> Option<Section> {
     let has_exited = |run: &Summary| run.definitions.end.as_ref().is_some_and(|end| end.exit_code.is_some());
-    let calls = runs
-        .iter()
-        .filter(|run| !has_exited(run))
-        .flat_map(|run| threads::unfinished_rows(from_ref(run), view));
+    let calls =
+        runs.iter().filter(|run| !has_exited(run)).flat_map(|run| unfinished::rows(from_ref(run), view));
     let mut stands = BTreeMap::<_, Stand>::new();
     for call in calls.filter(|call| call.open_ns >= LEAST_OPEN_NS) {
         // Of a library's frames, the one that the user's code called says enough.
         let users = call.stack.iter().position(|place| place.origin == Origin::UserPython);
         let library_frames = users.unwrap_or(0).saturating_sub(1);
         let stack = Vec::from_iter(call.stack.iter().skip(library_frames).take(3).map(Place::describe));
-        let stand = stands.entry((call.is_idle, call.name, stack)).or_default();
+        let stand = stands
+            .entry((call.lock.is_none(), call.is_idle, call.describe_call(), call.is_uncertain, stack))
+            .or_default();
         stand.count += 1;
         stand.longest_ns = stand.longest_ns.max(call.open_ns);
         stand.thread_name = call.thread.name;
     }
-    let rows = stands.iter().take(STAND_ROWS).map(|((_, function, stack), stand)| {
+    let rows = stands.iter().take(STAND_ROWS).map(|((.., call, is_uncertain, stack), stand)| {
         let who = if stand.count > 1 { format!("{} threads", stand.count) } else { stand.thread_name.into() };
-        let text = format!("{who}: {} in {function}, from {}", duration(stand.longest_ns), stack.join(" < "));
+        let doubt = if *is_uncertain { " (callers cut or guessed)" } else { "" };
+        let text =
+            format!("{who}: {} in {call}, from {}{doubt}", duration(stand.longest_ns), stack.join(" < "));
         Row { lines: wrapped(&text, width, " ", "   ").into_iter().take(3).collect(), footnotes: Vec::new() }
     });
-    let head = vec!["Where threads stood at the end".into()];
+    let is_over = runs.iter().all(|run| !run.is_running && !run.is_left_running());
+    let head = vec![if is_over { "Where threads stood at the end" } else { "Where threads stand" }.into()];
     let section = Section {
         head,
         rows: rows.collect(),
         row_count: stands.len(),
-        report: UNFINISHED.name,
+        report: THREAD_STACKS.name,
         foot: Vec::new(),
         weight: 12,
     };

@@ -30,7 +30,7 @@ fn notes_on(runs: &[Summary], shown: &Shown) -> Vec<String> {
         Vec::from_iter(runs.iter().flat_map(Summary::notes).filter(|note| seen.insert(note.clone())));
     notes.extend(notes::stopped(&threads));
     notes.extend(notes::queued(&threads, total(runs.iter().map(Summary::recorded_ns))));
-    notes.extend(notes::unexplained(&threads).filter(|_| have_ended));
+    notes.extend(notes::unexplained(&threads, runs).filter(|_| have_ended));
     notes.extend(shown.iter().find_map(|(run, row)| notes::high_cost(run, row)));
     notes.extend(shown.iter().find_map(|(run, row)| notes::cut_stacks(run, row)));
     notes.extend(critical_path::note(runs));
@@ -84,7 +84,11 @@ pub fn fitted(runs: &[Summary], width: usize) -> Vec<String> {
 fn outcome(row: &RunRow) -> String {
     let program = row.run.command.first().map_or("The program".into(), |name| shortened(name, 60));
     let cpu = if row.cpu_ns == 0 { String::new() } else { format!(" (CPU {})", duration(row.cpu_ns)) };
-    format!("{program} {} after {}{cpu}.", row.status, duration(row.duration_ns))
+    let time = duration(row.duration_ns);
+    match row.end {
+        Some(end) if end.is_left_running => format!("{program} was watched for {time}{cpu}, and runs on."),
+        _ => format!("{program} {} after {time}{cpu}.", row.status),
+    }
 }
 
 /// The clauses of one sentence, each with its comma or full stop.
@@ -104,9 +108,15 @@ fn trust(summary: &Summary, row: &RunRow, is_detailed: bool) -> Vec<String> {
 
 fn grounds_for_trust(summary: &Summary, row: &RunRow, end: &RunEnd, is_detailed: bool) -> Vec<String> {
     let is_exact = end.lost_calls == 0 && !summary.is_damaged && !end.is_incomplete;
-    let mut parts = vec![if is_exact { "Counts exact" } else { "Counts incomplete" }.to_string()];
+    let counts = match is_exact {
+        _ if row.run.is_attached => "No call counts",
+        true => "Counts exact",
+        false => "Counts incomplete",
+    };
+    let mut parts = vec![counts.to_string()];
     parts.extend(match row.run.sampler.as_str() {
         "off" => Some("no sampling".into()),
+        "proc" => Some("no CPU samples".into()),
         sampler => is_detailed.then(|| format!("{sampler} sampler at {} Hz", row.run.frequency_hz)),
     });
     parts.extend(row.explained_pct.map(|share| format!("{:.0}% of the time explained", share.floor())));

@@ -4,6 +4,7 @@ use crate::capped_map::{CappedMap, Foldable};
 use crate::caps::{FOLDED, MAX_OTHER_SUMS, kept_stack, kept_text};
 use crate::tally::grow;
 use jtrace_trace::{LockWait, Share, Totals};
+use rustc_hash::FxHashMap;
 
 const MAX_HOLDER_CALLS: usize = 64;
 
@@ -27,7 +28,7 @@ impl Foldable for LockKey {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LockSum {
     pub waits: u64,
     pub total_ns: u64,
@@ -47,13 +48,18 @@ impl LockSum {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Locks {
     pub sums: CappedMap<LockKey, LockSum>,
+    /// By thread: the last piece of a wait that never ended.
+    pub unfinished: FxHashMap<u32, LockWait>,
 }
 
 impl Locks {
     pub fn add(&mut self, wait: &LockWait) {
+        if wait.unfinished && self.unfinished.get(&wait.thread).is_none_or(|known| known.time < wait.time) {
+            self.unfinished.insert(wait.thread, wait.clone());
+        }
         let sum = self.sums.sum_for(LockKey {
             lock: kept_text(wait.lock),
             thread: wait.thread,

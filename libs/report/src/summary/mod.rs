@@ -10,6 +10,7 @@ pub mod locks;
 pub mod ranges;
 pub mod samples;
 mod shared_cap;
+mod standings;
 
 use crate::caps::{MAX_STACKS, MAX_TEXT_BYTES, MAX_TEXTS, OTHER_FILES, OTHER_RANGES, OTHER_STACKS};
 use crate::definitions::{Definitions, Labels};
@@ -20,7 +21,7 @@ use crate::text::grouped;
 use crate::timing::Timing;
 use jtrace_trace::{
     Call, Digest, DigestsWanted, Domain, Event, FunctionTotal, GroupKey, LONG_CALL_NS, LiveSink,
-    MAX_FUNCTION_ID, Note, Range, Sink, Style, Totals,
+    MAX_FUNCTION_ID, Note, OpenWait, Range, Sink, Style, Totals,
 };
 use rustc_hash::FxHashSet;
 
@@ -30,7 +31,7 @@ pub struct Summary {
     /// Part of its file could not be read.
     pub is_damaged: bool,
     /// It is being printed while the run goes on.
-    pub is_running: bool,
+    pub(crate) is_running: bool,
     /// By function id.
     timings: Vec<Option<Box<Timing>>>,
     pub(crate) samples: samples::Samples,
@@ -40,6 +41,7 @@ pub struct Summary {
     pub(crate) ranges: ranges::Ranges,
     pub(crate) gpu: gpu::Gpu,
     flow: Flow,
+    standings: standings::Standings,
     /// If filters have narrowed this one.
     pub whole: Option<Box<Summary>>,
     /// Added up over threads.
@@ -72,12 +74,23 @@ impl Sink for Summary {
             }
             Event::Sample(sample) => {
                 self.samples.add(sample);
-                if self.definitions.run.has_steps || self.chosen.has_functions() {
+                self.standings.add_sample(sample);
+                let run = &self.definitions.run;
+                if run.has_steps || run.is_attached || self.chosen.has_functions() {
                     self.flow.add_sample(sample, &self.definitions);
                 }
                 self.latest = self.latest.max(sample.time);
             }
             Event::LockWait(wait) => self.locks.add(wait),
+            Event::Snapshot(snapshot) => {
+                self.standings.add(snapshot);
+                self.latest = self.latest.max(snapshot.time);
+            }
+            Event::ThreadEnd(end) => {
+                self.flow.forget_verdict();
+                self.standings.end_thread(end.thread);
+                self.definitions.accept(event);
+            }
             Event::Totals(totals) => {
                 self.definitions.accept(event);
                 self.add_totals(totals);
@@ -161,6 +174,32 @@ impl Summary {
         }
     }
 
+    /// For a run whose end is missing: ends its threads, and the calls that were open, when it was last seen.
+    pub fn close(&mut self) {
+        if self.definitions.end.is_some() {
+            return;
+        }
+        let sampled_cpu = self.samples.cpu_by_thread();
+        for event in self.standings.closing_events(self.latest, &sampled_cpu, &self.definitions) {
+            match &event {
+                Event::Sample(sample) => self.samples.add(sample),
+                Event::LockWait(wait) => self.locks.add(wait),
+                _ => self.definitions.accept(&event),
+            }
+        }
+    }
+
+    /// Shows a run that goes on as if it had ended just now.
+    pub fn so_far<Shown>(&mut self, show: impl FnOnce(&mut Self) -> Shown) -> Shown {
+        let before = (self.samples.clone(), self.locks.clone(), self.definitions.thread_ends.clone());
+        self.close();
+        self.is_running = true;
+        let shown = show(self);
+        self.is_running = false;
+        (self.samples, self.locks, self.definitions.thread_ends) = before;
+        shown
+    }
+
     /// Call it before several runs are merged or compared.
     pub fn agree_on_names<'run>(runs: impl IntoIterator<Item = &'run mut Self>) {
         let mut labels = Vec::from_iter(runs.into_iter().map(|run| {
@@ -210,6 +249,21 @@ impl Summary {
         }
         let first_start = self.definitions.threads.values().map(|thread| thread.start).min();
         self.latest.saturating_sub(first_start.unwrap_or(0))
+    }
+
+    pub fn is_left_running(&self) -> bool {
+        self.definitions.end.as_ref().is_some_and(|end| end.is_left_running)
+    }
+
+    /// Names come a little after their first use.
+    pub fn has_all_names(&self) -> bool {
+        let is_named = |wait: &OpenWait| wait.lock == 0 || self.definitions.texts.get(wait.lock).is_some();
+        self.definitions.has_all_names() && self.standings.open_waits().all(|wait| is_named(&wait))
+    }
+
+    /// Whether a thread stood in a wait for a lock at the latest snapshot.
+    pub fn has_open_lock_wait(&self) -> bool {
+        self.standings.open_waits().any(|wait| wait.lock != 0)
     }
 
     pub fn duration_ns(&self) -> u64 {
@@ -291,6 +345,7 @@ impl Summary {
         self.ranges.replay(emit);
         self.gpu.replay(emit);
         self.flow.replay(&self.definitions, emit);
+        self.standings.whole().into_iter().for_each(|snapshot| sink.accept(&snapshot.into()));
     }
 
     fn add_totals(&mut self, totals: &Totals) {

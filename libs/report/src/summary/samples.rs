@@ -4,6 +4,7 @@ use crate::capped_map::{CappedMap, Foldable};
 use crate::caps::{FOLDED, MAX_SAMPLE_SUMS, kept_stack};
 use crate::tally::grow;
 use jtrace_trace::{Sample, Totals, Wait};
+use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SampleKey {
@@ -36,7 +37,7 @@ pub struct SampleSum {
     pub count: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Samples {
     pub sums: CappedMap<SampleKey, SampleSum>,
     /// Those of calls that never returned. They are in `sums` too.
@@ -62,6 +63,12 @@ impl Samples {
         grow(&mut sum.cpu_ns, sample.cpu_ns);
         grow(&mut sum.wait_ns, sample.wait_ns);
         grow(&mut sum.count, count);
+    }
+
+    pub fn cpu_by_thread(&self) -> FxHashMap<u32, u64> {
+        let mut threads = FxHashMap::default();
+        self.sums.iter().for_each(|(key, sum)| grow(threads.entry(key.thread).or_default(), sum.cpu_ns));
+        threads
     }
 
     pub fn add_totals(&mut self, totals: &Totals) {

@@ -58,6 +58,15 @@ impl State {
         store.map_or(Value::StoredAt(address), |(_, value)| *value)
     }
 
+    fn frame_pointer_distance(&self) -> Option<u64> {
+        let (Value::Plain((Register::Sp, sp)), Value::Plain((Register::Sp, fp))) =
+            (self.get(Register::Sp), self.get(Register::Fp))
+        else {
+            return None;
+        };
+        fp.checked_sub(sp)?.try_into().ok()
+    }
+
     /// For the state after a return.
     fn rule(&self) -> Option<FrameRule> {
         let Value::Plain(cfa) = self.get(Register::Sp) else { return None };
@@ -135,6 +144,37 @@ pub fn infer(binary: &Binary, next: u64, is_in_call: bool) -> Option<FrameRule> 
         }
     }
     None
+}
+
+/// How far above the stack pointer a function keeps its frame pointer, by its instructions from `start` to `next`.
+/// Where it has made room on the stack in a loop or a branch, the true distance is greater.
+pub fn frame_pointer_distance(binary: &Binary, start: u64, next: u64) -> Option<u64> {
+    let mut code = Code { binary, blocks: FxHashMap::default() };
+    let registers = [Value::Plain((Register::Sp, 0)), Value::Unknown, Value::Unknown];
+    let mut waiting = vec![State { at: start, registers, stores: Vec::new(), sp_at_last_call: None }];
+    let mut seen = FxHashSet::default();
+    // A jump through a table hides the way, but a frame mostly keeps the size that it has at its first call.
+    let mut at_first_call = None;
+    while let Some(mut state) = waiting.pop().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
+        if state.at == next {
+            return state.frame_pointer_distance().or(at_first_call);
+        }
+        let Some(bytes) = code.from(state.at).filter(|_| seen.insert(state.at)) else { continue };
+        let instruction = arch::decode(bytes, state.at);
+        instruction.effects.into_iter().for_each(|effect| state.apply(effect));
+        state.at = instruction.next;
+        match instruction.flow {
+            Flow::Next | Flow::Padding => waiting.push(state),
+            Flow::Call(_) => {
+                at_first_call = at_first_call.or(state.frame_pointer_distance());
+                waiting.push(state);
+            }
+            Flow::Jump(target) => waiting.push(State { at: target, ..state }),
+            Flow::Branch(target) => waiting.extend([State { at: target, ..state.clone() }, state]),
+            Flow::Return | Flow::Stop => {}
+        }
+    }
+    at_first_call
 }
 
 /// Whether an address is in a call that a program's start code makes, before any branch.

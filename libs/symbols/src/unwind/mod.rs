@@ -130,6 +130,12 @@ impl Unwinder {
             .filter(|target| binary.extent.contains(target))
     }
 
+    /// How far above the stack pointer the function that begins at `start` keeps its frame pointer, at the least, when
+    /// `next` is the instruction that it will run next.
+    pub fn frame_pointer_distance(binary: &Binary, start: u64, next: u64) -> Option<u64> {
+        inference::frame_pointer_distance(binary, start, next)
+    }
+
     /// False if the unwind table says that the address is reached with a frame already built.
     pub fn is_ordinary_entry(&self, address: u64) -> bool {
         match self.find_rule(address) {

@@ -133,6 +133,19 @@ impl StepRule {
     /// For code that was generated at run time, which mostly keeps a frame pointer.
     pub const GENERATED: Self = Self { rule: Rule::Unknown, kind: CodeKind::Ordinary };
 
+    pub fn needs_frame_pointer(&self) -> bool {
+        match self.rule {
+            Rule::Root => false,
+            Rule::Frame(rule) | Rule::Inferred(rule) => rule.cfa.0 == Base::Fp,
+            Rule::Unknown => self.kind == CodeKind::Ordinary,
+        }
+    }
+
+    /// Whether the return address is still in a register.
+    pub fn needs_link_register(&self) -> bool {
+        matches!(self.rule, Rule::Frame(rule) | Rule::Inferred(rule) if rule.return_address.is_none())
+    }
+
     #[inline]
     pub fn step(&self, registers: &Registers, memory: &mut impl Memory) -> Step {
         match self.rule {

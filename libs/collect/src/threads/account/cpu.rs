@@ -10,7 +10,7 @@ use crate::threads::context::Context;
 use jtrace_trace::{FunctionId, PAGE_FAULTS, Sample, StackId};
 
 /// A fault may take this many times the least, as when it maps a file or is undone again.
-const FAULT_COST_RANGE: f64 = 4.0;
+pub const FAULT_COST_RANGE: f64 = 4.0;
 /// With fewer samples, the time that they leave says little of the kernel, so a fault counts for this many times.
 const LEAST_SAMPLES: u64 = 8;
 const USUAL_FAULT_COST: f64 = 1.5;

@@ -19,6 +19,7 @@ use crate::facts::{Claim, Sampled};
 use crate::settings::Sampling;
 use crate::sources::perf::Switch;
 use crate::sources::procfs::Scheduling;
+pub use cpu::FAULT_COST_RANGE;
 use jtrace_protocol::message::Usage;
 use jtrace_table::Class;
 use jtrace_trace::{FunctionId, Sample, StackId, Wait};
@@ -150,6 +151,11 @@ impl Account {
     pub fn preempted_ns(&self, time: u64) -> u64 {
         let since_reading = self.log.as_ref().filter(|log| log.preemptions != 0).zip(self.readings.last());
         self.preempted_ns + since_reading.map_or(0, |(log, last)| log.within(&(last.time..time)).preempted_ns)
+    }
+
+    /// Up to the last reading.
+    pub fn queued_ns(&self) -> u64 {
+        self.parts.queued_ns
     }
 
     /// Up to the last reading.

@@ -72,6 +72,11 @@ impl PythonStack {
             .push(PythonFrame { location: code.location(offset, self.layout.line_format(), tables), anchor });
     }
 
+    /// Without any native frame, innermost first.
+    pub fn locations(&self) -> Vec<LocationId> {
+        self.frames.iter().map(|frame| frame.location).collect()
+    }
+
     /// `SimpleQueue` waits as a lock does, and is told from one by its extension module's frames.
     pub fn kind_of_wait(&self, native: &[NativeFrame]) -> PythonWait {
         let mut inner = native.iter().take_while(|frame| frame.whose != Whose::Eval);

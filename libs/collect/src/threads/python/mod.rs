@@ -11,3 +11,4 @@ pub use calls::{PythonCall, PythonCalls};
 pub use code::PythonWait;
 pub use frames::PythonFrames;
 pub use join::{NativeFrame, PythonStack};
+pub use outside::{KnownCode, Remote};

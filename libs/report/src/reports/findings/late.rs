@@ -25,6 +25,10 @@ fn advice(cause: &Cause) -> String {
 fn has_deadline(row: &LoopRow, cause: &Cause, evidence: &Evidence) -> bool {
     match row.driver {
         _ if !evidence.savings.is_paced && cause.rounds.len() == 1 => false,
+        // From outside only the waits that block are seen, so a busy spell of many requests is one long round.
+        Some(Driver::Outside) if evidence.runs.iter().any(|run| run.definitions.run.is_attached) => {
+            cause.is_rare
+        }
         Some(Driver::Clock | Driver::Outside) => true,
         Some(Driver::OtherThread) if evidence.savings.is_paced => true,
         // A thread that has fallen behind takes many items between two waits, which makes one long round.

@@ -124,8 +124,8 @@ pub fn sort(findings: &mut [Finding]) {
 
 /// Where the run is paced, a cost counts by the time that it takes from each round.
 pub fn add_time_per_round(findings: &mut [Finding], evidence: &Evidence) {
-    let loops =
-        if evidence.savings.is_paced { loops::rows(evidence.runs, evidence.view) } else { Vec::new() };
+    let is_paced = evidence.savings.verdict().is_some() && evidence.savings.is_paced;
+    let loops = if is_paced { loops::rows(evidence.runs, evidence.view) } else { Vec::new() };
     let paced = loops.iter().filter(|row| matches!(row.driver, Some(Driver::Clock | Driver::Outside)));
     let Some(main_loop) = paced.max_by_key(|row| row.total_ns) else { return };
     let is_spread =

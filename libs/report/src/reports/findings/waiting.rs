@@ -59,6 +59,10 @@ fn describe_holder(row: &LockRow) -> String {
     if row.is_unfinished {
         return format!("held by a thread that was last in {holder}");
     }
+    if !row.are_waits_counted {
+        let call = row.holder_calls.first().map_or(String::new(), |call| format!(", in {call}"));
+        return format!("held by a thread that was in {holder}{call}");
+    }
     let how_long = match row.waits {
         // Its waits were counted with another of their holders.
         0 => format!("for {}", duration(row.total_ns)),
