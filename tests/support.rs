@@ -25,7 +25,7 @@ pub fn sources() -> PathBuf {
         .map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests"), Into::into)
 }
 
-fn patience() -> Duration {
+pub fn patience() -> Duration {
     Duration::from_secs(std::env::var("JTRACE_TEST_PATIENCE").map_or(90, |seconds| seconds.parse().unwrap()))
 }
 

@@ -1,3 +1,4 @@
+mod attaching;
 mod like_notes;
 mod missing_library;
 mod names;

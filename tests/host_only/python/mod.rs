@@ -1,5 +1,6 @@
 //! Python frames, on the interpreter that `JTRACE_TEST_PYTHON` names. `scripts/test-python` tries every version.
 
+mod attached;
 mod findings;
 mod frames;
 mod hosts;
