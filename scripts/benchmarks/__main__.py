@@ -6,6 +6,7 @@ import tempfile
 
 from . import (
     agreement,
+    attaching,
     calls,
     exports,
     gpu,
@@ -33,6 +34,9 @@ PARTS = {
         real_programs.slowdown,
         python.python_cost,
         python.python_shares,
+        attaching.attach_cost,
+        attaching.attach_shares,
+        attaching.top,
         honesty.cost,
         honesty.explained,
         savings.savings,
