@@ -68,12 +68,9 @@ pub fn attach(options: &RunOptions, pids: &[List<u32>]) -> anyhow::Result<()> {
 fn wait_for_delay(delay: Duration, targets: &[Target]) -> anyhow::Result<()> {
     let began = Instant::now();
     while let Some(left) = delay.checked_sub(began.elapsed()) {
-        let gone = targets.iter().find(|target| !target.is_running());
-        ensure!(
-            gone.is_none(),
-            "process {} ended before --delay was over",
-            gone.map_or(0, |target| target.pid)
-        );
+        for target in targets {
+            ensure!(target.is_running(), "process {} ended before --delay was over", target.pid);
+        }
         std::thread::sleep(left.min(DELAY_CHECK));
     }
     Ok(())

@@ -114,13 +114,17 @@ impl Family {
         self.ended.push(thread);
     }
 
+    fn end_threads_where(&mut self, time: u64, has_ended: impl Fn(&Watched) -> bool) {
+        let ended = self.threads.values().filter(|thread| has_ended(thread));
+        for tid in Vec::from_iter(ended.map(|thread| thread.tid)) {
+            self.end_thread(tid, time);
+        }
+    }
+
     fn end_process(&mut self, pid: u32, time: u64) {
         let Some(member) = self.members.remove(&pid) else { return };
         if !member.tids.is_empty() {
-            let own = self.threads.values().filter(|thread| thread.process.pid == pid);
-            Vec::from_iter(own.map(|thread| thread.tid))
-                .into_iter()
-                .for_each(|tid| self.end_thread(tid, time));
+            self.end_threads_where(time, |thread| thread.process.pid == pid);
         }
         self.ended_processes.push(member.process.id);
     }
@@ -130,14 +134,16 @@ impl Family {
         match life {
             Life::Began { parent_pid, parent_tid } => self.begin(pid, tid, parent_pid, parent_tid, time),
             Life::Renamed(name) => {
-                self.threads.get_mut(&tid).into_iter().for_each(|thread| thread.name.clone_from(&name))
+                if let Some(thread) = self.threads.get_mut(&tid) {
+                    thread.name = name;
+                }
             }
             Life::StartedProgram { name } => self.start_program(pid, name, time),
-            Life::MappedCode(mapping) => self
-                .members
-                .get_mut(&pid)
-                .into_iter()
-                .for_each(|member| member.map(&mapping, tid, time, &self.tables)),
+            Life::MappedCode(mapping) => {
+                if let Some(member) = self.members.get_mut(&pid) {
+                    member.map(&mapping, tid, time, &self.tables);
+                }
+            }
             Life::Ended => {
                 self.end_thread(tid, time);
                 if self.members.get(&pid).is_some_and(|member| member.tids.is_empty()) {
@@ -207,9 +213,7 @@ impl Family {
 
     fn list_threads(&mut self, pid: u32, now: u64) {
         let tids = FxHashSet::from_iter(procfs::tids_of(pid));
-        let gone =
-            self.threads.values().filter(|thread| thread.process.pid == pid && !tids.contains(&thread.tid));
-        Vec::from_iter(gone.map(|thread| thread.tid)).into_iter().for_each(|tid| self.end_thread(tid, now));
+        self.end_threads_where(now, |thread| thread.process.pid == pid && !tids.contains(&thread.tid));
         for tid in tids {
             if !self.threads.contains_key(&tid) {
                 self.add_running_thread(pid, tid, false, now);
@@ -230,8 +234,6 @@ impl Family {
 
     /// For when records have been lost, or for threads that perf events do not follow.
     pub fn end_vanished_threads(&mut self, now: u64) {
-        let gone =
-            self.threads.values().filter(|thread| !procfs::thread_exists(thread.process.pid, thread.tid));
-        Vec::from_iter(gone.map(|thread| thread.tid)).into_iter().for_each(|tid| self.end_thread(tid, now));
+        self.end_threads_where(now, |thread| !procfs::thread_exists(thread.process.pid, thread.tid));
     }
 }

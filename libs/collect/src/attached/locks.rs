@@ -4,12 +4,11 @@ use super::place::{Owner, WantedLock};
 use super::system_call::FutexWait;
 use crate::sources::procfs;
 use crate::tables::catalog::CATALOG;
-use crate::threads::{Context, MUTEX_OWNER_OFFSET, name_at};
+use crate::threads::{Context, LOCKED_WITH_WAITERS, MUTEX_OWNER_OFFSET, name_at};
 use jtrace_table::{Class, Effect};
 use jtrace_trace::StackId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-const LOCKED_WITH_WAITERS: u32 = 2;
 /// A robust mutex has its owner's tid in its word, with this bit.
 const HAS_WAITERS: u32 = 1 << 31;
 const TID_BITS: u32 = (1 << 30) - 1;

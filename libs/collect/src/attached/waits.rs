@@ -114,8 +114,13 @@ impl WaitShares {
                 let certain_place = found.filter(|(_, is_certain)| *is_certain).map(|(place, _)| place);
                 context.out.steps.push(step(wait, certain_place, context));
             }
-            let is_placed = found.inspect(|(place, _)| sums.add(wait, place, ns, context)).is_some();
-            *(if is_placed { &mut self.placed_ns } else { &mut self.unplaced_ns }) += ns;
+            match found {
+                Some((place, _)) => {
+                    sums.add(wait, place, ns, context);
+                    self.placed_ns += ns;
+                }
+                None => self.unplaced_ns += ns,
+            }
         }
         sums.samples.into_values().for_each(|sample| context.sample(sample));
         sums.locks.into_values().for_each(|lock| context.emit(lock));

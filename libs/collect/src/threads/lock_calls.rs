@@ -14,6 +14,8 @@ use jtrace_trace::{Call, FunctionId, StackId, Text, TextId};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+/// The value of a lock's futex while threads wait for the lock.
+pub const LOCKED_WITH_WAITERS: u32 = 2;
 /// A call to take a lock that is quicker than this did not wait.
 const LEAST_WAIT_NS: u64 = 500;
 const LEAST_FILE_WAIT_NS: u64 = 50_000;
@@ -106,7 +108,6 @@ impl LockCalls {
     /// The usual lock on a futex waits only while its word is 2. A condition's counter passes that value too, but
     /// its call site also waits on others.
     fn is_futex_lock(&mut self, call: &OpenCall, value: u32, context: &Context) -> bool {
-        const LOCKED_WITH_WAITERS: u32 = 2;
         let sites = &context.process.sites_of_no_lock;
         if self.site_of_no_lock == call.site {
             return false;

@@ -41,7 +41,7 @@ use jtrace_protocol::layout::Slot;
 use jtrace_protocol::record::{Decoded, Leaving, Record};
 use jtrace_protocol::ring::{Cursor, Damaged};
 use jtrace_trace::{Calls, Digester, ThreadEnd, ThreadId};
-pub use lock_calls::{PYTHON_LOCK, name_at};
+pub use lock_calls::{LOCKED_WITH_WAITERS, PYTHON_LOCK, name_at};
 pub use messages::Input;
 use messages::{Biography, Trackers};
 pub use samples::unwind_sample;
