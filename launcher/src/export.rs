@@ -8,12 +8,15 @@ use crate::{command_lines, omissions, progress, say};
 use anyhow::{Context, ensure};
 use clap::builder::FalseyValueParser;
 use clap::{Args, ValueHint};
-use jtrace_export::{Destination, Durations, Format, Options, Runs, Weight};
+use jtrace_export::{Destination, Durations, Format, Options, Origin, Runs, Weight};
 use jtrace_output::{is_same_file, standard_stream_at};
 use jtrace_report::View;
+use jtrace_report::shared_clock::{self, Period};
+use jtrace_report::text::file_name;
 use jtrace_trace::Sink;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Args)]
 pub struct ExportArguments {
@@ -43,6 +46,9 @@ pub struct ExportArguments {
     /// Keep the frames of libc and the standard library, instead of charging them to their caller
     #[arg(long)]
     all_frames: bool,
+    /// In the page, a round of a loop that takes longer than this is late [default: the loop's own period]
+    #[arg(long, value_name = "TIME", value_parser = values::deadline)]
+    deadline: Option<Duration>,
     /// Keep only the program's name from each command line, since arguments may hold secrets
     #[arg(long, env = "JTRACE_NO_ARGUMENTS", hide_env_values = true, value_parser = FalseyValueParser::new())]
     no_arguments: bool,
@@ -64,6 +70,19 @@ fn count(text: &str) -> Result<u64, &'static str> {
 }
 
 impl ExportArguments {
+    fn origin(&self) -> Origin {
+        let mut filters = self.filters.as_typed();
+        filters.extend(values::as_typed("--focus", &self.focus));
+        // Such a pattern may quote a command line's arguments.
+        for (_, pattern) in
+            filters.iter_mut().filter(|(option, _)| self.no_arguments && *option == "--process")
+        {
+            *pattern = pattern.split_once(' ').map_or(pattern.clone(), |(program, _)| format!("{program} *"));
+        }
+        let files = self.files.iter().map(|path| file_name(&path.to_string_lossy()).into()).collect();
+        Origin { files, filters }
+    }
+
     fn target(&self) -> anyhow::Result<(Format, Destination)> {
         let format = self
             .format
@@ -103,22 +122,27 @@ pub fn export(arguments: &ExportArguments) -> anyhow::Result<()> {
     let files = &arguments.files;
     let mut reader = Reader::new(arguments.filters.selection()?, &arguments.symbols)?;
     reader.drops_arguments = arguments.no_arguments;
+    reader.journal_size = format.journal_size(files.len());
     let source_folders = name_options::folders("--source-dir", &arguments.source_dir)?;
     let view = &View {
         source_folders,
         is_for_export: true,
+        deadline_ns: arguments.deadline.map(|deadline| deadline.as_nanos() as u64),
         ..values::view(&arguments.focus, arguments.all_frames)?
     };
     let readings = if reader.selection.is_everything() { 1 } else { 2 };
 
-    let bar = progress::show("reading", files, readings);
+    let bar = progress::show("reading", files, readings + u64::from(reader.needs_offsets(files)));
     let (mut summaries, durations) = reader.summarise_with::<Durations>(files, &[])?;
     summaries.iter_mut().for_each(|run| omissions::note_focus(run, view));
     drop(bar);
 
-    let read = &|index: usize, sink: &mut dyn Sink| reader.read(&files[index], sink).map(drop);
+    let offsets = shared_clock::offsets(&Vec::from_iter(summaries.iter().map(Period::of)));
+    let read =
+        &|index: usize, sink: &mut dyn Sink| reader.read(&files[index], offsets[index], sink).map(drop);
     let runs = Runs { summaries: &summaries, durations: durations.into_iter().sum(), view, read };
-    let options = Options { max_spans: arguments.max_spans, weight: arguments.weight };
+    let options =
+        Options { max_spans: arguments.max_spans, weight: arguments.weight, origin: arguments.origin() };
     let bar = format.replays().then(|| progress::show("writing", files, readings));
     let remarks = jtrace_export::export(&runs, format, &options, &destination)?;
     drop(bar);

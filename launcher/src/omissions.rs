@@ -7,16 +7,17 @@ use std::collections::BTreeSet;
 const FILTER_NOTE: &str = "a part of the run is left out by";
 const FOCUS_NOTE: &str = "--focus left out the stacks that pass through none of its functions.";
 
-/// Adds a note to `narrowed` if `selection` dropped anything from the run that `whole` describes.
-pub fn note_filters(narrowed: &mut Summary, whole: &Definitions, selection: &Selection) {
+/// Adds a note to `narrowed` if `selection` dropped anything from the run that `whole` describes. That run starts at
+/// `offset` on the selection's axis.
+pub fn note_filters(narrowed: &mut Summary, whole: &Definitions, selection: &Selection, offset: u64) {
     let lacks_threads = narrowed.definitions.threads.len() < whole.threads.len();
     let time = &selection.time;
     // A file that was cut does not tell how long its run was.
-    let end = whole.end.as_ref().map_or(u64::MAX, |end| end.duration_ns);
+    let end = whole.end.as_ref().map_or(u64::MAX, |end| end.duration_ns.saturating_add(offset));
     let options = [
         (lacks_threads && !selection.processes.is_empty()).then(|| "--process".into()),
         (lacks_threads && !selection.threads.is_empty()).then(|| "--thread".into()),
-        (time.start != 0).then(|| format!("--from {}", duration(time.start))),
+        (time.start > offset).then(|| format!("--from {}", duration(time.start))),
         (time.end < end).then(|| format!("--to {}", duration(time.end))),
     ];
     let options: Vec<String> = options.into_iter().flatten().collect();

@@ -5,6 +5,7 @@ use crate::name_options::SymbolOptions;
 use crate::omissions;
 use crate::progress::{self, Watched};
 use anyhow::{Context, ensure};
+use jtrace_report::shared_clock::{self, Period};
 use jtrace_report::{Filter, Report, Selection, Summary};
 use jtrace_symbols::Renamer;
 use jtrace_symbols::debug_files::DebugFiles;
@@ -17,6 +18,8 @@ use std::sync::Arc;
 pub struct Reader {
     pub selection: Selection,
     pub drops_arguments: bool,
+    /// How many single waits each summary keeps for a timeline, if any.
+    pub journal_size: Option<usize>,
     debug_files: Arc<DebugFiles>,
 }
 
@@ -45,7 +48,12 @@ impl Sink for Both<'_> {
 
 impl Reader {
     pub fn new(selection: Selection, symbols: &SymbolOptions) -> anyhow::Result<Self> {
-        Ok(Self { selection, drops_arguments: false, debug_files: symbols.debug_files()? })
+        Ok(Self {
+            selection,
+            drops_arguments: false,
+            journal_size: None,
+            debug_files: symbols.debug_files()?,
+        })
     }
 
     /// Returns the warnings about the file.
@@ -60,7 +68,8 @@ impl Reader {
         Ok(damage.with_context(|| format!("cannot read {}", path.display()))?.warnings())
     }
 
-    pub fn read(&self, path: &Path, sink: &mut dyn Sink) -> anyhow::Result<Reading> {
+    /// `offset` is where the run starts on the axis that `--from` and `--to` go by.
+    pub fn read(&self, path: &Path, offset: u64, sink: &mut dyn Sink) -> anyhow::Result<Reading> {
         let sink = if self.drops_arguments { &mut WithoutArguments(sink) } else { sink };
         if self.selection.is_everything() {
             return Ok(Reading { warnings: self.read_all(path, sink)?, unfiltered: None });
@@ -68,7 +77,8 @@ impl Reader {
         check_can_be_read_twice(path)?;
         let mut whole = Box::<Summary>::default();
         self.read_all(path, &mut *whole)?;
-        let warnings = self.read_all(path, &mut Filter::new(&self.selection, &whole.definitions, sink))?;
+        let selection = self.selection.for_run_at(offset);
+        let warnings = self.read_all(path, &mut Filter::new(&selection, &whole.definitions, sink))?;
         Ok(Reading { warnings, unfiltered: Some(whole) })
     }
 
@@ -83,12 +93,10 @@ impl Reader {
         reports: &[&Report],
     ) -> anyhow::Result<(Vec<Summary>, Vec<Extra>)> {
         crate::budget::enforce();
-        let summarise = |path: &PathBuf| self.summarise_one::<Extra>(path, reports);
-        let outcome: anyhow::Result<(Vec<Summary>, Vec<Extra>)> = match threads_for(files) {
-            Some(pool) => pool.install(|| files.par_iter().map(summarise).collect()),
-            None => files.iter().map(summarise).collect(),
-        };
-        let (mut runs, extras) = outcome?;
+        let offsets = self.offsets(files)?;
+        let summarise = |index: usize| self.summarise_one::<Extra>(&files[index], offsets[index], reports);
+        let (mut runs, extras): (Vec<Summary>, Vec<Extra>) =
+            for_each_file(files, summarise)?.into_iter().unzip();
         Summary::agree_on_names(&mut runs);
         let is_any_chosen =
             self.selection.is_everything() || runs.iter().any(|run| !run.definitions.threads.is_empty());
@@ -96,14 +104,34 @@ impl Reader {
         Ok((runs, extras))
     }
 
+    /// Finding them takes one more reading, which only a stretch of several runs needs.
+    pub fn needs_offsets(&self, files: &[PathBuf]) -> bool {
+        files.len() > 1 && self.selection.has_stretch()
+    }
+
+    fn offsets(&self, files: &[PathBuf]) -> anyhow::Result<Vec<u64>> {
+        if !self.needs_offsets(files) {
+            return Ok(vec![0; files.len()]);
+        }
+        let period = |index: usize| {
+            check_can_be_read_twice(&files[index])?;
+            let mut whole = Summary::default();
+            self.read_all(&files[index], &mut whole)?;
+            Ok(Period::of(&whole))
+        };
+        Ok(shared_clock::offsets(&for_each_file(files, period)?))
+    }
+
     fn summarise_one<Extra: Sink + Default>(
         &self,
         path: &Path,
+        offset: u64,
         reports: &[&Report],
     ) -> anyhow::Result<(Summary, Extra)> {
         let mut summary = Summary::for_reports(reports);
+        self.journal_size.inspect(|size| summary.keep_journal(*size));
         let mut extra = Extra::default();
-        let reading = self.read(path, &mut Both(&mut summary, &mut extra))?;
+        let reading = self.read(path, offset, &mut Both(&mut summary, &mut extra))?;
         summary.close();
         for warning in reading.warnings {
             progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
@@ -111,10 +139,21 @@ impl Reader {
             summary.is_damaged = true;
         }
         if let Some(unfiltered) = reading.unfiltered {
-            omissions::note_filters(&mut summary, &unfiltered.definitions, &self.selection);
+            omissions::note_filters(&mut summary, &unfiltered.definitions, &self.selection, offset);
             summary.whole = Some(unfiltered);
         }
         Ok((summary, extra))
+    }
+}
+
+/// `work` gets each file's index.
+fn for_each_file<Outcome: Send>(
+    files: &[PathBuf],
+    work: impl Fn(usize) -> anyhow::Result<Outcome> + Send + Sync,
+) -> anyhow::Result<Vec<Outcome>> {
+    match threads_for(files) {
+        Some(pool) => pool.install(|| (0..files.len()).into_par_iter().map(work).collect()),
+        None => (0..files.len()).map(work).collect(),
     }
 }
 

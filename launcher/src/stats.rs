@@ -45,6 +45,16 @@ pub struct FilterOptions {
 }
 
 impl FilterOptions {
+    /// Each option with its value, as `jtrace stats` would take it again.
+    pub fn as_typed(&self) -> Vec<(&'static str, String)> {
+        let seconds = |time: Duration| time.as_secs_f64().to_string();
+        let mut options = values::as_typed("--process", &self.process);
+        options.extend(values::as_typed("--thread", &self.thread));
+        options.extend(self.from.map(|time| ("--from", seconds(time))));
+        options.extend(self.to.map(|time| ("--to", seconds(time))));
+        options
+    }
+
     pub fn selection(&self) -> anyhow::Result<Selection> {
         let ns = |time: Duration| time.as_nanos() as u64;
         let time = self.from.map_or(0, ns)..self.to.map_or(u64::MAX, ns);

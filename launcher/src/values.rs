@@ -100,6 +100,16 @@ pub fn glob_set(patterns: &[Patterns]) -> anyhow::Result<GlobSet> {
     Ok(GlobSet::new(patterns.iter().flat_map(|patterns| &patterns.0))?)
 }
 
+/// The option once for each of its patterns.
+pub fn as_typed(option: &'static str, patterns: &[Patterns]) -> Vec<(&'static str, String)> {
+    patterns.iter().flat_map(|patterns| &patterns.0).map(|glob| (option, glob.glob().into())).collect()
+}
+
+pub fn deadline(text: &str) -> Result<Duration, String> {
+    let time = Some(duration(text)?).filter(|time| !time.is_zero());
+    time.ok_or("0 would make every round late; give a time such as 33ms".into())
+}
+
 pub fn view(focus: &[Patterns], runtime_frames: bool) -> anyhow::Result<View> {
     Ok(View {
         runtime_frames,

@@ -1,9 +1,15 @@
-"""The runs that the exports are made from."""
+"""The runs that the exports are made from, and the browser that opens their pages."""
 
+import functools
 import os
+import shutil
+import sys
 
 import pytest
+from playwright.sync_api import sync_playwright
 from support import HOSTILE, ROOT, Saved, build, jtrace, made_up
+
+pytest.register_assert_rewrite("page_reading")
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +41,76 @@ def hostile(tmp_path_factory):
 @pytest.fixture(params=["pipeline", "recursion", "hostile"])
 def saved(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Gives the run of a scene of page_scenes.c, which it records when it is first asked for."""
+    folder = tmp_path_factory.mktemp("scenes")
+    program = build(ROOT / "tests/exports/page_scenes.c", folder)
+    twin = shutil.copy(program, folder / "twin")
+    commands = {
+        "twins": ["sh", "-c", f"{program} work 150; {twin} work 300; true"],
+        "build": ["sh", "-c", f"for n in $(seq 40); do {program} work 1 unit$n.c; done"],
+        "ranges": [sys.executable, ROOT / "tests/exports/overlapping_ranges.py"],
+    }
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "target/nvidia/python")}
+    chosen = {"shapes": "branch", **dict.fromkeys(["frames", "faults", "jobs"], "render_frame")}
+
+    @functools.cache
+    def record(scene):
+        options = ["-f", chosen[scene]] if scene in chosen else []
+        command = commands.get(scene, [program, scene])
+        jtrace("-q", "-o", f"{scene}.jtrace", *options, "--", *command, cwd=folder, env=environment)
+        return Saved(folder / f"{scene}.jtrace")
+
+    return record
+
+
+@pytest.fixture(scope="session")
+def ranks(tmp_path_factory):
+    """Two ranks with GPU work and the same pids, on two hosts. The second starts 30 ms after the first."""
+    folder = tmp_path_factory.mktemp("ranks")
+    names = ["blur", "sharpen"]
+    return Saved(
+        *(made_up(folder / f"{rank}.jtrace", rank, 600_000, names, 30_000_000 * rank) for rank in (0, 1))
+    )
+
+
+@pytest.fixture(scope="session")
+def browser():
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    assert program, "no Chromium; run scripts/setup"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="session")
+def address_of(tmp_path_factory):
+    """Exports each run once with the same options."""
+    return functools.cache(
+        lambda saved, *options: saved.export(tmp_path_factory.mktemp("page") / "run.html", *options).as_uri()
+    )
+
+
+@pytest.fixture
+def open_page(browser, address_of):
+    """Fails the test on anything in the console, and on any request but that for the file."""
+    trouble, pages = [], []
+
+    def opened(saved, *options, width=1400, fragment="", **settings):
+        address = address_of(saved, *options)
+        page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, **settings)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url == address or trouble.append(request.url))
+        pages.append(page)
+        page.goto(address + fragment)
+        if settings.get("java_script_enabled", True):
+            page.wait_for_selector("#table th", state="attached")
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert trouble == []

@@ -1,7 +1,8 @@
-//! Usage: made_up_run FILE RANK KERNEL_NS [NAME...]
+//! Usage: made_up_run FILE RANK KERNEL_NS LATE_NS [NAME...]
 //!
 //! Writes a run with GPU work and NVTX ranges, which no machine without a GPU could record. Each of its 100
-//! steps of a millisecond launches a kernel and a copy. Each NAME takes a turn as the name of everything.
+//! steps of a millisecond launches a kernel and a copy. Each NAME takes a turn as the name of everything. The run starts
+//! LATE_NS after a fixed date.
 
 use jtrace_trace::*;
 
@@ -11,12 +12,13 @@ const STEP_NS: u64 = 1_000_000;
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let (rank, kernel_ns) = (arguments[1].parse()?, arguments[2].parse()?);
-    let names = if arguments.len() > 3 { &arguments[3..] } else { &["blur".to_string()][..] };
+    let late_ns: u64 = arguments[3].parse()?;
+    let names = if arguments.len() > 4 { &arguments[4..] } else { &["blur".to_string()][..] };
     let mut writer = Writer::new(std::fs::File::create(&arguments[0])?)?;
     let mut emit = |event: Event| writer.accept(&event);
 
     let (command, host) = (names.to_vec(), names[rank as usize % names.len()].clone());
-    let (started_unix_ns, sampler) = (1_700_000_000_000_000_000, "timer".into());
+    let (started_unix_ns, sampler) = (1_700_000_000_000_000_000 + late_ns, "timer".into());
     emit(
         Run {
             command: command.clone(),

@@ -41,8 +41,8 @@ def jtrace(*arguments, **options):
     return run(JTRACE, *arguments, **options)
 
 
-def made_up(path, rank=0, kernel_ns=200_000, names=()):
-    run(BUILT / "examples/made_up_run", path, str(rank), str(kernel_ns), *names)
+def made_up(path, rank=0, kernel_ns=200_000, names=(), late_ns=0):
+    run(BUILT / "examples/made_up_run", path, str(rank), str(kernel_ns), str(late_ns), *names)
     return path
 
 
@@ -68,6 +68,10 @@ class Saved:
 
     def stats(self, *options):
         return json.loads(jtrace("stats", *self.files, "--format", "json", *options).stdout)
+
+    def row(self, report, name):
+        (row,) = [row for row in self.reports[report] if row["name"] == name]
+        return row
 
     def totals(self, report, column="total_ns"):
         return totals([row for row in self.reports[report] if row.get("name") not in IN_NO_SAMPLE], column)

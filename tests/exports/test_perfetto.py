@@ -112,3 +112,26 @@ def test_a_thinned_trace_says_so_and_accounts_for_the_rest(pipeline, tmp_path):
         Counter(dict(kept)) + Counter(dict(rest)),
     )
     assert {name: both[name] for name in expected} == expected
+
+
+def test_flows_lead_from_each_waker_to_the_thread_that_it_woke(scenes, tmp_path):
+    saved = scenes("jobs")
+    wakes = """
+        SELECT waker.tid AS waker, waiter.tid AS waiter, count(*), sum(extract_arg(b.arg_set_id, 'debug.waited_ns')) FROM flow
+        JOIN slice a ON a.id = slice_out JOIN thread_track ta ON ta.id = a.track_id JOIN thread waker ON waker.utid = ta.utid
+        JOIN slice b ON b.id = slice_in JOIN thread_track tb ON tb.id = b.track_id JOIN thread waiter ON waiter.utid = tb.utid
+        WHERE b.category = 'woken' GROUP BY 1, 2"""
+    (flows,) = ask(saved.export(tmp_path / "run.pftrace"), wakes)
+    expected = Counter()
+    for row in saved.reports["wake_sum"]:
+        expected[row["waker_tid"], row["waiter_tid"], "waits"] += row["waits"]
+        expected[row["waker_tid"], row["waiter_tid"], "ns"] += row["total_ns"]
+    assert len(flows) == 2
+    for waker, waiter, waits, ns in flows:
+        assert (waits, ns) == (expected[waker, waiter, "waits"], expected[waker, waiter, "ns"])
+
+
+def test_ranges_nest_only_within_their_domain(scenes, tmp_path):
+    nesting = "SELECT a.name, b.name AS parent FROM slice a JOIN slice b ON b.id = a.parent_id WHERE a.category = 'nvtx'"
+    (parents,) = ask(scenes("ranges").export(tmp_path / "run.pftrace"), nesting)
+    assert dict(parents) == {"checkpoint": "parent", "child": "parent", "grandchild": "child"}

@@ -1,6 +1,7 @@
-// Elements and numbers. Names enter the page only as text nodes, never as markup.
+// Elements. Names enter the page only as text nodes, never as markup.
+import { brief, clamp, duration, grouped, MOST_LETTERS_IN_A_TITLE, percent } from "./format.js";
 
-/** @typedef {Node | string | null | false} Child */
+/** @typedef {Node | string | null | undefined | false} Child */
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -49,7 +50,13 @@ export function pointAt(widget, item) {
   item.classList.add("cursor");
   item.id = `${widget.id}-cursor`;
   widget.setAttribute("aria-activedescendant", item.id);
-  if (widget.matches(":focus-visible")) item.scrollIntoView({ block: "nearest" });
+  scrollWithin(widget, item.offsetTop, item.offsetTop + item.offsetHeight);
+}
+
+/** Scrolls a box as little as it takes to show a part of its content. The page itself stays where it is.
+ * @type {(box: HTMLElement, top: number, bottom: number) => void} */
+export function scrollWithin(box, top, bottom) {
+  box.scrollTop = clamp(box.scrollTop, Math.min(top, bottom - box.clientHeight), top);
 }
 
 /** With no lines it hides.
@@ -63,30 +70,6 @@ export function showTooltip(event, lines) {
   tip.style.top = `${event.clientY + (fitsBelow ? 16 : -tip.offsetHeight - 8)}px`;
 }
 
-/** @type {[number, string][]} */
-export const UNITS = [
-  [1e9, "s"],
-  [1e6, "ms"],
-  [1e3, "µs"],
-  [1, "ns"],
-];
-
-/** With three significant digits.
- * @type {(ns: number) => string} */
-export function duration(ns) {
-  const [size, unit] = UNITS.find(([size]) => ns >= size * 0.9995) ?? UNITS[3];
-  const value = ns / size;
-  return `${value.toFixed(size === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2)} ${unit}`;
-}
-
-export const grouped = new Intl.NumberFormat("en-US", { maximumFractionDigits: 1 }).format;
-
-/** @type {(part: number, whole: number) => string} */
-export const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
-
-/** @type {(value: number, least: number, most: number) => number} */
-export const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
-
 /** @type {(parts: [className: string, size: number][], whole: number) => HTMLElement} */
 export function meter(parts, whole) {
   const bar = element("span", "meter");
@@ -95,3 +78,25 @@ export function meter(parts, whole) {
   }
   return bar;
 }
+
+/** A rounded time, with the exact one as its title.
+ * @type {(tag: keyof HTMLElementTagNameMap, className: string, ns: number) => HTMLElement} */
+export function timeElement(tag, className, ns) {
+  const shown = element(tag, className, ns === 0 ? "0" : duration(ns));
+  shown.title = `${grouped(ns)} ns`;
+  return shown;
+}
+
+/** A name that may be very long, with all of it as its title.
+ * @type {(tag: keyof HTMLElementTagNameMap, className: string, name: string) => HTMLElement} */
+export const nameElement = (tag, className, name) =>
+  Object.assign(element(tag, className, brief(name, MOST_LETTERS_IN_A_TITLE)), { title: name });
+
+/** @type {(target: HTMLElement, attributes: Record<string, string | number | boolean>) => void} */
+export function setAttributes(target, attributes) {
+  for (const [name, value] of Object.entries(attributes)) target.setAttribute(name, `${value}`);
+}
+
+/** @type {(children: Child[], between: string) => Child[]} */
+export const joined = (children, between) =>
+  children.filter(Boolean).flatMap((child, index) => (index === 0 ? [child] : [between, child]));

@@ -1,44 +1,57 @@
 // Starts the views, and wires the controls that they share.
+import { followAddress, navigate, readAddress, sectionOf } from "./address.js";
 import { byId } from "./dom.js";
-import { showFlame } from "./flame.js";
+import { showFindings } from "./findings.js";
+import { showLoops } from "./loops.js";
 import { showOverview } from "./overview.js";
-import { state, update, watch } from "./state.js";
+import { showPanel } from "./panel.js";
+import { focusSearch, showSearch } from "./search.js";
+import { selectionLabel } from "./selection.js";
+import { state, watch } from "./state.js";
 import { showTables } from "./tables.js";
+import { showTheme } from "./theme.js";
+import { showTimeFlame } from "./time_flame.js";
 import { showTimeline } from "./timeline.js";
 import { showTree } from "./tree.js";
 
-const system = matchMedia("(prefers-color-scheme: dark)");
-system.onchange = () => update({ dark: system.matches });
-update({ dark: system.matches });
-byId("theme").onclick = () => update({ dark: !state.dark });
-watch(["dark"], () => {
-  document.documentElement.dataset.theme = state.dark ? "dark" : "light";
-  byId("theme").setAttribute("aria-pressed", `${state.dark}`);
-});
+/** @type {() => void} */
+function showBar() {
+  for (const link of byId("bar").querySelectorAll("a")) {
+    const view = link.hash.replace("#view=", "");
+    link.hidden = sectionOf(view)?.hidden ?? true;
+    link.onclick = (event) => {
+      event.preventDefault();
+      navigate({ view });
+    };
+  }
+  const clearSelection = () => navigate({ selection: null, span: -1, row: -1, round: -1 });
+  byId("selection").onclick = clearSelection;
+  watch(["selection"], () => {
+    byId("selection").hidden = !state.selection;
+    byId("selection").textContent = state.selection && `✕ ${selectionLabel(state.selection)}`;
+  });
+  document.onkeydown = (event) => {
+    if (event.key === "Escape") clearSelection();
+    if (event.key !== "/") return;
+    event.preventDefault();
+    focusSearch();
+  };
+}
 
-const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
-searchBox.oninput = () => update({ search: searchBox.value.trim().toLowerCase() });
-
-byId("selection").onclick = () => update({ selection: null });
-watch(["selection"], () => {
-  Object.assign(byId("selection"), { hidden: !state.selection, textContent: `✕ ${state.selection?.label}` });
-});
-
-document.onkeydown = (event) => {
-  if (event.target === searchBox) return;
-  if (event.key === "Escape") update({ selection: null });
-  if (event.key !== "/") return;
-  event.preventDefault();
-  searchBox.select();
-  searchBox.focus();
-};
-
+showTheme();
+readAddress();
 // Until here the summary as text stands in, so a browser that cannot run this still shows the findings.
 byId("bar").hidden = false;
 byId("page").hidden = false;
 byId("plain").removeAttribute("open");
 showOverview();
-showFlame();
+showFindings();
+showTimeFlame();
 showTimeline();
+showLoops();
 showTree();
+showPanel();
 showTables();
+showSearch();
+showBar();
+followAddress();

@@ -1,52 +1,48 @@
-// The heading, the findings and the last lines.
-import { button, byId, duration, element, fill, grouped, meter } from "./dom.js";
+// The heading, the notes and the last lines.
+import { byId, element, fill, timeElement } from "./dom.js";
+import { brief, grouped } from "./format.js";
 import { run } from "./model.js";
-import { update } from "./state.js";
-
-/** @type {(finding: import("./model.js").Finding) => HTMLElement} */
-function findingRow({ kind, name, ns, lines }) {
-  const [first, ...rest] = lines;
-  const at = name === "" ? -1 : first.indexOf(name);
-  const sentence =
-    at < 0 ? [first] : [first.slice(0, at), element("code", "", name), first.slice(at + name.length)];
-  const tone = ["cpu", "slow", "kernel"].includes(kind) ? "cpu" : "wait";
-  const show = () => {
-    update({ chosen: run.functions.findIndex((place) => place.name === name), selection: null });
-    byId("tree-section").scrollIntoView();
-  };
-  const cells = [
-    element("span", "kind", kind),
-    element("span", "", ...sentence, ...rest.map((line) => element("small", "", line))),
-    element("b", "", duration(ns)),
-    meter([[tone, ns]], Math.max(...run.findings.map((finding) => finding.ns))),
-  ];
-  return element("li", "", button(`finding ${tone}`, show, ...cells));
-}
 
 /** @type {() => void} */
-export function showOverview() {
-  const hosts = run.hosts.length > 3 ? `${grouped(run.hosts.length)} hosts` : run.hosts.join(", ");
+function showHeading() {
+  const hosts = run.hosts.length > 3 ? `${grouped(run.hosts.length)} hosts` : brief(run.hosts.join(", "));
   const started = new Date(run.startedMs).toLocaleString(undefined, {
     dateStyle: "medium",
     timeStyle: "short",
   });
-  byId("command").textContent = run.command;
+  Object.assign(byId("command"), { textContent: run.command, title: run.command });
   byId("origin").textContent = [hosts, run.processor, started, run.statuses.join(", ")]
     .filter(Boolean)
     .join(" · ");
+  /** @type {(count: number) => HTMLElement} */
+  const countElement = (count) => element("dd", "", grouped(count));
+  const processes = new Set(run.tracks.map((track) => track.process)).size;
+  const isPartOfTime = run.recordedNs < run.durationNs;
+  /** @type {[string, HTMLElement | false][]} */
   const figures = [
-    ["Wall time", duration(run.durationNs)],
-    ["CPU time", duration(run.cpuNs)],
-    ["Threads", grouped(run.tracks.filter((track) => track.tid !== null).length)],
-    ...(run.runs > 1 ? [["Runs", grouped(run.runs)]] : []),
+    [isPartOfTime ? "Whole run" : "Wall time", timeElement("dd", "", run.durationNs)],
+    ["In this page", isPartOfTime && timeElement("dd", "", run.recordedNs)],
+    ["CPU time", timeElement("dd", "", run.cpuNs)],
+    ["Threads", countElement(run.tracks.filter((track) => track.tid !== null).length)],
+    ["Processes", processes > run.files.length && countElement(processes)],
+    ["Runs", run.files.length > 1 && countElement(run.files.length)],
   ];
   fill(
     byId("figures"),
-    figures.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))),
+    figures.map(([name, value]) => value && element("div", "", element("dt", "", name), value)),
   );
-  const rows = run.findings.map(findingRow);
-  fill(byId("finding-list"), rows.length ? rows : [element("li", "empty", "Nothing stands out.")]);
+  const filters = run.filters.map((filter) => filter.join(" ")).join(" ");
+  byId("filters").hidden = filters === "";
+  fill(byId("filters"), [
+    "This page holds only the part of the run that was chosen with ",
+    element("code", "", filters),
+    ".",
+  ]);
+}
 
+/** @type {() => void} */
+export function showOverview() {
+  showHeading();
   /** @type {(line: string) => boolean} */
   const isNote = (line) => line.startsWith("Note: ");
   fill(

@@ -2,25 +2,50 @@
 
 /**
  * @typedef {"busy" | "wall" | "cpu" | "wait"} Metric
- * @typedef {{track: number | null, from: number, to: number, label: string}} Selected
+ * @typedef {[from: number, to: number]} Stretch
+ * @typedef {{tracks: number[] | null, stretch: Stretch | null}} Selected Null stands for all.
+ *
  * @typedef {object} State
+ * @property {string} view The section that the reader went to last.
  * @property {Metric} metric
  * @property {boolean} inverted
- * @property {string} search In lower case.
- * @property {Selected | null} selection A stretch of time, on one track or on all.
+ * @property {string} search
+ * @property {Selected | null} selection
  * @property {number} chosen A function, or -1.
+ * @property {number[]} zoom The flame graph's; see flame.js.
+ * @property {Stretch | null} shown What the timeline shows, unless that is all.
+ * @property {number} span The timeline's cursor is on this span, or else on this `row`. Either may be -1.
+ * @property {number} row
+ * @property {boolean} hidesPath
+ * @property {number} loop With `round`, the bar that was picked in a chart, or -1.
+ * @property {number} round
+ * @property {string} table
  * @property {boolean} dark
+ *
+ * @typedef {{view: string, show: () => void}} Match One place that a search leads to.
  */
 
-/** @type {State} */
-export const state = {
+/** @type {Readonly<State>} */
+export const INITIAL = {
+  view: "",
   metric: "busy",
   inverted: false,
   search: "",
   selection: null,
   chosen: -1,
+  zoom: [],
+  shown: null,
+  span: -1,
+  row: -1,
+  hidesPath: false,
+  loop: -1,
+  round: -1,
+  table: "wall_sum",
   dark: false,
 };
+
+/** @type {State} */
+export const state = { ...INITIAL };
 
 /** @type {[(keyof State)[], () => void][]} */
 const watchers = [];
@@ -34,19 +59,26 @@ export function watch(parts, draw) {
 
 /** @type {(change: Partial<State>) => void} */
 export function update(change) {
+  const parts = /** @type {(keyof State)[]} */ (Object.keys(change));
+  const changed = parts.filter((part) => JSON.stringify(change[part]) !== JSON.stringify(state[part]));
   Object.assign(state, change);
-  for (const [parts, draw] of watchers) if (parts.some((part) => part in change)) draw();
+  for (const [watched, draw] of watchers) if (watched.some((part) => changed.includes(part))) draw();
 }
 
-/** @type {(name: string) => boolean} */
-export const matches = (name) => state.search !== "" && name.toLowerCase().includes(state.search);
-
-/** The share of a span or a sample that is inside the selection.
- * @type {(track: number, start: number, length: number) => number} */
-export function selectedShare(track, start, length) {
-  if (!state.selection) return 1;
-  const { track: only, from, to } = state.selection;
-  if (only !== null && only !== track) return 0;
-  if (length === 0) return Number(from <= start && start <= to);
-  return Math.max(0, Math.min(to, start + length) - Math.max(from, start)) / length;
+/** Makes a value when it is first needed, and again after one of these parts has changed.
+ * @type {<Value>(parts: (keyof State)[], make: () => Value) => () => Value} */
+export function derived(parts, make) {
+  /** @type {ReturnType<typeof make> | undefined} */
+  let value;
+  // Ahead of the views, which may need it.
+  watchers.unshift([parts, () => (value = undefined)]);
+  return () => {
+    value ??= make();
+    return value;
+  };
 }
+
+const searched = derived(["search"], () => state.search.toLowerCase());
+
+/** @type {(text: string) => boolean} */
+export const matches = (text) => state.search !== "" && text.toLowerCase().includes(searched());

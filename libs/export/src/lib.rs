@@ -20,6 +20,10 @@ pub use runs::Runs;
 pub use thinning::Durations;
 
 use std::path::Path;
+use thinning::LockWaits;
+
+/// How many single waits a timeline can lead to their wakers, for all runs together.
+const MAX_WAKEUPS: usize = 200_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Format {
@@ -67,6 +71,11 @@ impl Format {
         !matches!(self, Self::Pprof | Self::Folded)
     }
 
+    /// What to give `Summary::keep_journal` for each of so many runs. `None` if the format draws no single waits.
+    pub fn journal_size(self, runs: usize) -> Option<usize> {
+        matches!(self, Self::Html | Self::Perfetto).then(|| MAX_WAKEUPS.div_ceil(runs.max(1)))
+    }
+
     /// Fails at once where a long export would fail at its end.
     pub fn check(self, destination: &Destination) -> anyhow::Result<()> {
         anyhow::ensure!(
@@ -82,10 +91,20 @@ impl Format {
     }
 }
 
+/// What the user asked to export. The page states it, and builds commands for `jtrace stats` on it.
+#[derive(Default)]
+pub struct Origin {
+    /// Each run's file, without its folder.
+    pub files: Vec<String>,
+    /// The options that left something out, each with its value.
+    pub filters: Vec<(&'static str, String)>,
+}
+
 pub struct Options {
     /// How many spans a timeline may hold. `None` is the format's own limit.
     pub max_spans: Option<u64>,
     pub weight: Weight,
+    pub origin: Origin,
 }
 
 /// Returns a sentence for the user on each thing that is missing from the export.
@@ -96,12 +115,14 @@ pub fn export(
     destination: &Destination,
 ) -> anyhow::Result<Vec<String>> {
     format.check(destination)?;
-    let thinning = |usual| runs.durations.thinning(options.max_spans.unwrap_or(usual));
+    let thinning =
+        |usual, lock_waits| runs.durations.thinning(options.max_spans.unwrap_or(usual), lock_waits);
     let mut remarks = match format {
-        Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out))?,
-        Format::Perfetto => Vec::from_iter(
-            destination.stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS), out))?,
-        ),
+        Format::Html => destination.stream(|out| {
+            html::write(runs, &options.origin, thinning(html::MAX_SPANS, LockWaits::AreDetails), out)
+        })?,
+        Format::Perfetto => destination
+            .stream(|out| perfetto::write(runs, thinning(perfetto::MAX_SPANS, LockWaits::AreSpans), out))?,
         Format::Pprof => destination.stream(|out| pprof::write(runs, out)).map(|()| Vec::new())?,
         Format::Folded => Vec::from_iter(destination.stream(|out| folded::write(runs, options.weight, out))?),
         #[cfg(feature = "tables")]

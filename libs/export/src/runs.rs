@@ -1,7 +1,11 @@
 //! What an export reads: each run's summary, and its events again on request.
 
 use crate::thinning::Durations;
-use jtrace_report::text::file_name;
+use jtrace_report::flow::journal::{Journal, Wakeup};
+use jtrace_report::reports::wakes::object_name;
+use jtrace_report::shared_clock::{self, Period};
+use jtrace_report::stacks::Place;
+use jtrace_report::text::{duration, file_name};
 use jtrace_report::times::Times;
 use jtrace_report::wait_kinds::WaitKinds;
 use jtrace_report::{Definitions, Summary, View, profile};
@@ -32,18 +36,14 @@ pub(crate) struct Source<'run> {
 }
 
 impl<'run> Runs<'run> {
-    /// Runs that overlapped, as ranks do, are aligned by their hosts' clocks. Others all start at 0.
     pub(crate) fn sources(&self) -> impl Iterator<Item = Source<'run>> {
-        let starts = || self.summaries.iter().map(|run| run.definitions.run.started_unix_ns);
-        let first = starts().min().unwrap_or(0);
-        let last = starts().max().unwrap_or(0);
-        let overlap = self.summaries.iter().any(|run| last - first <= run.duration_ns().min(MAX_TIME));
+        let offsets = shared_clock::offsets(&Vec::from_iter(self.summaries.iter().map(Period::of)));
         self.summaries.iter().enumerate().map(move |(index, summary)| Source {
             index,
             summary,
             names: &summary.definitions,
             view: self.view,
-            offset: if overlap { summary.definitions.run.started_unix_ns - first } else { 0 },
+            offset: offsets[index],
             wait_kinds: WaitKinds::of(summary),
             read: self.read,
         })
@@ -53,6 +53,15 @@ impl<'run> Runs<'run> {
         self.durations.has_totals.then(|| {
             "the export lists only the calls, waits, ranges and GPU work that --max-size kept; jtrace stats has the totals".into()
         })
+    }
+
+    pub(crate) fn lack_of_wakers(&self) -> Option<String> {
+        let journals = self.summaries.iter().filter_map(|run| run.flow().journal.as_ref());
+        let ns = journals.filter_map(|journal| journal.dropped_up_to_ns).max()?;
+        Some(format!(
+            "there are so many waits that only those over {} all lead to their wakers",
+            duration(ns)
+        ))
     }
 
     pub(crate) fn lack_of_samples(&self) -> Option<String> {
@@ -149,6 +158,31 @@ impl<'run> Source<'run> {
     /// The user's function at the end of a stack, with its line.
     pub fn describe(&self, stack: u32) -> String {
         self.names.path(stack, 0, self.view).leaf().describe()
+    }
+
+    /// The function that waited, woke or held a lock at a stack, as `wake_sum` and `lock_sum` name it.
+    pub fn meeting_place(&self, stack: u32) -> Place<'run> {
+        self.names.path_to_meeting(stack, self.view).leaf()
+    }
+
+    pub fn journal(&self) -> Option<&'run Journal> {
+        self.summary.flow().journal.as_ref()
+    }
+
+    /// Of the threads that the filters kept.
+    pub fn wakeups(&self) -> impl Iterator<Item = &'run Wakeup> {
+        let all = self.journal().into_iter().flat_map(|journal| &journal.wakeups);
+        all.filter(|wakeup| self.has_thread(wakeup.wait.thread))
+    }
+
+    /// What a thread waited on.
+    pub fn object_name(&self, wakeup: &Wakeup) -> String {
+        object_name(wakeup.wait.medium, wakeup.wait.name, Some(wakeup.wait.object), self.names)
+    }
+
+    /// A filter may have left it out.
+    pub fn has_thread(&self, thread: u32) -> bool {
+        self.names.threads.contains_key(&thread)
     }
 
     pub fn domain(&self, function: u32) -> &'static str {

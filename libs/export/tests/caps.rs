@@ -1,7 +1,7 @@
 //! An export that has no room for some stacks keeps their time, and says so.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jtrace_export::{Destination, Durations, Format, Options, Runs, Weight, export};
+use jtrace_export::{Destination, Durations, Format, Options, Origin, Runs, Weight, export};
 use jtrace_report::caps::MAX_STACKS;
 use jtrace_report::{Summary, View};
 use jtrace_trace::*;
@@ -31,7 +31,8 @@ fn exported(events: &[Event], format: Format) -> (String, String) {
     let runs = Runs { summaries: &summaries, durations: Durations::default(), view: &View::default(), read };
     let folder = tempfile::tempdir().unwrap();
     let destination = Destination { path: folder.path().join("out"), may_replace: false };
-    let remarks = export(&runs, format, &Options { max_spans: None, weight: Weight::Wall }, &destination);
+    let options = Options { max_spans: None, weight: Weight::Wall, origin: Origin::default() };
+    let remarks = export(&runs, format, &options, &destination);
     (std::fs::read_to_string(&destination.path).unwrap(), remarks.unwrap().join("\n"))
 }
 
@@ -50,11 +51,11 @@ fn the_page_keeps_the_time_of_the_stacks_that_it_has_no_room_for() {
     let packed = BASE64_STANDARD.decode(packed.trim()).unwrap();
     let data: Value =
         serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(&packed[..]))).unwrap();
-    assert_eq!(data["functions"][1]["name"], "(other stacks)");
+    assert_eq!(data["functions"][2]["name"], "(other stacks)");
     let numbers = |column: &str| {
         data["samples"][column].as_str().unwrap().split(',').map(|text| text.parse::<u64>().unwrap())
     };
     let mut ns_by_node = [0; 3];
-    numbers("node").zip(numbers("cpu")).for_each(|(node, ns)| ns_by_node[node as usize] += ns);
+    numbers("stack").zip(numbers("cpu")).for_each(|(node, ns)| ns_by_node[node as usize] += ns);
     assert_eq!(ns_by_node, [0, 1_000_000, 70]);
 }

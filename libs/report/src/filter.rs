@@ -1,6 +1,7 @@
 //! Passes on only the events of some processes, some threads and a stretch of time.
 
 use crate::definitions::Definitions;
+use crate::placing::Placing;
 use crate::text::{command_line, file_name};
 use globset::GlobSet;
 use jtrace_trace::{Calls, Event, LockWait, RunEnd, Sample, Sink, Snapshot, Step, Steps, Thread, ThreadEnd};
@@ -9,6 +10,7 @@ use std::ops::Range;
 
 const ALL_TIME: Range<u64> = 0..u64::MAX;
 
+#[derive(Clone)]
 pub struct Selection {
     /// Matches a pid, a program's name or a whole command line. Empty for all.
     pub processes: GlobSet,
@@ -28,6 +30,17 @@ impl Selection {
         self.processes.is_empty() && self.threads.is_empty() && self.time == ALL_TIME
     }
 
+    pub fn has_stretch(&self) -> bool {
+        self.time != ALL_TIME
+    }
+
+    /// By the own clock of a run that starts this late on the axis that several share.
+    pub fn for_run_at(&self, offset: u64) -> Self {
+        let end =
+            if self.time.end == ALL_TIME.end { ALL_TIME.end } else { self.time.end.saturating_sub(offset) };
+        Self { time: self.time.start.saturating_sub(offset)..end, ..self.clone() }
+    }
+
     fn includes(&self, thread: &Thread, run: &Definitions) -> bool {
         let matches =
             |set: &GlobSet, texts: &[&str]| set.is_empty() || texts.iter().any(|text| set.is_match(text));
@@ -45,6 +58,7 @@ impl Selection {
 
 pub struct Filter<'sink> {
     narrowing: Narrowing,
+    run: &'sink Definitions,
     sink: &'sink mut dyn Sink,
 }
 
@@ -58,14 +72,14 @@ pub(crate) struct Narrowing {
 
 impl<'sink> Filter<'sink> {
     /// A thread's name is known only at its end, so this needs the definitions from a first reading.
-    pub fn new(selection: &Selection, run: &Definitions, sink: &'sink mut dyn Sink) -> Self {
+    pub fn new(selection: &Selection, run: &'sink Definitions, sink: &'sink mut dyn Sink) -> Self {
         let chosen = run.threads.values().filter(|thread| selection.includes(thread, run));
         let narrowing = Narrowing {
             threads: Some(chosen.map(|thread| thread.id).collect()),
             time: selection.time.clone(),
             keeps_accounts: selection.time == ALL_TIME && !run.has_totals,
         };
-        Self { narrowing, sink }
+        Self { narrowing, run, sink }
     }
 }
 
@@ -171,6 +185,11 @@ impl Narrowing {
 
 impl Sink for Filter<'_> {
     fn accept(&mut self, event: &Event) {
+        if let Event::Sample(sample) = event
+            && !Placing::of(sample, self.run).may_count_in(&self.narrowing.time, sample.time)
+        {
+            return;
+        }
         if let Some(event) = self.narrowing.narrowed(event) {
             self.sink.accept(&event);
         }

@@ -45,3 +45,30 @@ fn a_wait_with_two_holders_stays_the_longest_wait_as_far_as_the_stretch_goes() {
     let text = reports_of(&events, 200, 500)["findings"][0]["text"].to_string();
     assert_says(&text, "held by second (app.c), for 100 ms");
 }
+
+/// The functions with time of their own in a stretch, with that time in microseconds.
+fn own_us(events: &[Event], from_ms: u64, to_ms: u64) -> Vec<(String, u64)> {
+    let rows = reports_of(events, from_ms, to_ms)["wall_sum"].as_array().unwrap().clone();
+    let own = |row: Value| (row["name"].as_str().unwrap().into(), row["self_ns"].as_u64().unwrap() / 1000);
+    rows.into_iter().map(own).collect()
+}
+
+#[test]
+fn a_stack_that_was_seen_outside_a_stretch_is_not_in_it() {
+    let mut run = MadeUp::new("timer");
+    let [before, inside, after, faults] =
+        ["before", "inside", "after", PAGE_FAULTS].map(|name| run.stack(0, name));
+    for (stack, end_ms, is_borrowed) in [
+        (before, 496, false),
+        (inside, 504, false),
+        (before, 510, true),
+        (after, 522, false),
+        (faults, 523, true),
+    ] {
+        run.add(Sample { thread: 1, time: end_ms * MS, cpu_ns: 4 * MS, is_borrowed, ..at(stack) });
+    }
+    let events = run.end(1000 * MS, 0, None);
+    let expected = [("inside", 3000), (PAGE_FAULTS, 1000), ("(unexplained)", 15_000)];
+    assert_eq!(own_us(&events, 501, 520), expected.map(|(name, us)| (name.to_string(), us)));
+    assert_eq!(own_us(&events, 100, 900)[0], ("before".into(), 8000));
+}

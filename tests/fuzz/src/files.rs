@@ -1,6 +1,6 @@
 //! The first byte chooses an export, and whether the rest is a whole file or the events of one sound chunk.
 
-use jtrace_export::{Destination, Durations, Format, Options, Runs, Weight};
+use jtrace_export::{Destination, Durations, Format, Options, Origin, Runs, Weight};
 use jtrace_report::diff::Diff;
 use jtrace_report::{REPORTS, Summary, View};
 use jtrace_trace::{Sink, Writer};
@@ -17,6 +17,7 @@ pub fn read(input: &[u8]) {
     let file = if choice & 0x80 == 0 { file_holding(rest) } else { rest.to_vec() };
     let read = &|_, sink: &mut dyn Sink| jtrace_trace::read(&file[..], sink).map(drop);
     let (mut summaries, mut durations) = ([Summary::for_reports(REPORTS)], Durations::default());
+    summaries[0].keep_journal(20);
     if read(0, &mut summaries[0]).and(read(0, &mut durations)).is_err() {
         return;
     }
@@ -32,7 +33,7 @@ pub fn read(input: &[u8]) {
     _ = jtrace_export::export(
         &runs,
         *format,
-        &Options { max_spans: Some(20), weight: Weight::Wall },
+        &Options { max_spans: Some(20), weight: Weight::Wall, origin: Origin::default() },
         &destination,
     );
 }

@@ -1,47 +1,77 @@
 //! One HTML file that needs no server and no network. The page's own files are in `page/`.
 
+mod findings;
+mod functions;
+mod loops;
 mod overview;
 mod profile;
-mod timeline;
+mod spans;
+mod tables;
+mod tracks;
+mod waits;
 
-use crate::Runs;
+use crate::runs::Source;
 use crate::thinning::Thinning;
+use crate::{Origin, Runs};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
+use jtrace_report::interner::Interner;
 use jtrace_report::text::{file_name, printable};
 use jtrace_report::{Format, render};
 use jtrace_trace::Event;
-use serde_json::json;
+use serde_json::{Value, json};
+use std::borrow::Cow;
+use std::fmt::Display;
 use std::io::{BufWriter, Write};
 
 /// Keeps the page small enough to mail, and its timeline smooth.
 pub const MAX_SPANS: u64 = 200_000;
+/// In a column of indexes.
+const NONE: i64 = -1;
 
 /// ES modules, each after those that it imports.
-const SCRIPTS: [&str; 12] = [
+const SCRIPTS: &[&str] = &[
+    include_str!("../../page/format.js"),
     include_str!("../../page/dom.js"),
     include_str!("../../page/model.js"),
     include_str!("../../page/state.js"),
-    include_str!("../../page/profile.js"),
+    include_str!("../../page/address.js"),
+    include_str!("../../page/theme.js"),
+    include_str!("../../page/selection.js"),
+    include_str!("../../page/sums.js"),
+    include_str!("../../page/frames.js"),
+    include_str!("../../page/tracks.js"),
+    include_str!("../../page/viewport.js"),
+    include_str!("../../page/waits.js"),
+    include_str!("../../page/links.js"),
     include_str!("../../page/overview.js"),
     include_str!("../../page/flame.js"),
+    include_str!("../../page/time_flame.js"),
     include_str!("../../page/tree.js"),
-    include_str!("../../page/tables.js"),
-    include_str!("../../page/tracks.js"),
+    include_str!("../../page/panel.js"),
     include_str!("../../page/painter.js"),
+    include_str!("../../page/details.js"),
+    include_str!("../../page/pointer.js"),
     include_str!("../../page/timeline.js"),
+    include_str!("../../page/loops.js"),
+    include_str!("../../page/findings.js"),
+    include_str!("../../page/selected_tables.js"),
+    include_str!("../../page/cell_links.js"),
+    include_str!("../../page/tables.js"),
+    include_str!("../../page/search.js"),
     include_str!("../../page/main.js"),
 ];
 
 /// The modules become one, which needs no imports.
 fn script() -> String {
-    let without_imports = |mut module: &'static str| {
+    let without_imports = |module: &&'static str| {
+        let mut module = *module;
         while let Some((_, rest)) = module.split_once("\nimport ") {
             module = rest.split_once(';').map_or("", |(_, after)| after);
         }
         module
     };
-    SCRIPTS.map(without_imports).concat()
+    SCRIPTS.iter().map(without_imports).collect()
 }
 
 fn escaped(text: &str) -> String {
@@ -49,7 +79,7 @@ fn escaped(text: &str) -> String {
 }
 
 /// Packed and in base64, so that no name can be read as markup.
-fn packed(data: &serde_json::Value) -> anyhow::Result<String> {
+fn packed(data: &Value) -> anyhow::Result<String> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::new(4));
     let mut buffered = BufWriter::new(&mut packer);
     serde_json::to_writer(&mut buffered, data)?;
@@ -57,30 +87,82 @@ fn packed(data: &serde_json::Value) -> anyhow::Result<String> {
     Ok(BASE64_STANDARD.encode(packer.finish()?))
 }
 
-/// Returns a sentence for the user on each thing that the page leaves out.
-pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow::Result<Vec<String>> {
+/// What all parts of the page's data refer to by index.
+struct Indexes<'run> {
+    functions: functions::Functions<'run>,
+    tracks: tracks::Tracks,
+    texts: Interner<Cow<'run, str>>,
+}
+
+impl<'run> Indexes<'run> {
+    /// The empty text is 0.
+    fn text(&mut self, text: impl Into<Cow<'run, str>>) -> usize {
+        self.texts.index(text.into())
+    }
+
+    fn describe(self, data: &mut Value) {
+        self.functions.describe(data);
+        self.tracks.describe(data);
+        data["texts"] = self.texts.keys().iter().map(|text| printable(text)).collect();
+    }
+}
+
+/// All that page/model.js reads, and a sentence on each thing that is left out of it.
+fn gather<'run>(
+    runs: &Runs<'run>,
+    origin: &Origin,
+    thinning: Thinning<'run>,
+) -> anyhow::Result<(Value, Vec<String>)> {
+    let sources: Vec<Source> = runs.sources().collect();
+    let mut indexes = Indexes {
+        functions: functions::Functions::new(runs),
+        tracks: Default::default(),
+        texts: Interner::default(),
+    };
+    indexes.text("");
     let mut profile = profile::Profile::new();
-    let mut timeline = timeline::Timeline::default();
-    for source in runs.sources() {
-        timeline.begin_run(&source);
-        profile.begin_run(&source);
+    let mut spans = spans::Spans::new(thinning);
+    let mut waits = waits::Waits::default();
+    for source in &sources {
+        indexes.tracks.add_run(source, &indexes.functions);
+        profile.begin_run(source);
+        spans.begin_run();
+        waits.begin_run(source, &mut indexes);
         source.replay(|event| {
-            match event {
-                Event::Sample(sample) => {
-                    timeline.add_sample(&source, sample);
-                    profile.add(&source, timeline.thread(&source, sample.thread), sample);
-                }
-                _ => timeline.add(&source, event, &mut thinning, &mut profile),
+            if let Event::Sample(sample) = event {
+                profile.add(source, indexes.tracks.thread(source, sample.thread), sample);
             }
+            spans.add(source, event, &mut indexes, &mut profile);
+            waits.add(source, event, &mut indexes);
             Ok(())
         })?;
     }
+    let on_timeline =
+        Vec::from_iter(spans.statement().into_iter().chain(runs.lack_of_wakers()).chain(waits.statement()));
     let on_stacks = profile.statement();
-    let mut data = overview::describe(runs, on_stacks.as_deref());
-    data["thinning"] = json!(thinning.statement());
-    profile.describe(&mut data);
-    timeline.describe(&mut data);
 
+    let mut data = overview::describe(runs, &sources, origin, on_stacks.as_deref());
+    data["timelineLimits"] = json!(on_timeline);
+    data["isThinned"] = json!(spans.statement().is_some());
+    data["tables"] = tables::describe(runs);
+    data["loops"] = loops::describe(&sources, &mut indexes);
+    data["path"] = waits::describe_path(runs, &sources, &mut indexes);
+    findings::describe(runs, &indexes.functions, &mut data);
+    waits.describe(&mut spans, &mut data);
+    spans.describe(&mut data);
+    profile.describe(&mut indexes, &mut data);
+    indexes.describe(&mut data);
+    Ok((data, on_timeline.into_iter().chain(on_stacks).collect()))
+}
+
+/// Returns a sentence for the user on each thing that the page leaves out.
+pub fn write<'run>(
+    runs: &Runs<'run>,
+    origin: &Origin,
+    thinning: Thinning<'run>,
+    out: &mut dyn Write,
+) -> anyhow::Result<Vec<String>> {
+    let (data, remarks) = gather(runs, origin, thinning)?;
     let program = runs.summaries.first().and_then(|run| run.definitions.run.command.first());
     let mut first_screen = Vec::new();
     render(runs.summaries, &[], runs.view, Format::Table, &mut first_screen)?;
@@ -97,15 +179,16 @@ pub fn write(runs: &Runs, mut thinning: Thinning, out: &mut dyn Write) -> anyhow
         };
         out.write_all(filled.as_bytes())?;
     }
-    Ok(thinning.statement().into_iter().chain(on_stacks).collect())
+    Ok(remarks)
 }
 
-/// Each column as one text of numbers between commas, which takes far less memory than a list of values.
-fn columns<const WIDTH: usize>(names: [&str; WIDTH], rows: &[[u64; WIDTH]]) -> serde_json::Value {
-    let column = |index: usize| {
-        let mut text = String::from_iter(rows.iter().map(|row| format!("{},", row[index])));
-        text.pop();
-        text
-    };
-    names.into_iter().enumerate().map(|(index, name)| (name, column(index))).collect()
+/// A column as one text of numbers between commas, which takes far less memory than a list of values.
+fn column<Row, Number: Display>(rows: &[Row], read: impl Fn(&Row) -> Number) -> String {
+    let mut text = String::from_iter(rows.iter().map(|row| format!("{},", read(row))));
+    text.pop();
+    text
+}
+
+fn index_or_none(index: Option<usize>) -> i64 {
+    index.map_or(NONE, |index| index as i64)
 }

@@ -7,6 +7,8 @@ mod tracks;
 use crate::Runs;
 use crate::runs::{Source, gpu_kind, stream_name};
 use crate::thinning::Thinning;
+use jtrace_report::flow::journal::Wakeup;
+use jtrace_report::reports::wakes::reason_in_a_word;
 use jtrace_trace::{Call, Calls, Event, GpuWork, LockWait, Range, Sample, Style};
 use proto::{Argument, INSTANT, NEEDS_STATE, Packet, PerfSample, Track, TrackEvent};
 use rustc_hash::FxHashMap;
@@ -23,7 +25,7 @@ pub fn write<'run>(
     runs: &Runs<'run>,
     mut thinning: Thinning<'run>,
     out: &mut dyn Write,
-) -> anyhow::Result<Option<String>> {
+) -> anyhow::Result<Vec<String>> {
     let (mut sequence, mut ids, mut flows) = (Sequence::new(), SystemIds::default(), 0);
     for source in runs.sources() {
         let mut writer = RunWriter {
@@ -39,6 +41,10 @@ pub fn write<'run>(
             writer.accept(event);
             Ok(writer.sequence.flush(out)?)
         })?;
+        for wakeup in source.wakeups() {
+            writer.wakeup(wakeup);
+            writer.sequence.flush(out)?;
+        }
         sequence.release_all();
     }
     if let Some(statement) = thinning.statement() {
@@ -51,7 +57,7 @@ pub fn write<'run>(
         }
     }
     sequence.flush(out)?;
-    Ok(thinning.statement())
+    Ok(thinning.statement().into_iter().chain(runs.lack_of_wakers()).collect())
 }
 
 struct RunWriter<'export, 'run> {
@@ -69,7 +75,10 @@ impl RunWriter<'_, '_> {
     fn accept(&mut self, event: &Event) {
         match event {
             Event::Calls(batch) => self.calls(batch),
-            Event::Range(range) if self.keeps(range.name, range.duration) => self.range(range),
+            Event::Range(range) if self.thinning.keeps_range(range) => self.range(range),
+            Event::Range(range) => {
+                self.thinning.leave_out(self.source.names.text(range.name), 1, range.duration)
+            }
             Event::GpuWork(work) if self.keeps(work.name, work.duration) => self.gpu_work(work),
             Event::LockWait(wait) if self.keeps(wait.lock, wait.total_ns) => self.lock_wait(wait),
             // Perfetto counts samples and does not weigh them, which suits only those of the CPU sampler.
@@ -135,13 +144,17 @@ impl RunWriter<'_, '_> {
         self.sequence.slice(self.source.span(call.start, call.duration), call.parent, event);
     }
 
-    /// Ranges get tracks of their own, since they need not nest with calls.
+    /// Ranges get tracks of their own, since they need not nest with calls or with those of another domain.
     fn range(&mut self, range: &Range) {
         let thread = self.tracks.thread(range.thread, self.sequence);
         let span = self.source.span(range.start, range.duration);
         let track = match range.style() {
             Style::StartEnd => self.tracks.lane(thread, "NVTX start/end", span, self.sequence),
-            _ => self.tracks.child(thread, "NVTX", self.sequence),
+            _ => {
+                let name =
+                    self.source.text(range.domain).map_or("NVTX".into(), |domain| format!("NVTX {domain}"));
+                self.tracks.child(thread, &name, self.sequence)
+            }
         };
         let category = if range.unfinished { "unfinished" } else { "nvtx" };
         let mut event = self.sequence.event(track, category, &self.source.range_name(range));
@@ -200,13 +213,33 @@ impl RunWriter<'_, '_> {
         event.arguments.push(self.sequence.number("waits", wait.waits as i64));
         event.arguments.extend(self.stack_argument("waiter", wait.waiter));
         event.arguments.extend(self.stack_argument("holder", wait.holder));
-        // A filter may have left the holder out.
-        if self.source.names.threads.contains_key(&wait.holder_thread) {
+        if self.source.has_thread(wait.holder_thread) {
             let name = format!("holds {lock}");
             event.ending_flow =
                 Some(self.start_flow(wait.holder_thread, span.0, "lock_hold", &name, wait.holder));
         }
         self.sequence.slice(span, 0, event);
+    }
+
+    /// The arrow ends at an instant of its own, since one that ended at the wait's slice would lead back in time.
+    fn wakeup(&mut self, wakeup: &Wakeup) {
+        let wait = &wakeup.wait;
+        if !self.source.has_thread(wakeup.waker_thread) || !self.thinning.keeps_all_of_length(wait.duration) {
+            return;
+        }
+        let object = self.source.object_name(wakeup);
+        let woken_at = self.source.time(wait.time);
+        let wakes_at = self.source.time(wakeup.waker_time).min(woken_at);
+        let flow = self.start_flow(wakeup.waker_thread, wakes_at, "wake", "wakes", wakeup.waker_stack);
+        let track = self.tracks.thread(wait.thread, self.sequence);
+        let arguments = vec![
+            self.sequence.words("object", &object),
+            self.sequence.words("reason", reason_in_a_word(wakeup.reason)),
+            self.sequence.number("waited_ns", wait.duration as i64),
+        ];
+        let event =
+            TrackEvent { ending_flow: Some(flow), arguments, ..self.sequence.event(track, "woken", "woken") };
+        self.sequence.at(woken_at, INSTANT, event);
     }
 
     fn sample(&mut self, sample: &Sample) {

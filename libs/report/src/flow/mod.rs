@@ -10,14 +10,17 @@
 //! | [`stretches`] | how the time between two steps divides among those |
 //! | [`replay`] | how much earlier each thread would be without each of them |
 //! | [`wakes`], [`rounds`] | sums for `wake_sum` and `loop_sum` |
+//! | [`journal`], [`series`] | single waits, the path's course and single rounds, if a timeline will need them |
 //!
 //! [`verdict`] draws the conclusions at the end. docs/architecture.md gives the reasons.
 
+pub mod journal;
 mod links;
 mod openmp;
 mod pacing;
 mod replay;
 pub mod rounds;
+pub mod series;
 mod spinning;
 mod spots;
 mod stretches;
@@ -49,6 +52,7 @@ struct Stages {
     replay: replay::Replay,
     wakes: wakes::Wakes,
     loops: rounds::Loops,
+    journal: Option<journal::Journal>,
     /// By thread and stack, from steps that `--max-size` dropped.
     earlier_waits: FxHashMap<(u32, u32), Wait>,
 }
@@ -61,6 +65,7 @@ impl Stages {
         self.sites.judge(window, &mut links);
         self.wakes.add(window, &links);
         self.loops.add(window, &links, &self.sites);
+        self.journal.iter_mut().for_each(|journal| journal.add(window, &links));
         // From outside no wake is seen, so there is nothing to replay.
         if window.steps.is_empty() || run.run.is_attached {
             return;
@@ -84,6 +89,11 @@ pub struct Flow {
 }
 
 impl Flow {
+    pub fn keep_journal(&mut self, most_waits: usize) {
+        self.stages.journal = Some(journal::Journal::new(most_waits));
+        self.stages.loops.keeps_series = true;
+    }
+
     pub fn add_steps(&mut self, steps: &Steps, run: &Definitions) {
         self.gathered.steps.extend(steps.iter());
         self.after_adding(run);

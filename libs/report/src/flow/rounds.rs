@@ -4,6 +4,7 @@
 
 use super::links::{Link, Outcome, Reason};
 use super::pacing::{SiteKey, Sites};
+use super::series::{Series, TimedRound};
 pub use super::spots::Spot;
 use super::window::{Lifeline, Window};
 use crate::caps::FOLDED;
@@ -99,6 +100,8 @@ pub struct Loop {
     /// The two have the rounds with the most time of their own, and the longest. Each has its greatest first.
     pub costliest: Vec<Round>,
     pub longest: Vec<Round>,
+    /// Empty unless it was asked for.
+    pub series: Series,
     last_start: Option<u64>,
 }
 
@@ -111,6 +114,7 @@ pub struct Loops {
     spots: usize,
     spots_of_rounds: usize,
     pub has_folded: bool,
+    pub(super) keeps_series: bool,
 }
 
 impl Loops {
@@ -203,7 +207,13 @@ impl Loops {
             return;
         }
         let start = round.times.start;
+        let loops = self.loops.len();
         let found = self.loops.entry(of).or_default();
+        if self.keeps_series {
+            let timed =
+                TimedRound { thread: round.thread, start, end: round.times.end, length_ns: round.length_ns };
+            found.series.add(timed, loops);
+        }
         if let Some(last) = found.last_start.replace(start) {
             found.periods.add_many(start.saturating_sub(last), 1);
         } else if found.lengths.timed == 0 {

@@ -1,6 +1,7 @@
 //! What the stages have found, once the run is over or is being looked at.
 
 use super::Stages;
+use super::journal::{Journal, Leg};
 use super::openmp::Balance;
 use super::replay::{Lanes, Part, Standing};
 use super::rounds::Loops;
@@ -48,8 +49,11 @@ pub struct Verdict {
     pub parts: Vec<(Part, u64)>,
     pub wakes: Wakes,
     pub loops: Loops,
+    pub journal: Option<Journal>,
     /// By thread and stack: the waits that are of another kind than their calls suggest.
     pub waits: FxHashMap<(u32, u32), Wait>,
+    /// The thread and the time at which the critical path ends.
+    path_end: Option<(u32, u64)>,
     functions: Functions,
     savings: Vec<(Subject, Saving)>,
     stage_threads: FxHashMap<FunctionIndex, u32>,
@@ -97,6 +101,7 @@ impl Verdict {
                 progress_of(busiest, &stages)
             }
         };
+        let path_end = exit.map(|exit| exit.thread).or(busiest).map(|thread| (thread, end_time));
         let since = run.threads.values().map(|thread| thread.start).min().unwrap_or(0);
         let path_ns = end_time.saturating_sub(since);
         let has_pacing = sites.all.iter().any(|(key, site)| {
@@ -136,11 +141,19 @@ impl Verdict {
             savings,
             wakes: stages.wakes,
             loops: stages.loops,
+            journal: stages.journal,
+            path_end,
             functions: stages.functions,
             stage_threads: stages.subjects.stage_threads,
             spinning: stages.spinning.0,
             balances: stages.regions.0,
         }
+    }
+
+    /// `None` without a journal, or if that had no room for the path.
+    pub fn path_legs(&self) -> Option<Vec<Leg>> {
+        let Some((thread, time)) = self.path_end else { return Some(Vec::new()) };
+        self.journal.as_ref()?.path_to(thread, time)
     }
 
     pub fn savings(&self) -> impl Iterator<Item = (Subject<Name<'_>>, Saving)> {

@@ -4,6 +4,7 @@ use super::causes::{Cause, Comparison, describe_slowest};
 use super::slow_calls::{SLOW_FACTOR, timing_of};
 use crate::definitions::Definitions;
 use crate::flow::rounds::{Driver, Loop, Repeated};
+use crate::flow::series::Series;
 use crate::report::Report;
 use crate::roles::Roles;
 use crate::stacks::Place;
@@ -53,6 +54,7 @@ pub struct LoopRow<'run> {
     pub late: u64,
     pub causes: Vec<Cause<'run>>,
     pub slowest: Vec<String>,
+    pub series: &'run Series,
 }
 
 impl LoopRow<'_> {
@@ -70,7 +72,7 @@ impl LoopRow<'_> {
         }
     }
 
-    fn sentence(&self) -> String {
+    pub fn sentence(&self) -> String {
         match Vec::from_iter(self.causes.iter().map(|cause| self.reason(cause))).join("; ").as_str() {
             "" => format!("{}, with no sampled cause", self.lateness()),
             reasons => format!("{}: {reasons}", self.lateness()),
@@ -146,6 +148,7 @@ fn row<'run>(
         late: lengths.tail(deadline_ns.saturating_add(1)).0.max(comparison.late().len() as u64),
         causes,
         slowest,
+        series: &found.series,
     }
 }
 

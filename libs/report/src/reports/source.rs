@@ -38,26 +38,26 @@ pub const SOURCE: Report = Report {
     })
 };
 
-struct LineRow<'run> {
-    place: Place<'run>,
-    all: Times,
-    own: Times,
+pub struct LineRow<'run> {
+    pub place: Place<'run>,
+    pub all: Times,
+    pub own: Times,
     /// Of its function's time, with callees.
-    share: f64,
-    text: Option<String>,
+    pub share: f64,
+    pub text: Option<String>,
     warning: Option<String>,
 }
 
 /// The lines of one function in one file.
-struct Listing<'run> {
-    name: Name<'run>,
-    file: &'run str,
+pub struct Listing<'run> {
+    pub name: Name<'run>,
+    pub file: &'run str,
     function_ns: u64,
-    warning: Option<String>,
-    rows: Vec<LineRow<'run>>,
+    pub warning: Option<String>,
+    pub rows: Vec<LineRow<'run>>,
 }
 
-fn chosen_functions<'run>(runs: &'run [Summary], view: &View) -> Vec<WallRow<'run>> {
+pub fn chosen_functions<'run>(runs: &'run [Summary], view: &View) -> Vec<WallRow<'run>> {
     let mut rows = wall::function_rows(runs, view);
     if view.focus.is_some() {
         rows.retain(|row| view.is_focus(row.place.name.function));
@@ -71,7 +71,14 @@ fn chosen_functions<'run>(runs: &'run [Summary], view: &View) -> Vec<WallRow<'ru
 }
 
 fn listings<'run>(runs: &'run [Summary], view: &View) -> Vec<Listing<'run>> {
-    let functions = chosen_functions(runs, view);
+    listings_of(&chosen_functions(runs, view), runs, view)
+}
+
+pub fn listings_of<'run>(
+    functions: &[WallRow<'run>],
+    runs: &'run [Summary],
+    view: &View,
+) -> Vec<Listing<'run>> {
     let mut lines = BTreeMap::from_iter(
         functions.iter().map(|row| (row.place.name, BTreeMap::<&str, Vec<WallRow>>::new())),
     );
@@ -82,7 +89,7 @@ fn listings<'run>(runs: &'run [Summary], view: &View) -> Vec<Listing<'run>> {
     }
     let files = SourceFiles::new(lines.values().flat_map(BTreeMap::keys).copied(), view);
     let mut listings = Vec::new();
-    for function in &functions {
+    for function in functions {
         let name = function.place.name;
         for (file, timed) in lines.remove(&name).unwrap_or_default() {
             let source = files.read(file);

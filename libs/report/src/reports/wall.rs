@@ -17,7 +17,7 @@ use std::hash::Hash;
 const QUEUED: &str = "(queued)";
 const STOPPED: &str = "(stopped)";
 const TRACING: &str = "(tracing)";
-const UNEXPLAINED: &str = "(unexplained)";
+pub const UNEXPLAINED: &str = "(unexplained)";
 
 pub const WALL_SUM: Report = Report::new("wall_sum", "Time by Function", |runs, view| {
     let mut rows = function_rows(runs, view);
@@ -143,13 +143,13 @@ fn rows_by<'run, Key: Hash + Eq>(
 }
 
 /// Thread time that is in no sample.
-struct Part {
-    name: &'static str,
-    times: Times,
-    meaning: &'static str,
+pub struct Part {
+    pub name: &'static str,
+    pub times: Times,
+    pub meaning: &'static str,
 }
 
-fn parts_in_no_function(life: &Life) -> Vec<Part> {
+pub fn parts_in_no_function(life: &Life) -> Vec<Part> {
     let Some(account) = life.account else {
         let meaning = "spent waiting for a processor, in page faults, in untraced calls and in jtrace";
         return vec![Part { name: UNEXPLAINED, times: life.leftover(), meaning }];

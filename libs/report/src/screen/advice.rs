@@ -41,7 +41,8 @@ fn aside(finding: &Finding, width: usize) -> Vec<String> {
     wrapped(&text, width, INDENT, INDENT)
 }
 
-fn preamble(savings: &Savings) -> Option<&'static str> {
+/// How to read the findings of a run that does not simply end when its work is done.
+pub fn preamble(savings: &Savings) -> Option<&'static str> {
     match savings.ending {
         _ if savings.lack().is_some() => None,
         _ if savings.is_paced => {

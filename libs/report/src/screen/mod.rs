@@ -12,7 +12,7 @@ use crate::reports::{allocator, calls, cuda, functions, nvtx, ranks, wall};
 use crate::summary::Summary;
 use crate::times::Times;
 use crate::view::View;
-pub use advice::all_findings;
+pub use advice::{all_findings, preamble};
 pub use hang::{Hang, find_hang, thread_stacks};
 use section::Section;
 pub use verdict::last_lines;

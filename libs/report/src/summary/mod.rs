@@ -213,6 +213,11 @@ impl Summary {
         }
     }
 
+    /// Also keeps the single waits and rounds that a timeline draws. Call it before the first event.
+    pub fn keep_journal(&mut self, most_waits: usize) {
+        self.flow.keep_journal(most_waits);
+    }
+
     pub fn flow(&self) -> &Verdict {
         self.flow.verdict(&self.definitions)
     }

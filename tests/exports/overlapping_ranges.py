@@ -1,0 +1,25 @@
+"""Ranges that overlap without nesting, which the page must not take for parents and children."""
+
+import time
+
+import nvtx
+
+
+def nap():
+    time.sleep(0.01)
+
+
+prefetch = nvtx.start_range("prefetch")
+nap()
+nvtx.push_range("foreign", domain="library")
+nap()
+with nvtx.annotate("parent"):
+    nap()
+    nvtx.end_range(prefetch)
+    nvtx.pop_range(domain="library")
+    nap()
+    nvtx.mark("checkpoint")
+    with nvtx.annotate("child"):
+        nap()
+        with nvtx.annotate("grandchild"):
+            nap()

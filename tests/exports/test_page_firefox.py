@@ -1,0 +1,55 @@
+"""The page's main paths in Firefox."""
+
+import json
+import shutil
+
+from page_reading import FIGURE_KEYS, READ_FIGURES, READ_TABLE, WIDTHS, assert_same_rows, exact, stats_by
+from support import HERE, ROOT, run
+
+
+def text_of(selector):
+    return f"document.querySelector('{selector}').textContent"
+
+
+def main_paths(address, width):
+    """From the tables through a late round to its waker and a function, by search to a span, and back."""
+    return [
+        ["open", address, width],
+        ["read", READ_TABLE],
+        ["click", ".rounds"],
+        ["press", "Enter"],
+        ["read", text_of(".chart .details:not(:empty)")],
+        ["click", "#flame [aria-label^=rebuild_tree]"],
+        ["click", "#flame-details button"],
+        ["read", READ_FIGURES],
+        ["press", "Escape"],
+        ["press", "/"],
+        ["type", "sem_wait"],
+        ["run", "document.querySelector('#timeline-section').scrollIntoView()"],
+        ["press", "Enter"],
+        ["click", "#timeline-cursor"],
+        ["read", text_of("#span-details")],
+        ["read", text_of("#selection-details code")],
+        ["run", "const box = document.querySelector('#search'); box.value = ''; box.oninput()"],
+        ["read", READ_TABLE],
+        ["read", "document.documentElement.scrollWidth - document.documentElement.clientWidth"],
+        ["run", "history.back()"],
+        ["until", "document.querySelector('#selection').hidden"],
+    ]
+
+
+def test_the_main_paths_work_at_each_width_and_agree_with_stats(address_of, scenes):
+    firefox = shutil.which("firefox-esr") or shutil.which("firefox")
+    assert firefox, "no Firefox; run scripts/setup"
+    saved = scenes("jobs")
+    steps = [step for width in WIDTHS for step in main_paths(address_of(saved), width)]
+    done = run("node", HERE / "firefox.mjs", ROOT / "target/node", firefox, input=json.dumps(steps))
+    readings = json.loads(done.stdout)
+    assert len(readings) == 7 * len(WIDTHS)
+    for whole, late, figures, wait, command, selected, overflow in zip(*[iter(readings)] * 7):
+        assert_same_rows(whole, saved.reports["wall_sum"])
+        assert "was late" in late and "rebuild_tree" in late
+        assert figures.keys() == FIGURE_KEYS.keys() and exact(figures["Self"]) > 100e6
+        assert "woken by worker" in wait
+        assert_same_rows(selected, stats_by(command, saved, "wall_sum")["wall_sum"], is_in_order=False)
+        assert overflow == 0
