@@ -40,6 +40,7 @@ pub struct Watched {
     /// A thread that has ended cannot be read, so perf events tell the rest.
     running_at_reading_ns: u64,
     fault_samples_since_reading: u64,
+    fault_samples: u64,
     /// How often it had run when its open wait was seen.
     times_run: u64,
     /// Without switches: when it was last known to be alive.
@@ -82,6 +83,7 @@ impl Watched {
             read: Usage::default(),
             running_at_reading_ns: 0,
             fault_samples_since_reading: 0,
+            fault_samples: 0,
             times_run: 0,
             alive_at: time,
             follows_loops: true,
@@ -109,6 +111,7 @@ impl Watched {
         self.is_active = true;
         self.effort.interruptions += 1;
         self.fault_samples_since_reading += u64::from(is_fault);
+        self.fault_samples += u64::from(is_fault);
         self.timeline.know_running(time);
         let seen = Seen { time, stack: unwind_sample(stack, time, context).id(context), weight: 1 };
         if is_fault { &mut self.cpu.fault_samples } else { &mut self.cpu.samples }.push(seen);
@@ -225,7 +228,10 @@ impl Watched {
         };
         let by_kernel_ns = self.read.cpu_ns + (running_ns - self.running_at_reading_ns);
         let cpu_ns = by_kernel_ns.min(running_ns).max(self.cpu.given_ns());
-        let faults = self.read.faults + self.fault_samples_since_reading * FAULTS_PER_SAMPLE;
+        // The first samples after a reading stand for faults that it has counted already.
+        let sampled_faults = (self.fault_samples * FAULTS_PER_SAMPLE).saturating_sub(self.read.faults);
+        let faults =
+            self.read.faults + sampled_faults.min(self.fault_samples_since_reading * FAULTS_PER_SAMPLE);
         Usage { cpu_ns, queued_ns: preempted_ns + self.waits.waking_ns, faults, ..self.read }
     }
 
