@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for export in symbols(&env::var("CARGO_CFG_TARGET_ARCH")?) {
         let (symbol, stub) = (export.symbol, stub(FUNCTIONS[export.function].hook));
         match export.version {
-            _ if FUNCTIONS[export.function].hook == Hook::Allocator => {}
+            _ if !FUNCTIONS[export.function].hook.is_exported() => {}
             None => writeln!(assembly, "jtrace_export {symbol}, {count}, {stub}")?,
             Some(version) => {
                 writeln!(assembly, "jtrace_export jtrace_versioned_{count}, {count}, {stub}")?;

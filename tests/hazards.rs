@@ -76,6 +76,7 @@ fn check_with_each_sampler(name: &str) {
         option_sets
             .extend(option_sets.clone().into_iter().map(|options| [options, patterns(&source)].concat()));
     }
+    option_sets.push(vec!["--trace=memory".into()]);
     check(&sandbox, &source, &sandbox.build(&source), &option_sets);
 }
 

@@ -9,8 +9,7 @@ fn a_limited_file_keeps_its_size_and_every_total() {
         ["programs/deeds.c", "programs/ranges.c", "programs/mock_cuda.c"].map(|source| sandbox.build(source));
     let script =
         format!("{0} files; {0} rwlock; {1}; {2}; {0} loop 1500000", programs[0], programs[1], programs[2]);
-    let options =
-        "-o run.jtrace --max-size '1 MB' -f main -t osrt,nvtx,cuda,malloc --format json --log-file live";
+    let options = "-o run.jtrace --max-size '1 MB' -f main -t osrt,nvtx,cuda,malloc,memory --format json --log-file live";
     sandbox.shell(&format!("jtrace {options} -- sh -c '{script}' >/dev/null")).success();
     assert!((100_000..=1_000_000).contains(&sandbox.path("run.jtrace").metadata().unwrap().len()));
     let (live, saved) = (Reports::parse(&sandbox.read("live")), sandbox.reports(&[]));

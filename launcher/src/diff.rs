@@ -20,7 +20,7 @@ pub struct DiffArguments {
     /// The same, after the change
     #[arg(value_parser = values::path())]
     new: PathBuf,
-    /// Exit 1 if a row's time grew by more than this and by more than its noise, and 125 if the runs cannot be compared
+    /// Exit 1 if a row's time or memory grew by more than this and by more than its noise, and 125 if the runs cannot be compared
     #[arg(long, value_name = "PERCENT", value_parser = percent, allow_negative_numbers = true)]
     fail_above: Option<f64>,
     /// Also list the rows that are within noise

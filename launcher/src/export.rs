@@ -32,9 +32,10 @@ pub struct ExportArguments {
     /// Keep this many of the longest spans in a timeline [default: 200000 in html, 2000000 in perfetto]
     #[arg(long, value_name = "COUNT", value_parser = count)]
     max_spans: Option<u64>,
-    /// Which time folded stacks count. Busy is CPU and wait, without idle time
-    #[arg(long, value_name = "TIME", default_value = "wall", value_parser = Keyword(vec![
+    /// What folded stacks count. Busy is CPU and wait, without idle time. The last three are bytes, from --trace memory
+    #[arg(long, value_name = "WHAT", default_value = "wall", value_parser = Keyword(vec![
         ("wall", Weight::Wall), ("busy", Weight::Busy), ("cpu", Weight::Cpu), ("wait", Weight::Wait),
+        ("live", Weight::Live), ("peak", Weight::Peak), ("allocated", Weight::Allocated),
     ]))]
     weight: Weight,
     /// Keep only stacks that pass through these functions

@@ -39,9 +39,9 @@ pub struct RunOptions {
     /// Count and time these functions exactly. Matches demangled or raw names; '*' is all of the program's own
     #[arg(short, long, value_name = "GLOB[@LIBRARY]", value_parser = values::function_patterns)]
     pub function: Vec<List<Pattern>>,
-    /// What to trace [default: all but malloc]
+    /// What to trace [default: all but malloc and memory]. Named alone, memory adds to the defaults
     #[arg(short, long, value_name = "A,B", value_parser = Keywords(Keyword(
-        ["osrt", "nvtx", "cuda", "mpi", "malloc", "none"].map(|kind| (kind, kind)).into(),
+        ["osrt", "nvtx", "cuda", "mpi", "malloc", "memory", "none"].map(|kind| (kind, kind)).into(),
     )))]
     pub trace: Vec<List<&'static str>>,
     /// Leave these functions alone
@@ -102,14 +102,14 @@ pub struct RunOptions {
     pub nvprof: Option<jtrace_report::nvprof::Layout>,
 }
 
-const TRACE_KINDS: [&str; 5] = ["osrt", "nvtx", "cuda", "mpi", "malloc"];
+const TRACE_KINDS: [&str; 6] = ["osrt", "nvtx", "cuda", "mpi", "malloc", "memory"];
+const USUAL_KINDS: [&str; 4] = ["osrt", "nvtx", "cuda", "mpi"];
 
 impl RunOptions {
     fn traces(&self, kind: &str) -> bool {
-        if self.trace.is_empty() {
-            return kind != "malloc";
-        }
-        self.trace.iter().any(|list| list.0.contains(&kind))
+        let mut named = self.trace.iter().flat_map(|list| &list.0);
+        let has_defaults = named.clone().all(|named| *named == "memory");
+        (has_defaults && USUAL_KINDS.contains(&kind)) || named.any(|named| *named == kind)
     }
 
     /// The options that choose what is recorded, in one spelling, so that two runs can be compared by it.
@@ -129,7 +129,7 @@ impl RunOptions {
         let kinds = Vec::from_iter(TRACE_KINDS.into_iter().filter(|kind| self.traces(kind)));
         match kinds[..] {
             [] => options.push("--trace none".into()),
-            ["osrt", "nvtx", "cuda", "mpi"] => {}
+            _ if kinds == USUAL_KINDS => {}
             _ => options.push(format!("--trace {}", kinds.join(","))),
         }
         if self.python == Python::Off {
@@ -167,6 +167,7 @@ impl RunOptions {
             trace: Trace {
                 os: self.traces("osrt"),
                 allocator: self.traces("malloc"),
+                memory: self.traces("memory"),
                 mpi: self.traces("mpi"),
                 nvtx: self.traces("nvtx"),
                 cuda: self.traces("cuda"),

@@ -5,7 +5,7 @@ use crate::text::bytes_at;
 use crate::{hooks, loader, thread};
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use jtrace_table::{Effect, FUNCTIONS, Hook, Launch, Returns, Subject, Timeout};
+use jtrace_table::{Allocation, Effect, FUNCTIONS, Hook, Launch, Returns, Subject, Timeout};
 
 /// Returns the function to call.
 pub type Pre = extern "C" fn(&mut Frame, &Entry) -> usize;
@@ -30,6 +30,7 @@ pub struct Entry {
     pub named: u8,
     pub launch: Launch,
     pub timeout: Timeout,
+    pub allocation: Option<Allocation>,
 }
 
 // SAFETY: the pointer is to a string constant.
@@ -60,6 +61,7 @@ impl Entry {
             named: if let Hook::Variadic(named, _) | Hook::Thread(named) = row.hook { named } else { 0 },
             launch: if let Hook::Launch(launch, _) = row.hook { launch } else { Launch::Execve },
             timeout: row.timeout,
+            allocation: if let Hook::Allocator(allocation) = row.hook { Some(allocation) } else { None },
         }
     }
 

@@ -90,6 +90,10 @@ impl Thread {
         }
     }
 
+    pub(crate) fn is_in_foreign_call(&self) -> bool {
+        self.foreign.depth.get() != 0
+    }
+
     pub fn is_recording_foreign(&self) -> bool {
         self.foreign.token.get() != 0
     }

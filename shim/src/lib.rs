@@ -18,6 +18,7 @@ mod frame;
 mod functions;
 mod hooks;
 pub mod loader;
+pub mod memory;
 pub mod modules;
 mod patcher;
 mod python;

@@ -5,7 +5,7 @@ use crate::session::{self, Session};
 use crate::sys;
 use crate::text::join;
 use crate::thread::Thread;
-use crate::{Unshared, functions, patcher, python};
+use crate::{Unshared, functions, memory, patcher, python};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use jtrace_protocol::message::{DescriptorInherited, ModuleMapped, ModulesLeft, WantsModulesOpened};
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
@@ -126,6 +126,11 @@ fn could_be_temporary(object: &Object) -> bool {
     !is_installed && !object.is_ours() && object.path().contains(&b'/')
 }
 
+/// One that is opened later serves only itself.
+fn is_traced_allocator(object: &Object) -> bool {
+    COUNT.load(Relaxed) == 0 && memory::session().is_some() && object.definition(b"malloc", b"").is_some()
+}
+
 fn hash_of_first(count: usize) -> u64 {
     let words = loader::objects()
         .take(count)
@@ -159,6 +164,7 @@ pub fn announce_changes(thread: &Thread) {
         announce(thread, object, unsafe { &mut *BUFFERS.get() }, true);
         may_vanish |= known != 0 && could_be_temporary(object);
         wants_plan |= patching == PATCH_ANY
+            || is_traced_allocator(object)
             || (patching == PATCH_MPI && object.file_name().starts_with(MPI_PREFIX.as_bytes()));
     }
     if wants_plan || functions::IN_USE.load(Relaxed) {
@@ -199,6 +205,7 @@ fn announce(
         is_program: object.path().is_empty(),
         is_late: COUNT.load(Relaxed) != 0,
         may_be_patched,
+        is_allocator: is_traced_allocator(object),
     };
     thread.send_with_text(module, path.to_bytes());
     python::look_for_interpreter(thread, object);

@@ -4,6 +4,7 @@
 
 use crate::entry::ENTRIES;
 use crate::functions::{COUNT_ONLY, IN_USE};
+use crate::hooks::allocator;
 use crate::session::Session;
 use crate::thread::Thread;
 use crate::{HOST, arch, sys};
@@ -85,7 +86,11 @@ unsafe fn take_step(thread: &Thread, step: Step, address: usize, length: usize, 
                 };
                 let words = &mut *(address as *mut [usize; 3]);
                 entry.real.store(words[2], Relaxed);
-                (words[0], words[1]) = (arch::stub_call(), &raw const *entry as usize);
+                words[0] = match entry.allocation {
+                    Some(allocation) => allocator::stub_for(allocation, entry.subject),
+                    None => arch::stub_jump(),
+                };
+                words[1] = &raw const *entry as usize;
             }
             Step::CountOnly => COUNT_ONLY.store(true, Relaxed),
             Step::Calibrate => {

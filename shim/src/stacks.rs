@@ -50,7 +50,7 @@ impl Stacks {
         self.interval.set(session.control.stack_interval.load(Relaxed));
         self.credit.set(if self.interval.get() == 0 { i64::MAX } else { self.interval.get() as i64 });
         // A forked child is on the same stack as before.
-        if self.interval.get() != 0 && self.bounds.get().1 == 0 {
+        if (self.interval.get() != 0 || session.traces_memory()) && self.bounds.get().1 == 0 {
             let bounds =
                 if sys::gettid() == session::PID.load(Relaxed) { first_stack() } else { thread_stack() };
             self.bounds.set(bounds.map_or((0, 0), |bounds| (bounds.start, bounds.end)));

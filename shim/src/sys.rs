@@ -66,14 +66,10 @@ fn timespec(micros: u64) -> libc::timespec {
 }
 
 pub fn thread_usage() -> Usage {
+    let usage = resource_usage();
     let mut cpu = timespec(0);
-    // SAFETY: zeros are a valid `rusage`, and the kernel fills both.
-    let usage = unsafe {
-        let mut usage: libc::rusage = core::mem::zeroed();
-        raw(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize]);
-        raw(libc::SYS_clock_gettime, [libc::CLOCK_THREAD_CPUTIME_ID as usize, &raw mut cpu as usize]);
-        usage
-    };
+    // SAFETY: the kernel fills it.
+    unsafe { raw(libc::SYS_clock_gettime, [libc::CLOCK_THREAD_CPUTIME_ID as usize, &raw mut cpu as usize]) };
     let system =
         libc::timespec { tv_sec: usage.ru_stime.tv_sec, tv_nsec: usage.ru_stime.tv_usec.wrapping_mul(1000) };
     Usage {
@@ -82,6 +78,21 @@ pub fn thread_usage() -> Usage {
         blocks: usage.ru_nvcsw as u64,
         preemptions: usage.ru_nivcsw as u64,
         faults: usage.ru_minflt.wrapping_add(usage.ru_majflt) as u64,
+    }
+}
+
+/// The whole process's, across `exec` too.
+pub fn peak_resident_bytes() -> u64 {
+    (resource_usage().ru_maxrss as u64).wrapping_mul(1024)
+}
+
+#[inline(always)]
+fn resource_usage() -> libc::rusage {
+    // SAFETY: zeros are a valid `rusage`, and the kernel fills it.
+    unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        raw(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize]);
+        usage
     }
 }
 

@@ -44,6 +44,7 @@ pub struct Thread {
     /// Valid whenever there is a slot.
     pub(crate) errno: Cell<*mut i32>,
     pub(crate) stacks: Stacks,
+    pub(crate) sampler: crate::memory::sampler::Sampler,
     pub(crate) timer: Timer,
     pub foreign: crate::foreign::Foreign,
     pub(crate) bindings: crate::hooks::buffered::Bindings,
@@ -184,6 +185,7 @@ impl Thread {
             parent_pid: sys::getppid(),
             stub_return: arch::stub_return() as u64,
             first_thunk: arch::thunks() as u64,
+            inherited_peak_bytes: sys::peak_resident_bytes(),
         };
         self.send_with_text(program, session.command);
     }
@@ -230,8 +232,12 @@ impl Thread {
     /// Says that the thread is ending, and what it used.
     pub fn report_end(&self, ends_process: bool) {
         let name = sys::thread_name();
-        let ending =
-            ThreadEnding { usage: sys::thread_usage(), ends_process, stack_pointer: name.as_ptr() as u64 };
+        let ending = ThreadEnding {
+            usage: sys::thread_usage(),
+            ends_process,
+            stack_pointer: name.as_ptr() as u64,
+            peak_bytes: if ends_process { sys::peak_resident_bytes() } else { 0 },
+        };
         self.send_with_text(ending, &name);
     }
 }

@@ -1,5 +1,6 @@
 mod attaching;
 mod like_notes;
+mod memory;
 mod missing_library;
 mod names;
 mod nvidia;

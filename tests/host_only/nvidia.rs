@@ -65,11 +65,25 @@ fn claims(headers: &str) -> Vec<String> {
     let data = [
         ("callbackSite", 0),
         ("functionName", callback::FUNCTION_NAME),
+        ("functionParams", callback::ARGUMENTS),
         ("functionReturnValue", callback::RESULT),
         ("symbolName", callback::SYMBOL_NAME),
         ("correlationId", callback::CORRELATION),
     ];
     claims.extend(data.map(|(field, offset)| format!("offsetof(CUpti_CallbackData, {field}) == {offset}")));
+    let arguments = [
+        ("cuMemAlloc_v2", "bytesize", 1),
+        ("cuMemAllocManaged", "bytesize", 1),
+        ("cuMemAllocAsync", "bytesize", 1),
+        ("cuMemAllocFromPoolAsync", "bytesize", 1),
+        ("cuMemHostAlloc", "bytesize", 1),
+        ("cuMemAllocHost_v2", "bytesize", 1),
+        ("cuMemAllocPitch_v2", "pPitch", 1),
+        ("cuMemAllocPitch_v2", "Height", 3),
+        ("cuMemMap", "size", 1),
+        ("cuMemUnmap", "size", 1),
+    ];
+    claims.extend(arguments.map(|(call, field, at)| format!("offsetof({call}_params, {field}) == 8 * {at}")));
     let kinds = [
         ("MEMCPY", activity::COPY),
         ("MEMSET", activity::MEMSET),
@@ -124,6 +138,7 @@ fn our_declarations_match_the_headers_of_cuda_11_12_and_13() {
             "cupti_activity.h",
             "cupti_driver_cbid.h",
             "cupti_runtime_cbid.h",
+            "generated_cuda_meta.h",
         ]
         .map(|name| format!("#include <{name}>\n"))
         .concat();

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 typedef struct {
     const char *symbol;
@@ -16,6 +17,8 @@ int cuInit(unsigned);
 int cuLaunchKernel(Kernel *, int, int, int, int, int, int, int, void *stream, void **parameters, void **extra);
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes);
 int cuProfilerStart(void), cuProfilerStop(void), cuCtxSynchronize(void);
+int cuMemAlloc_v2(char **, size_t), cuMemAllocManaged(char **, size_t, unsigned), cuMemHostAlloc(char **, size_t, unsigned);
+int cuMemAllocPitch_v2(char **, size_t *pitch, size_t width, size_t height, unsigned), cuMemFree_v2(char *);
 
 #ifdef DRIVER
 static volatile long gpu_ns;
@@ -33,6 +36,20 @@ int cuLaunchKernel(Kernel *kernel, int x, int y, int z, int a, int b, int c, int
 }
 
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) { return gpu_ns += bytes / 10, 0; }
+static char *volatile next_on_device = ON_DEVICE;
+int cuMemAlloc_v2(char **block, size_t bytes) { return bytes >> 40 ? 2 : (*block = (next_on_device += bytes) - bytes, 0); }
+int cuMemAllocManaged(char **block, size_t bytes, unsigned flags) { return *block = (next_on_device += bytes) - bytes, 0; }
+int cuMemFree_v2(char *block) { return calls += 4, 0; }
+
+int cuMemAllocPitch_v2(char **block, size_t *pitch, size_t width, size_t height, unsigned element) {
+    *pitch = (width + 511) & -512;
+    return *block = (next_on_device += *pitch * height) - *pitch * height, 0;
+}
+
+int cuMemHostAlloc(char **block, size_t bytes, unsigned flags) {
+    return *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0;
+}
+
 int cuProfilerStart(void) { return calls += 1, 0; }
 int cuProfilerStop(void) { return calls += 2, 0; }
 int cuCtxSynchronize(void) { return calls += 3, 0; }
@@ -57,10 +74,23 @@ __attribute__((noinline)) void launch(Kernel *kernel, int times) {
     sum += cuCtxSynchronize();
 }
 
+__attribute__((noinline)) void make_buffers(void) {
+    char *block;
+    size_t pitch;
+    cuMemAlloc_v2(&block, 7000000);
+    cuMemFree_v2(block);
+    cuMemAlloc_v2(&block, 5000000);
+    cuMemAlloc_v2(&block, 1L << 50);
+    cuMemAllocPitch_v2(&block, &pitch, 1000, 100, 4);
+    cuMemAllocManaged(&block, 3000000, 1);
+    sum += cuMemHostAlloc(&block, 2000000, 0);
+}
+
 int main(void) {
     Kernel blur = {"_Z4blurPfi", 250000}, sharpen = {"_Z7sharpenv", 2000000};
     static char picture[1000000];
     cuInit(0);
+    make_buffers();
     cuMemcpyHtoD_v2(ON_DEVICE, picture, sizeof picture);
     launch(&blur, 3000);
     cuProfilerStart();

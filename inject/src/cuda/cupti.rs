@@ -1,7 +1,7 @@
 //! CUPTI: callbacks time the runtime's and the driver's calls, and activity records the GPU's work.
 
 use super::driver::{call, get};
-use super::{KERNELS, begin_call, flusher, on_profiler_call, send};
+use super::{KERNELS, begin_call, flusher, memory, on_profiler_call, send};
 use core::ffi::c_char;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use jtrace_protocol::cuda::activity::{self, callback, copy, kernel};
@@ -92,7 +92,11 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8) {
                 && (pointer(callback::FUNCTION_NAME) as *const u8).add(2).read() == b'P'
                 && name() == suffix
         };
+        // The runtime's allocations come down to the driver's too, whose first arguments are a word each.
+        let deed = (domain == DRIVER_DOMAIN).then(|| memory::deed_of(name)).flatten();
+        let argument = |position| (pointer(callback::ARGUMENTS) as *const usize).add(position).read();
         if data.cast::<u32>().read() == 0 {
+            deed.inspect(|does| memory::before_call(*does, argument));
             begin_call(
                 thread,
                 function,
@@ -104,7 +108,9 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8) {
                 on_profiler_call(thread, is_profiler(b"cuProfilerStart"));
             }
         } else {
-            thread.end_foreign((pointer(callback::RESULT) as *const i32).as_ref().copied().unwrap_or(0));
+            let result = (pointer(callback::RESULT) as *const i32).as_ref().copied().unwrap_or(0);
+            thread.end_foreign(result);
+            deed.filter(|_| result == 0).inspect(|does| memory::after_call(*does, argument));
         }
     }
 }

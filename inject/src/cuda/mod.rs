@@ -8,6 +8,7 @@ mod cupti;
 mod driver;
 mod events;
 mod flusher;
+mod memory;
 mod wrappers;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -3,7 +3,7 @@
 
 use super::driver::{call, get};
 use super::events::{self, Work};
-use super::{KERNELS, begin_call, on_profiler_call, send};
+use super::{KERNELS, begin_call, memory, on_profiler_call, send};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::cuda::activity::{self, copy, kernel};
 use jtrace_protocol::cuda::{DRIVER_CALLS, Does, LINK_BASE, WRAPPED_BASE};
@@ -47,7 +47,7 @@ macro_rules! wrappers {
     ($high:literal; $($low:literal)*) => { [$(wrapper::<$high, $low> as Real),*] };
 }
 
-static WRAPPERS: [[Real; 16]; LINKS.div_ceil(16)] = wrappers!(0 1 2 3 4 5 6);
+static WRAPPERS: [[Real; 16]; LINKS.div_ceil(16)] = wrappers!(0 1 2 3 4 5 6 7);
 
 /// Returns the wrapper that is to stand in for the function that has been moved to `real`.
 pub fn link(code: u64, real: usize) -> Option<usize> {
@@ -85,6 +85,8 @@ fn wrap(index: usize, arguments: &Arguments) -> i32 {
         Does::UnloadsKernels => KERNELS.forget(),
         _ => {}
     }
+    let argument = |position: usize| arguments.get(position).copied().unwrap_or(0);
+    memory::before_call(does, argument);
     // SAFETY: the arguments are those of the function that `does` describes.
     let planned = (is_outermost && thread.is_recording_foreign())
         .then(|| unsafe { describe(does, arguments, index % 2 == 1, correlation) });
@@ -97,6 +99,10 @@ fn wrap(index: usize, arguments: &Arguments) -> i32 {
         unsafe { send(KernelNamed { kernel: (a as *const u64).read() }, bytes_at(c as _)) };
     }
     thread.end_foreign(result);
+    if result == 0 {
+        // SAFETY: as for `describe`.
+        unsafe { memory::after_call(does, argument) };
+    }
     result
 }
 

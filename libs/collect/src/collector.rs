@@ -26,6 +26,8 @@ use std::time::Duration;
 
 /// A stack costs the program about a microsecond, so this keeps stacks to 1% of its time in calls.
 const STACK_INTERVAL_NS: f64 = 100_000.0;
+/// A sample of an allocation costs about as much.
+const MEMORY_INTERVAL_NS: f64 = 200_000.0;
 const PROBE_INTERVAL_NS: u64 = 20_000_000;
 const TIDY_INTERVAL_NS: u64 = 500_000_000;
 /// Frames beyond a stack's copy must be read before they change.
@@ -73,6 +75,9 @@ fn tell_library(control: &Control, settings: &Settings, sampling: Sampling, cloc
     control.kernel_tick_ns.store(kernel_tick_ns(), Relaxed);
     control.timer_period_ns.store(sampling.timer_period_ns(), Relaxed);
     control.timer_fires_once.store(matches!(sampling, Sampling::Perf { .. }).into(), Relaxed);
+    if settings.trace.memory {
+        control.memory_interval.store((MEMORY_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
+    }
     if sampling != Sampling::Off {
         control.stack_interval.store((STACK_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
     }
@@ -118,6 +123,7 @@ impl<'run> Collector<'run> {
                 clock_resolution_ns: clock.resolution_ns(),
                 processors: crate::sources::procfs::usable_processors() as u32,
                 has_steps: sampling != Sampling::Off && crate::processes::records_all_wakes(&settings),
+                has_allocations: settings.trace.memory,
                 ..run
             }
             .into(),
@@ -207,6 +213,7 @@ impl<'run> Collector<'run> {
         }
         if is_probe {
             self.report_own_cpu(began);
+            self.pipeline.processes.read_sizes(began);
         }
         let gone = self.pipeline.processes.find_gone(is_probe);
         let searched_ns = self.pipeline.clock.now().saturating_sub(began);

@@ -13,6 +13,8 @@ use std::sync::OnceLock;
 pub struct Effort {
     pub timed_calls: u64,
     pub counted_calls: u64,
+    /// An estimate of those that `--trace memory` let through.
+    pub allocator_calls: u64,
     pub messages: u64,
     pub stacks: u64,
     pub stack_bytes: u64,
@@ -105,7 +107,7 @@ impl Costs {
     /// The part that is on the thread's own CPU clock and in none of its calls or samples.
     pub fn unsampled_ns(&self, effort: &Effort) -> u64 {
         let calls = effort.timed_calls as f64 * (self.call_ns() - self.bias_ns());
-        let counts = effort.counted_calls as f64 * 8.0 * self.cycle_ns();
+        let counts = (effort.counted_calls + effort.allocator_calls) as f64 * 8.0 * self.cycle_ns();
         let messages = effort.messages as f64 * self.call_ns();
         let stacks = effort.stacks as f64 * 4.0 * self.system_call_ns
             + effort.stack_bytes as f64 * self.cycle_ns() / 4.0;

@@ -1,6 +1,7 @@
 //! What the work on one thread passes on to the last stage, which sets it beside other threads' in time order.
 
-use jtrace_protocol::message::{Message, Nvtx};
+use jtrace_protocol::memory::Kind;
+use jtrace_protocol::message::{Freed, Message, Nvtx};
 use jtrace_trace::{
     Call, FunctionId, LocationId, ProcessId, Share, StackId, Standing, TextId, ThreadEnd, ThreadId,
 };
@@ -23,6 +24,7 @@ pub struct Source {
 
 pub enum What {
     Lock(LockFact),
+    Memory(MemoryFact),
     Nvtx(Box<NvtxFact>),
     /// A CUDA call that may start work on the GPU.
     GpuLaunch {
@@ -171,6 +173,24 @@ pub enum LockFact {
         pid: u32,
         descriptor: i32,
     },
+}
+
+pub enum MemoryFact {
+    Allocated(NewBlock),
+    Freed(Freed),
+    /// The new mapping counts only if the old one did.
+    Remapped(Freed, NewBlock),
+    ExitBegan,
+}
+
+pub struct NewBlock {
+    pub kind: Kind,
+    pub address: u64,
+    pub bytes: u64,
+    /// See `jtrace_protocol::memory`.
+    pub mean_gap: u64,
+    pub stack: StackId,
+    pub ticks: u64,
 }
 
 /// The CPU time and the wait of all of a thread's samples so far.

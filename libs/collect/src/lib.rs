@@ -24,6 +24,7 @@ mod perf_pause;
 mod pipeline;
 mod pool;
 mod processes;
+mod resident;
 pub mod rig;
 mod roster;
 mod settings;

@@ -22,6 +22,7 @@ pub enum Sampler {
 pub struct Trace {
     pub os: bool,
     pub allocator: bool,
+    pub memory: bool,
     pub mpi: bool,
     pub nvtx: bool,
     pub cuda: bool,

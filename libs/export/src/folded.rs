@@ -1,30 +1,42 @@
-//! Folded stacks, the text that flame graph tools read: `main;work;leaf NANOSECONDS`.
+//! Folded stacks, the text that flame graph tools read: `main;work;leaf NANOSECONDS`, or bytes.
 
 use crate::runs::Runs;
 use jtrace_report::caps::{MAX_PATHS, OTHER_STACKS};
+use jtrace_report::memory::{self, Bytes};
 use jtrace_report::path_tree::PathTreeBuilder;
-use jtrace_report::profile::{self, Slice};
+use jtrace_report::profile;
+use jtrace_report::stacks::Path;
 use jtrace_report::tally::grow;
 use jtrace_report::text::{grouped, printable};
 use jtrace_report::times::Times;
 use std::io::Write;
 
-/// Which time a folded stack counts.
+/// What a folded stack counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Weight {
     Wall,
     Busy,
     Cpu,
     Wait,
+    Live,
+    Peak,
+    Allocated,
 }
 
 impl Weight {
-    fn of(self, times: &Times) -> u64 {
+    pub fn is_bytes(self) -> bool {
+        matches!(self, Self::Live | Self::Peak | Self::Allocated)
+    }
+
+    fn of(self, times: &Times, bytes: &Bytes) -> u64 {
         match self {
             Self::Wall => times.total(),
             Self::Busy => times.busy(),
             Self::Cpu => times.cpu,
             Self::Wait => times.wait(),
+            Self::Live => bytes.live.bytes,
+            Self::Peak => bytes.at_peak.bytes,
+            Self::Allocated => bytes.allocated,
         }
     }
 }
@@ -45,21 +57,28 @@ fn frame(name: &str) -> String {
 }
 
 /// Returns a sentence for the user if some stacks found no room.
-pub fn write(runs: &Runs, weight: Weight, out: &mut dyn Write) -> anyhow::Result<Option<String>> {
+pub fn write<'run>(runs: &Runs<'run>, weight: Weight, out: &mut dyn Write) -> anyhow::Result<Option<String>> {
     let mut builder = PathTreeBuilder::new(MAX_PATHS, OTHER_STACKS);
-    let mut ns_by_node = Vec::new();
-    for Slice { path, times, .. } in profile::longest_slices_first(runs.summaries, runs.view) {
+    let mut amounts = Vec::new();
+    let mut add = |path: Path<'run>, amount| {
         let node = builder.insert(path.places.iter().map(|place| place.name.function));
-        ns_by_node.resize(builder.node_count(), 0);
-        grow(&mut ns_by_node[node], weight.of(&times));
+        amounts.resize(builder.node_count(), 0);
+        grow(&mut amounts[node], amount);
+    };
+    if weight.is_bytes() {
+        let slices = runs.summaries.iter().flat_map(|run| memory::slices(run, runs.view));
+        slices.for_each(|slice| add(slice.path, weight.of(&Times::default(), &slice.bytes)));
+    } else {
+        let slices = profile::longest_slices_first(runs.summaries, runs.view);
+        slices.for_each(|slice| add(slice.path, weight.of(&slice.times, &Bytes::default())));
     }
     let has_folded = builder.has_folded;
     let stacks = builder.finish();
     for node in stacks.depth_first(|a, b| stacks.frame(a).cmp(stacks.frame(b))) {
-        let ns = ns_by_node[node as usize];
-        if ns != 0 {
+        let amount = amounts[node as usize];
+        if amount != 0 {
             let frames = Vec::from_iter(stacks.path(node as usize).into_iter().map(frame));
-            writeln!(out, "{} {ns}", frames.join(";"))?;
+            writeln!(out, "{} {amount}", frames.join(";"))?;
         }
     }
     let cap = grouped(MAX_PATHS as u64);

@@ -96,6 +96,11 @@ pub fn export(
     destination: &Destination,
 ) -> anyhow::Result<Vec<String>> {
     format.check(destination)?;
+    let counts_bytes = format == Format::Folded && options.weight.is_bytes();
+    anyhow::ensure!(
+        !counts_bytes || runs.summaries.iter().any(|run| run.definitions.run.has_allocations),
+        "the run has no allocations to count; record it with --trace memory"
+    );
     let thinning = |usual| runs.durations.thinning(options.max_spans.unwrap_or(usual));
     let mut remarks = match format {
         Format::Html => destination.stream(|out| html::write(runs, thinning(html::MAX_SPANS), out))?,
@@ -111,7 +116,11 @@ pub fn export(
         #[cfg(not(feature = "tables"))]
         Format::Sqlite | Format::Parquet => unreachable!("the check refuses these"),
     };
-    remarks.extend(if format.replays() { runs.lack_of_events() } else { runs.lack_of_samples() });
+    remarks.extend(if format.replays() {
+        runs.lack_of_events()
+    } else {
+        runs.lack_of_samples().filter(|_| !counts_bytes)
+    });
     remarks.extend(runs.caps_reached());
     Ok(remarks)
 }

@@ -1,10 +1,11 @@
-//! pprof's `profile.proto`, gzipped: the sampled stacks, with wall, CPU, wait and idle time.
+//! pprof's `profile.proto`, gzipped: the sampled stacks, with wall, CPU, wait and idle time, and any memory.
 
 use crate::runs::Runs;
 use flate2::{Compression, write::GzEncoder};
 use jtrace_report::interner::Interner;
+use jtrace_report::memory::{self, Bytes};
 use jtrace_report::profile::{self, Slice};
-use jtrace_report::stacks::Place;
+use jtrace_report::stacks::{Path, Place};
 use jtrace_report::text::{command_line, printable};
 use prost::Message;
 use std::collections::BTreeSet;
@@ -12,6 +13,9 @@ use std::io::{BufWriter, Write};
 
 /// Samples are written one by one under this tag, ahead of the rest of the [`Profile`].
 const SAMPLE_TAG: u32 = 2;
+const TIMES: [&str; 4] = ["wall", "cpu", "wait", "idle"];
+/// They follow the times, in a run with `--trace memory`.
+const SPACES: [&str; 3] = ["inuse_space", "alloc_space", "peak_space"];
 
 #[derive(Message)]
 struct Profile {
@@ -119,11 +123,29 @@ impl<'run> Names<'run> {
     }
 
     /// pprof adds up the samples that have the same stack and labels.
-    fn sample(&mut self, Slice { path, times, .. }: Slice<'run>, rank: Option<u32>) -> Sample {
+    fn sample(
+        &mut self,
+        path: &Path<'run>,
+        values: Vec<u64>,
+        label: Option<Label>,
+        rank: Option<u32>,
+    ) -> Sample {
         let locations = path.places.iter().rev().map(|place| self.places.id(*place).0).collect();
-        let mut labels = Vec::from_iter(path.calling.map(|call| self.label("call", call)));
+        let mut labels = Vec::from_iter(label);
         labels.extend(rank.map(|rank| self.label("rank", &rank.to_string())));
-        Sample { locations, values: vec![times.total(), times.cpu, times.wait(), times.idle()], labels }
+        Sample { locations, values, labels }
+    }
+
+    fn sample_of_time(&mut self, Slice { path, times, .. }: Slice<'run>, rank: Option<u32>) -> Sample {
+        let call = path.calling.map(|call| self.label("call", call));
+        self.sample(&path, vec![times.total(), times.cpu, times.wait(), times.idle()], call, rank)
+    }
+
+    fn sample_of_memory(&mut self, slice: memory::Slice<'run>, rank: Option<u32>) -> Sample {
+        let Bytes { live, allocated, at_peak, .. } = slice.bytes;
+        let values = TIMES.map(|_| 0).into_iter().chain([live.bytes, allocated, at_peak.bytes]).collect();
+        let kind = self.label("kind", slice.kind.name());
+        self.sample(&slice.path, values, Some(kind), rank)
     }
 
     fn define_places(&mut self, profile: &mut Profile) {
@@ -150,10 +172,8 @@ impl<'run> Names<'run> {
 
     fn into_profile(mut self, runs: &Runs) -> Profile {
         let mut profile = Profile::default();
-        for name in ["wall", "cpu", "wait", "idle"] {
-            profile
-                .sample_types
-                .push(ValueType { name: self.string(name), unit: self.string("nanoseconds") });
+        for (name, unit) in value_types(runs) {
+            profile.sample_types.push(ValueType { name: self.string(name), unit: self.string(unit) });
         }
         profile.default_sample_type = self.string("wall");
         self.define_places(&mut profile);
@@ -169,18 +189,35 @@ impl<'run> Names<'run> {
     }
 }
 
+/// Each with its unit.
+fn value_types(runs: &Runs) -> Vec<(&'static str, &'static str)> {
+    let mut types = Vec::from(TIMES.map(|name| (name, "nanoseconds")));
+    if runs.summaries.iter().any(|run| run.definitions.run.has_allocations) {
+        types.extend(SPACES.map(|name| (name, "bytes")));
+    }
+    types
+}
+
 pub fn write(runs: &Runs, out: &mut dyn Write) -> anyhow::Result<()> {
     let mut names = Names::default();
     // The format keeps the first string for the empty one.
     names.string("");
     let mut packer = BufWriter::new(GzEncoder::new(out, Compression::default()));
     let mut encoded = Vec::new();
+    let value_count = value_types(runs).len();
+    let mut write_sample = |mut sample: Sample| {
+        sample.values.resize(value_count, 0);
+        encoded.clear();
+        prost::encoding::message::encode(SAMPLE_TAG, &sample, &mut encoded);
+        packer.write_all(&encoded)
+    };
     for run in runs.summaries {
+        let rank = run.definitions.run.rank;
         for slice in profile::slices(std::slice::from_ref(run), runs.view) {
-            encoded.clear();
-            let sample = names.sample(slice, run.definitions.run.rank);
-            prost::encoding::message::encode(SAMPLE_TAG, &sample, &mut encoded);
-            packer.write_all(&encoded)?;
+            write_sample(names.sample_of_time(slice, rank))?;
+        }
+        for slice in memory::slices(run, runs.view) {
+            write_sample(names.sample_of_memory(slice, rank))?;
         }
     }
     packer.write_all(&names.into_profile(runs).encode_to_vec())?;

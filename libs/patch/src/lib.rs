@@ -16,4 +16,4 @@ pub use choice::Pattern;
 pub use free_space::Occupied;
 pub use planner::{Candidate, Host, Planner, ProcessPlans, Role};
 pub use selection::Wanted;
-pub use steps::Patches;
+pub use steps::{AllocatorCode, Patches};

@@ -3,11 +3,11 @@
 use crate::free_space::Occupied;
 use crate::notes::Outcomes;
 use crate::selection::{NamedTarget, Selection, Wanted};
-use crate::steps::{self, Patches, Steps};
+use crate::steps::{self, AllocatorCode, Patches, Steps};
 use crate::trampolines::{self, AREA_BYTES_EACH};
 use jtrace_protocol::message::WantsPlan;
 use jtrace_protocol::plan::Step;
-use jtrace_symbols::Binary;
+use jtrace_symbols::{Binary, is_glibc};
 use jtrace_trace::{Function, FunctionId};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
@@ -41,6 +41,24 @@ pub struct Candidate {
     pub bias: u64,
     pub addresses: Range<u64>,
     pub role: Role,
+}
+
+impl AllocatorCode {
+    fn new(candidate: &Candidate, targets: &[NamedTarget]) -> Self {
+        // glibc's allocator maps its memory by calls that we never see.
+        if candidate.role == Role::CudaDriver || is_glibc(&candidate.binary.name()) {
+            return Self::default();
+        }
+        let in_process = |NamedTarget { target, .. }: &NamedTarget| {
+            target.addresses.start.wrapping_add(candidate.bias)
+                ..target.addresses.end.wrapping_add(candidate.bias)
+        };
+        let is_library = candidate.role == Role::Library && !targets.is_empty();
+        Self {
+            functions: targets.iter().map(in_process).collect(),
+            library: is_library.then(|| candidate.addresses.clone()),
+        }
+    }
 }
 
 struct Attempt {
@@ -200,15 +218,21 @@ impl Planner {
         let selection = self.selection(candidate, host)?;
         let mut targets = match candidate.role {
             Role::CudaDriver => selection.driver_targets(),
-            Role::Program | Role::Library if self.wanted.allocator => {
-                selection.allocator_targets(binary, &mut plans.allocator_rows)
+            Role::Program | Role::Library if self.wanted.has_allocator() => {
+                selection.allocator_targets(&self.wanted, binary, &mut plans.allocator_rows)
             }
             _ => Vec::new(),
         };
+        let allocator = AllocatorCode::new(candidate, &targets);
         let taken: FxHashSet<u64> = targets.iter().map(|named| named.target.addresses.start).collect();
-        targets.extend(
-            selection.chosen_targets().filter(|named| !taken.contains(&named.target.addresses.start)),
-        );
+        for chosen in selection.chosen_targets() {
+            if !taken.contains(&chosen.target.addresses.start) {
+                targets.push(chosen);
+            } else if !self.wanted.allocator {
+                self.outcomes
+                    .refuse(chosen.name, "--trace memory needs it; --trace malloc times the allocator");
+            }
+        }
         if targets.is_empty() {
             return None;
         }
@@ -217,7 +241,8 @@ impl Planner {
         for pages in plans.patched.iter().flat_map(|patched| &patched.patches.memory) {
             occupied.add(pages);
         }
-        let patches = self.plan(&mut steps, candidate, &selection, targets, occupied)?;
+        let mut patches = self.plan(&mut steps, candidate, &selection, targets, occupied)?;
+        patches.allocator = allocator;
         plans.patched.push(Patched {
             binary: Arc::downgrade(binary),
             bias: *bias,

@@ -21,7 +21,10 @@ const OPERATOR_NEW: &str = "_Znwm";
 pub struct Wanted {
     pub patterns: Vec<Pattern>,
     pub skip: GlobSet,
+    /// To time its calls.
     pub allocator: bool,
+    /// The allocator, to sample its blocks. The library says which modules have one.
+    pub memory: bool,
     pub mpi: bool,
 }
 
@@ -37,6 +40,10 @@ impl Wanted {
 
     pub fn may_patch(&self, binary: &Binary) -> bool {
         self.mode() == PATCH_ANY || self.is_mpi(binary)
+    }
+
+    pub fn has_allocator(&self) -> bool {
+        self.allocator || self.memory
     }
 
     fn is_mpi(&self, binary: &Binary) -> bool {
@@ -71,8 +78,8 @@ impl Selection {
     ) -> Option<Self> {
         let covering: Vec<&Pattern> =
             wanted.patterns.iter().filter(|pattern| pattern.covers(binary, is_program)).collect();
-        let may_allocate =
-            wanted.allocator && ["malloc", OPERATOR_NEW].iter().any(|name| binary.has_dynamic_name(name));
+        let may_allocate = wanted.has_allocator()
+            && ["malloc", OPERATOR_NEW].iter().any(|name| binary.has_dynamic_name(name));
         if covering.is_empty() && !may_allocate && !wanted.is_mpi(binary) {
             return None;
         }
@@ -109,9 +116,11 @@ impl Selection {
 
     /// `taken_rows` are those that an earlier module defines, and that all callers therefore get from it.
     ///
-    /// The C++ library's `new` only calls `malloc`, but patching it too gives that call its true caller.
+    /// The C++ library's `new` only calls `malloc`, but patching it too gives that call its true caller. Where blocks
+    /// are sampled, a `new` is patched only together with its `delete`.
     pub fn allocator_targets(
         &self,
+        wanted: &Wanted,
         binary: &Binary,
         taken_rows: &mut FxHashSet<usize>,
     ) -> Vec<NamedTarget<'static>> {
@@ -119,10 +128,10 @@ impl Selection {
         let mut targets = Vec::new();
         for export in jtrace_table::symbols(std::env::consts::ARCH) {
             let row = &FUNCTIONS[export.function];
-            if row.hook == Hook::Allocator
+            if (row.hook.is_allocator() || (row.hook == Hook::BeginsExit && wanted.memory))
                 && let Some(addresses) = self.symbols.function_named(export.symbol)
                 && binary.has_dynamic_name(export.symbol)
-                && (has_malloc || row.name() == "new")
+                && (has_malloc || (row.name() == "new" && !wanted.memory))
                 && taken_rows.insert(export.function)
             {
                 add_once(

@@ -30,10 +30,20 @@ impl Steps {
     }
 }
 
+/// Where a process has an allocator other than glibc's.
+#[derive(Default)]
+pub struct AllocatorCode {
+    /// `malloc` and its kin.
+    pub functions: Vec<Range<u64>>,
+    /// The whole module, if it is not the program.
+    pub library: Option<Range<u64>>,
+}
+
 /// What is kept of a plan, to unwind through its trampolines and to patch a fresh copy of its file.
 pub struct Patches {
     /// The area first.
     pub memory: Vec<Range<u64>>,
+    pub allocator: AllocatorCode,
     origins: Vec<(u64, u64)>,
     writes: Vec<Write>,
 }
@@ -64,7 +74,8 @@ pub fn apply(steps: &mut Steps, plan: Plan, area: u64, binary: &Binary, bias: u6
         .chain(&plan.links)
         .for_each(|(address, row)| steps.add(Step::Link, *address, *row));
     memory.iter().for_each(|pages| steps.add_range(Step::Close, pages));
-    let patches = Patches { memory, origins: plan.origins, writes: plan.writes };
+    let patches =
+        Patches { memory, allocator: AllocatorCode::default(), origins: plan.origins, writes: plan.writes };
     reapply(steps, &patches, binary, bias);
     patches
 }

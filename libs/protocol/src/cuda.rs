@@ -1,5 +1,7 @@
 //! What both sides know of CUDA's driver and of CUPTI.
 
+use crate::memory::Kind::{self, Device, Managed, Pinned};
+
 pub const VARIABLE: &[u8] = b"CUDA_INJECTION64_PATH";
 
 /// The entry of `Control::switches` for all CUDA calls.
@@ -57,6 +59,7 @@ pub mod activity {
     /// Of the data that a callback gets.
     pub mod callback {
         pub const FUNCTION_NAME: usize = 8;
+        pub const ARGUMENTS: usize = 16;
         pub const RESULT: usize = 24;
         pub const SYMBOL_NAME: usize = 32;
         pub const CORRELATION: usize = 64;
@@ -91,6 +94,14 @@ pub enum Does {
         width: usize,
         stream: usize,
     },
+    /// Stores an address through argument 0, for the bytes in argument 1.
+    Allocates(Kind),
+    /// Stores an address and a pitch through the first two, for the rows in argument 3.
+    AllocatesRows,
+    /// Backs the range of addresses in the first two with the device's memory.
+    Maps,
+    Frees,
+    Unmaps,
     /// Stores a kernel through argument 0, for the name in argument 2.
     NamesKernel,
     UnloadsKernels,
@@ -107,7 +118,7 @@ use Does::*;
 
 /// Wrapped where CUPTI cannot be used, each with its `_ptsz` or `_ptds` form for per-thread default streams.
 #[rustfmt::skip]
-pub const DRIVER_CALLS: [(&str, Does); 56] = [
+pub const DRIVER_CALLS: [(&str, Does); 60] = [
     ("cuLaunchKernel", Launch), ("cuLaunchCooperativeKernel", Launch), ("cuLaunchKernelEx", LaunchByConfig),
     ("cuGraphLaunch", LaunchGraph),
     ("cuMemcpy", Copy { bytes: 2, stream: 0 }), ("cuMemcpyAsync", Copy { bytes: 2, stream: 3 }),
@@ -134,10 +145,12 @@ pub const DRIVER_CALLS: [(&str, Does); 56] = [
     ("cuProfilerStart", Profiler { starts: true }), ("cuProfilerStop", Profiler { starts: false }),
     ("cuCtxSynchronize", Nothing), ("cuCtxSynchronize_v2", Nothing), ("cuStreamSynchronize", Nothing),
     ("cuEventSynchronize", Nothing), ("cuDevicePrimaryCtxRetain", Nothing), ("cuGraphInstantiateWithFlags", Nothing),
-    ("cuMemAlloc_v2", Nothing), ("cuMemAllocPitch_v2", Nothing), ("cuMemAllocManaged", Nothing),
-    ("cuMemAllocAsync", Nothing), ("cuMemFree_v2", Nothing), ("cuMemFreeAsync", Nothing),
-    ("cuMemHostAlloc", Nothing), ("cuMemFreeHost", Nothing), ("cuMemHostRegister_v2", Nothing),
-    ("cuModuleLoadData", Nothing),
+    ("cuMemAlloc_v2", Allocates(Device)), ("cuMemAllocPitch_v2", AllocatesRows), ("cuMemAllocManaged", Allocates(Managed)),
+    ("cuMemAllocAsync", Allocates(Device)), ("cuMemAllocFromPoolAsync", Allocates(Device)),
+    ("cuMemHostAlloc", Allocates(Pinned)), ("cuMemAllocHost_v2", Allocates(Pinned)),
+    ("cuMemFree_v2", Frees), ("cuMemFreeAsync", Frees), ("cuMemFreeHost", Frees),
+    ("cuMemMap", Maps), ("cuMemUnmap", Unmaps),
+    ("cuMemHostRegister_v2", Nothing), ("cuModuleLoadData", Nothing),
 ];
 
 const _: () = assert!(DRIVER_CALLS.len() <= (FUNCTIONS_END - WRAPPED_BASE) as usize);

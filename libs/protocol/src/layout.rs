@@ -80,6 +80,10 @@ pub struct Control {
     pub python_timer: AtomicU32,
     /// The least time in calls, in ticks, between two stacks of one thread, or 0 for no stacks.
     pub stack_interval: AtomicU64,
+    /// The time, in ticks, that one sample of an allocation is to last a busy thread. 0 while memory is not traced.
+    pub memory_interval: AtomicU64,
+    /// 1 if every call to the allocator is to be timed.
+    pub times_allocator: AtomicU32,
     /// By hand, the process that started the collector and waits for it at its end. Otherwise 0.
     pub root_pid: AtomicU32,
     /// Stored after the new entry of `arenas`.

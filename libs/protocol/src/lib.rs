@@ -9,6 +9,7 @@ pub mod fields;
 pub mod arch;
 pub mod cuda;
 pub mod layout;
+pub mod memory;
 pub mod message;
 pub mod nvtx;
 pub mod plan;
@@ -17,7 +18,7 @@ pub mod record;
 pub mod ring;
 
 /// Raised whenever `layout`, `record` or `message` changes.
-pub const VERSION: u64 = 6;
+pub const VERSION: u64 = 7;
 
 /// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
 pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";

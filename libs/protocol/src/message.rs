@@ -5,7 +5,7 @@
 use crate::fields::Fields;
 use crate::layout::Owner;
 use crate::record::MAX_FIELDS;
-use crate::{nvtx, plan, python};
+use crate::{memory, nvtx, plan, python};
 
 pub trait Body: Fields {
     const KIND: u16;
@@ -105,10 +105,18 @@ messages! {
             /// Where real functions return to our stub.
             stub_return: u64,
             first_thunk: u64,
+            /// The kernel's peak resident size so far, which is that of the programs before this one.
+            inherited_peak_bytes: u64,
         }
         Forked { parent_process: u32, parent_pid: u32 }
         /// Exit handlers may still make calls. The text is the thread's name.
-        ThreadEnding { usage: Usage, ends_process: bool, stack_pointer: u64 }
+        ThreadEnding {
+            usage: Usage,
+            ends_process: bool,
+            stack_pointer: u64,
+            /// The process's peak resident size, if it ends.
+            peak_bytes: u64,
+        }
         /// The open call starts the program whose path is the text.
         Launching { is_exec: bool }
         /// The open call made a child, which `pidfd_spawn` gives as a descriptor.
@@ -117,7 +125,15 @@ messages! {
         /// The C library is not glibc, so calls are passed on unseen.
         ForeignLibc {}
         /// The text is its path.
-        ModuleMapped { bias: u64, inode: u64, is_program: bool, is_late: bool, may_be_patched: bool }
+        ModuleMapped {
+            bias: u64,
+            inode: u64,
+            is_program: bool,
+            is_late: bool,
+            may_be_patched: bool,
+            /// It exports `malloc`, and memory is being traced.
+            is_allocator: bool,
+        }
         /// Some may have been closed. The text is the bias of each that is left.
         ModulesLeft {}
         /// The thread waits for the reply, since the program may be about to delete or close their files.
@@ -233,6 +249,14 @@ messages! {
             encoding: u64,
             attributes: nvtx::Attributes,
         }
+        /// The text is the stack, or nothing if there was no room for it. See `memory` for the gap.
+        Allocated { registers: Registers, kind: memory::Kind, address: u64, bytes: u64, mean_gap: u64 }
+        /// A block, or with `bytes` a range. It may have been given to another thread at any time after `since_ticks`.
+        Freed { kind: memory::Kind, address: u64, bytes: u64, since_ticks: u64 }
+        /// Both at once, for a mapping. The text is the stack.
+        Remapped { registers: Registers, old_address: u64, old_bytes: u64, since_ticks: u64, address: u64, bytes: u64 }
+        /// From now on the process only clears up: `exit` has been called, or Python is being finalised.
+        ExitBegan { is_only_python: bool }
         UsingCupti {}
         /// The program has begun to use CUPTI itself.
         CuptiYielded {}

@@ -13,6 +13,9 @@ pub const MAX_FILE_SUMS: usize = 1_000_000;
 /// Of each other kind of sum, such as the waits for one lock between two stacks.
 pub const MAX_OTHER_SUMS: usize = 400_000;
 
+/// Sums of memory, each for one process, stack and kind.
+pub const MAX_HOLDERS: usize = 200_000;
+
 /// Sums of waits, each for two threads, two stacks and an object.
 pub const MAX_WAKE_SUMS: usize = 100_000;
 

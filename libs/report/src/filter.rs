@@ -3,7 +3,10 @@
 use crate::definitions::Definitions;
 use crate::text::{command_line, file_name};
 use globset::GlobSet;
-use jtrace_trace::{Calls, Event, LockWait, RunEnd, Sample, Sink, Snapshot, Step, Steps, Thread, ThreadEnd};
+use jtrace_trace::{
+    Allocation, Calls, Change, Event, LockWait, Resident, RunEnd, Sample, Sink, Snapshot, Step, Steps,
+    Thread, ThreadEnd,
+};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -29,17 +32,19 @@ impl Selection {
     }
 
     fn includes(&self, thread: &Thread, run: &Definitions) -> bool {
+        let end = run.thread_ends.get(&thread.id).map_or(u64::MAX, |end| end.time);
+        self.names(thread, run) && thread.start < self.time.end && self.time.start <= end
+    }
+
+    fn names(&self, thread: &Thread, run: &Definitions) -> bool {
         let matches =
             |set: &GlobSet, texts: &[&str]| set.is_empty() || texts.iter().any(|text| set.is_match(text));
         let process = run.process_of(thread.id);
         let pid = process.map_or(0, |process| process.pid);
         let command = process.map_or(&[][..], |process| &process.command);
         let program = command.first().map_or("", |path| file_name(path));
-        let end = run.thread_ends.get(&thread.id).map_or(u64::MAX, |end| end.time);
         matches(&self.processes, &[&pid.to_string(), program, &command_line(command)])
             && matches(&self.threads, &[&thread.tid.to_string(), run.own_thread_name(thread.id)])
-            && thread.start < self.time.end
-            && self.time.start <= end
     }
 }
 
@@ -51,6 +56,10 @@ pub struct Filter<'sink> {
 pub(crate) struct Narrowing {
     /// `None` for all.
     threads: Option<FxHashSet<u32>>,
+    /// Those of the threads.
+    processes: Option<FxHashSet<u32>>,
+    /// The threads whose blocks count, since those outlive a thread that has ended before the stretch.
+    holders: Option<FxHashSet<u32>>,
     time: Range<u64>,
     /// An account is of a thread's whole life, so it fits only if all of the thread's samples pass.
     keeps_accounts: bool,
@@ -61,7 +70,15 @@ impl<'sink> Filter<'sink> {
     pub fn new(selection: &Selection, run: &Definitions, sink: &'sink mut dyn Sink) -> Self {
         let chosen = run.threads.values().filter(|thread| selection.includes(thread, run));
         let narrowing = Narrowing {
-            threads: Some(chosen.map(|thread| thread.id).collect()),
+            threads: Some(chosen.clone().map(|thread| thread.id).collect()),
+            processes: Some(chosen.map(|thread| thread.process).collect()),
+            holders: run
+                .threads
+                .values()
+                .filter(|thread| selection.names(thread, run))
+                .map(|thread| thread.id)
+                .collect::<FxHashSet<_>>()
+                .into(),
             time: selection.time.clone(),
             keeps_accounts: selection.time == ALL_TIME && !run.has_totals,
         };
@@ -71,11 +88,31 @@ impl<'sink> Filter<'sink> {
 
 impl Narrowing {
     pub fn since(time: u64) -> Self {
-        Self { threads: None, time: time..u64::MAX, keeps_accounts: false }
+        Self { threads: None, processes: None, holders: None, time: time..u64::MAX, keeps_accounts: false }
     }
 
     fn has(&self, thread: u32) -> bool {
         self.threads.as_ref().is_none_or(|threads| threads.contains(&thread))
+    }
+
+    /// What was said of a process's memory before the stretch still holds in it.
+    fn has_memory_of(&self, process: u32, time: u64) -> bool {
+        time < self.time.end && self.processes.as_ref().is_none_or(|processes| processes.contains(&process))
+    }
+
+    fn allocation(&self, event: &Allocation) -> Option<Event> {
+        let is_chosen = self.holders.as_ref().is_none_or(|threads| threads.contains(&event.thread));
+        let is_carried = event.time < self.time.start && event.change == Change::Allocated as i32;
+        let change = if is_carried { Change::Carried.into() } else { event.change };
+        (is_chosen && self.has_memory_of(event.process, event.time))
+            .then(|| Allocation { time: self.clamp(event.time), change, ..*event }.into())
+    }
+
+    /// The kernel's peak may be from before the stretch, and so may the reading.
+    fn resident(&self, reading: &Resident) -> Option<Event> {
+        let peak_bytes = if self.time.start == 0 { reading.peak_bytes } else { 0 };
+        (self.has_memory_of(reading.process, reading.time) && reading.time >= self.time.start)
+            .then(|| Resident { peak_bytes, ..*reading }.into())
     }
 
     fn clamp(&self, time: u64) -> u64 {
@@ -163,6 +200,9 @@ impl Narrowing {
             // A wait is ended by another thread, chosen or not.
             Event::Steps(steps) => Some(self.steps(steps)),
             Event::Snapshot(snapshot) => self.snapshot(snapshot),
+            Event::Allocation(allocation) => self.allocation(allocation),
+            Event::Resident(reading) => self.resident(reading),
+            Event::MemoryEnd(end) => self.has_memory_of(end.process, end.time).then(|| event.clone()),
             Event::Totals(_) => None,
             _ => Some(event.clone()),
         }

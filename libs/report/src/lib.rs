@@ -13,6 +13,7 @@ mod filter;
 pub mod flow;
 mod formats;
 pub mod interner;
+pub mod memory;
 mod missing_names;
 pub mod nvprof;
 pub mod path_tree;

@@ -34,6 +34,26 @@ fn with_unit(ns: u64, limits: &[f64]) -> String {
     format!("{value:.*} {unit}", limits.iter().filter(|limit| value < **limit).count())
 }
 
+/// In thousands, with a decimal below ten.
+pub fn size(bytes: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let Some((unit_bytes, unit)) =
+        units.into_iter().find(|(unit_bytes, _)| bytes as f64 >= unit_bytes * 0.9995)
+    else {
+        return format!("{bytes} B");
+    };
+    let value = bytes as f64 / unit_bytes;
+    format!("{value:.*} {unit}", usize::from(value < 9.95))
+}
+
+/// By the second, or for slow growth by the minute or hour.
+pub fn growth_rate(bytes_per_s: f64) -> String {
+    let spans = [(1.0, "a second"), (60.0, "a minute")];
+    let (seconds, span) =
+        spans.into_iter().find(|(seconds, _)| bytes_per_s * seconds >= 1e6).unwrap_or((3600.0, "an hour"));
+    format!("{} {span}", size((bytes_per_s * seconds) as u64))
+}
+
 pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
@@ -92,6 +112,18 @@ mod tests {
     fn estimates_keep_two_digits() {
         let shown = [7, 1_249, 12_600_000, 347_000_000, 996_000_000].map(rough_duration);
         assert_eq!(shown, ["7 ns", "1.2 us", "13 ms", "350 ms", "1.0 s"]);
+    }
+
+    #[test]
+    fn sizes_and_rates_are_in_the_unit_that_fits() {
+        assert_eq!(
+            [0, 999, 999_600, 40_100_000, 1_260_000_000].map(size),
+            ["0 B", "999 B", "1.0 MB", "40 MB", "1.3 GB"]
+        );
+        assert_eq!(
+            [2e6, 5e4, 100.0].map(growth_rate),
+            ["2.0 MB a second", "3.0 MB a minute", "360 kB an hour"]
+        );
     }
 
     #[test]

@@ -23,7 +23,7 @@ impl Export {
 
 /// `processor` is a Rust `target_arch`.
 pub fn exports(processor: &str) -> impl Iterator<Item = Export> {
-    symbols(processor).filter(|symbol| FUNCTIONS[symbol.function].hook != Hook::Allocator)
+    symbols(processor).filter(|symbol| FUNCTIONS[symbol.function].hook.is_exported())
 }
 
 /// The exports, and the functions that are reached by patching.

@@ -1,5 +1,6 @@
 //! The table: one line for each signature of a glibc function that enters the kernel or can block.
 
+use crate::row::Allocation::{Frees, Gives, Resizes, Stores};
 use crate::row::Class::{Idle, Io, Lock, Other, Sleep, Wakes};
 use crate::row::Effect::{
     Acquires, AcquiresForReading, AcquiresForWriting, Binds, ChangesDirectory, Closes, ClosesRange, Connects,
@@ -7,8 +8,8 @@ use crate::row::Effect::{
     Writes,
 };
 use crate::row::Hook::{
-    Buffered, Clone, Dlopen, Exit, Fork, MutexLock, MutexUnlock, QuickExit, SevenArguments, Shell, Sigaction,
-    Sigaltstack, Signal, Syscall, Thread, Variadic, Vfork,
+    Allocator, Buffered, Clone, Dlopen, Exit, Fork, MutexLock, MutexUnlock, QuickExit, SevenArguments, Shell,
+    Sigaction, Sigaltstack, Signal, Syscall, Thread, Variadic, Vfork,
 };
 use crate::row::Meeting::{
     AwaitsCondition, AwaitsSignal, Barrier, Broadcasts, Joins, Polls, Posts, Reaps, ReapsUnnamed, Receives,
@@ -32,25 +33,44 @@ pub const FUNCTIONS: &[Function] = &[
     f("cuptiSubscribe cuptiSubscribe_v2 cuptiActivityRegisterCallbacks", Other, Nothing, Value).via(Hook::Cupti),
 
     // The allocator, with the bytes asked for.
-    f("malloc", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("calloc", Other, Product(0), Pointer).via(Hook::Allocator),
-    f("realloc", Other, Number(1), Long).via(Hook::Allocator),
-    f("aligned_alloc", Other, Number(1), Pointer).via(Hook::Allocator),
-    f("memalign", Other, Number(1), Pointer).via(Hook::Allocator),
-    f("posix_memalign", Other, Number(2), Code).via(Hook::Allocator),
-    f("free", Other, Nothing, Void).via(Hook::Allocator),
-    f("new: _Znwm", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _Znam", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _ZnwmRKSt9nothrow_t", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _ZnamRKSt9nothrow_t", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _ZnwmSt11align_val_t", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _ZnamSt11align_val_t", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _ZnwmSt11align_val_tRKSt9nothrow_t", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("new: _ZnamSt11align_val_tRKSt9nothrow_t", Other, Number(0), Pointer).via(Hook::Allocator),
-    f("delete: _ZdlPv", Other, Nothing, Void).via(Hook::Allocator),
-    f("delete: _ZdaPv", Other, Nothing, Void).via(Hook::Allocator),
-    f("delete: _ZdlPvm", Other, Nothing, Void).via(Hook::Allocator),
-    f("delete: _ZdaPvm", Other, Nothing, Void).via(Hook::Allocator),
+    f("malloc", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("calloc", Other, Product(0), Pointer).via(Allocator(Gives)),
+    f("realloc", Other, Number(1), Long).via(Allocator(Resizes)),
+    f("aligned_alloc", Other, Number(1), Pointer).via(Allocator(Gives)),
+    f("memalign", Other, Number(1), Pointer).via(Allocator(Gives)),
+    f("posix_memalign", Other, Number(2), Code).via(Allocator(Stores)),
+    f("valloc", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("pvalloc", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("reallocarray", Other, Product(1), Long).via(Allocator(Resizes)),
+    f("free", Other, Nothing, Void).via(Allocator(Frees)),
+    f("free_sized", Other, Nothing, Void).via(Allocator(Frees)),
+    f("free_aligned_sized", Other, Nothing, Void).via(Allocator(Frees)),
+    // jemalloc's own, whose blocks may be mixed with those above.
+    f("mallocx", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("rallocx", Other, Number(1), Pointer).via(Allocator(Resizes)),
+    f("dallocx", Other, Nothing, Void).via(Allocator(Frees)),
+    f("sdallocx", Other, Nothing, Void).via(Allocator(Frees)),
+    f("new: _Znwm", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _Znam", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _ZnwmRKSt9nothrow_t", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _ZnamRKSt9nothrow_t", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _ZnwmSt11align_val_t", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _ZnamSt11align_val_t", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _ZnwmSt11align_val_tRKSt9nothrow_t", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("new: _ZnamSt11align_val_tRKSt9nothrow_t", Other, Number(0), Pointer).via(Allocator(Gives)),
+    f("delete: _ZdlPv", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdaPv", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdlPvm", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdaPvm", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdlPvSt11align_val_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdaPvSt11align_val_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdlPvmSt11align_val_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdaPvmSt11align_val_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdlPvRKSt9nothrow_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdaPvRKSt9nothrow_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdlPvSt11align_val_tRKSt9nothrow_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("delete: _ZdaPvSt11align_val_tRKSt9nothrow_t", Other, Nothing, Void).via(Allocator(Frees)),
+    f("exit", Other, Nothing, Void).via(Hook::BeginsExit),
 
     // Files
     f("open open64 __open __open64 __open_2 __open64_2", Io, Path(0), Int).does(Opens),
@@ -273,10 +293,10 @@ pub const FUNCTIONS: &[Function] = &[
     f("setpriority", Other, Number(0), Int),
 
     // Memory
-    f("mmap mmap64", Other, Number(1), Long),
-    f("mremap", Other, Address(0), Long),
+    f("mmap mmap64", Other, Number(1), Long).via(Hook::Mmap),
+    f("mremap", Other, Address(0), Long).via(Hook::Mremap),
     f("sbrk", Other, Number(0), Long),
-    f("munmap", Other, Address(0), Int),
+    f("munmap", Other, Address(0), Int).via(Hook::Munmap),
     f("mprotect", Other, Address(0), Int),
     f("madvise", Other, Address(0), Int),
     f("mincore", Other, Address(0), Int),

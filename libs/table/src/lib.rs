@@ -10,7 +10,7 @@ mod row;
 
 pub use exports::{Export, exports, symbols};
 pub use functions::FUNCTIONS;
-pub use row::{Class, Effect, Function, Hook, Launch, Meeting, Returns, Subject, Timeout};
+pub use row::{Allocation, Class, Effect, Function, Hook, Launch, Meeting, Returns, Subject, Timeout};
 
 /// A call through `syscall` is recorded as function `SYSCALL_BASE + number`.
 pub const SYSCALL_BASE: usize = 1024;

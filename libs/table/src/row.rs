@@ -208,12 +208,39 @@ pub enum Hook {
     Getenv,
     /// Not recorded. Makes the caller CUPTI's one client.
     Cupti,
-    /// Not exported. With `--trace malloc`, the allocator is patched to reach the row's stub.
-    Allocator,
+    /// Not exported. With `--trace malloc` or `memory`, the allocator is patched to reach the row's stub.
+    Allocator(Allocation),
+    /// Not exported or recorded. With `--trace memory` it is patched, since `main` returns into it inside glibc.
+    BeginsExit,
+    Mmap,
+    Mremap,
+    Munmap,
     /// Ends the process without exit handlers. Not recorded.
     Exit,
     /// Ends the process after its own handlers. Not recorded.
     QuickExit,
+}
+
+impl Hook {
+    pub const fn is_allocator(self) -> bool {
+        matches!(self, Self::Allocator(_))
+    }
+
+    pub const fn is_exported(self) -> bool {
+        !matches!(self, Self::Allocator(_) | Self::BeginsExit)
+    }
+}
+
+/// What a function of the allocator does. The row's subject is the size that it is asked for.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Allocation {
+    Gives,
+    /// Stores the new block's address through argument 0.
+    Stores,
+    /// Returns the block in argument 0 with a new size, perhaps moved.
+    Resizes,
+    /// Frees the block in argument 0.
+    Frees,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

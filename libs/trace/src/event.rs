@@ -2,7 +2,10 @@
 //!
 //! Times are nanoseconds since the run began. Ids start at 1, and 0 means none.
 
-use crate::{Account, Calls, GpuWork, Location, Range, Snapshot, Steps, Totals, Variable};
+use crate::{
+    Account, Allocation, Calls, GpuWork, Location, MemoryEnd, Range, Resident, Snapshot, Steps, Totals,
+    Variable,
+};
 use prost::{DecodeError, Enumeration, Message};
 
 /// Readers index tables by function id.
@@ -71,6 +74,9 @@ events! {
     19 => CopySource,
     20 => Steps,
     21 => Snapshot,
+    22 => Allocation,
+    23 => Resident,
+    24 => MemoryEnd,
 }
 
 /// The first event.
@@ -108,6 +114,9 @@ pub struct Run {
     /// The process was watched from outside, with no library. No call was counted, and the only steps are waits.
     #[prost(bool, tag = "23")]
     pub is_attached: bool,
+    /// With `--trace memory`.
+    #[prost(bool, tag = "24")]
+    pub has_allocations: bool,
 }
 
 /// The last event.

@@ -1,7 +1,7 @@
 //! What stands in for the events that a file of limited size no longer holds. What `event` says of tags, times
 //! and ids holds here too.
 
-use crate::{GpuKind, LockWait, Medium, RangeName, Sample, Share};
+use crate::{GpuKind, HolderTotal, LockWait, Medium, RangeName, Sample, Share};
 use prost::{Enumeration, Message};
 
 /// Sums over the part of the run before the file's other events. Those of several such events add up.
@@ -39,6 +39,8 @@ pub struct Totals {
     /// With only a thread and a stack, and the kind that steps showed their waits to be.
     #[prost(message, optional, tag = "14")]
     pub wait_kind: Option<Sample>,
+    #[prost(message, optional, tag = "15")]
+    pub holder: Option<HolderTotal>,
 }
 
 /// Waits of one thread, from one stack, that another thread ended from another.

@@ -10,6 +10,7 @@
 //! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
 //! | `either` | as `call` if the pre hook gave the frame a token, else as `jump` |
 //! | `vfork` | keeps nothing on the stack, which the child overwrites |
+//! | `allocate`, `resize`, `free` | jump to the real function unless the block is sampled; see `memory` |
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
@@ -19,6 +20,7 @@ use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
 use crate::functions;
 use crate::hooks::{fork, mutex, signals, spawn};
+use crate::memory::{sampled_blocks, sampler::Sampler};
 use crate::thread::Thread;
 use core::mem::offset_of;
 use jtrace_protocol::{plan, record};
@@ -49,6 +51,7 @@ macro_rules! assemble {
             ".cfi_startproc",
             include_str!(concat!(env!("OUT_DIR"), "/exports.s")),
             ".cfi_endproc",
+            include_str!(concat!($processor, "/allocator.s")),
             include_str!(concat!($processor, "/functions.s")),
             ".popsection",
             thread_size = const size_of::<Thread>(),
@@ -82,6 +85,9 @@ macro_rules! assemble {
             function_switch = const plan::FUNCTION_SWITCH,
             tag_function = const record::TAG_FUNCTION,
             tag_return = const record::TAG_RETURN,
+            bytes_left = const offset_of!(Thread, sampler) + offset_of!(Sampler, bytes_left),
+            places_in_use = sym sampled_blocks::PLACES_IN_USE,
+            multiplier = const sampled_blocks::MULTIPLIER as i32,
             begin_thread = sym spawn::begin_thread,
         );
     };
@@ -102,7 +108,15 @@ unsafe extern "C" {
     fn jtrace_stub_return();
     fn jtrace_thread_entry();
     fn jtrace_stub_call();
+    fn jtrace_stub_jump();
     fn jtrace_function_enter();
+    pub(crate) fn jtrace_stub_allocate_0();
+    pub(crate) fn jtrace_stub_allocate_1();
+    pub(crate) fn jtrace_stub_allocate_2();
+    pub(crate) fn jtrace_stub_allocate_product();
+    pub(crate) fn jtrace_stub_allocate_slowly();
+    pub(crate) fn jtrace_stub_resize();
+    pub(crate) fn jtrace_stub_free();
     fn jtrace_thunks();
     pub(crate) fn jtrace_empty_function();
     pub(crate) fn jtrace_sync_code(start: usize, end: usize);
@@ -113,6 +127,10 @@ const _: () =
 
 pub(crate) fn stub_call() -> usize {
     jtrace_stub_call as *const () as usize
+}
+
+pub(crate) fn stub_jump() -> usize {
+    jtrace_stub_jump as *const () as usize
 }
 
 pub(crate) fn function_enter() -> usize {

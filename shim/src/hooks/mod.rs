@@ -1,5 +1,6 @@
 //! The typed halves of each call: a pre hook before the real function, and a post hook after it.
 
+pub(crate) mod allocator;
 mod alternate_stack;
 pub(crate) mod buffered;
 mod descriptors;
@@ -10,6 +11,7 @@ mod launch;
 pub(crate) mod lifecycle;
 mod lock_memory;
 mod mapping;
+mod mmap;
 pub(crate) mod mutex;
 mod nvidia;
 pub(crate) mod seccomp;
@@ -24,7 +26,7 @@ pub(crate) mod wakes;
 
 use crate::entry::{Post, Pre};
 use jtrace_protocol::layout::COUNTED_FUNCTIONS;
-use jtrace_table::{Effect, FUNCTIONS, Hook, Meeting, Returns, Subject, Timeout};
+use jtrace_table::{Allocation, Effect, FUNCTIONS, Hook, Meeting, Returns, Subject, Timeout};
 
 pub(crate) const fn choose(function: usize) -> (Pre, Post) {
     let row = &FUNCTIONS[function];
@@ -59,7 +61,15 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ => timed::post_result,
     };
     match row.hook {
-        Hook::Timed | Hook::Allocator | Hook::MutexUnlock => (pre, post),
+        Hook::Timed | Hook::MutexUnlock => (pre, post),
+        Hook::Allocator(Allocation::Gives) => (allocator::pre_allocate, allocator::post_returned),
+        Hook::Allocator(Allocation::Stores) => (allocator::pre_allocate, allocator::post_stored),
+        Hook::Allocator(Allocation::Resizes) => (allocator::pre_resize, allocator::post_returned),
+        Hook::Allocator(Allocation::Frees) => (allocator::pre_free, post),
+        Hook::BeginsExit => (allocator::pre_exit, post),
+        Hook::Mmap => (mmap::pre, mmap::post_mmap),
+        Hook::Mremap => (mmap::pre, mmap::post_mremap),
+        Hook::Munmap => (mmap::pre, mmap::post_munmap),
         Hook::MutexLock => (mutex::pre_lock, post),
         Hook::SevenArguments => (timed::pre_seven_arguments, post),
         Hook::Variadic(..) => (timed::pre_variadic, post),

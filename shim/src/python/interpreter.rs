@@ -17,6 +17,24 @@ struct Found {
     bias: usize,
     gil: Range<usize>,
     has_contended_gil: AtomicBool,
+    finalizing: Option<Finalizing>,
+}
+
+/// How the interpreter tells that it is being finalised.
+#[derive(Clone, Copy)]
+enum Finalizing {
+    Function(usize),
+    /// Before 3.7.
+    Variable(usize),
+}
+
+impl Finalizing {
+    /// Only for a module that cannot be closed again.
+    fn of(object: &Object) -> Option<Self> {
+        let address_of = |name: &[u8]| object.definition(name, b"");
+        let function = address_of(b"Py_IsFinalizing").or_else(|| address_of(b"_Py_IsFinalizing"));
+        function.map(Self::Function).or_else(|| address_of(b"_Py_Finalizing").map(Self::Variable))
+    }
 }
 
 /// An interpreter may be closed, and opened again elsewhere. Each entry is written once, while modules are being
@@ -35,6 +53,19 @@ fn latest() -> Option<&'static Found> {
 
 pub fn current() -> Option<&'static Interpreter> {
     Some(&latest()?.interpreter)
+}
+
+pub fn is_finalizing() -> bool {
+    // SAFETY: exports of a module that stays mapped. The function only reads a variable, and needs no GIL.
+    unsafe {
+        match latest().and_then(|found| found.finalizing) {
+            Some(Finalizing::Function(at)) => {
+                core::mem::transmute::<usize, extern "C" fn() -> i32>(at)() != 0
+            }
+            Some(Finalizing::Variable(at)) => (at as *const usize).read_volatile() != 0,
+            None => false,
+        }
+    }
 }
 
 pub fn is_part_of_gil(address: usize) -> bool {
@@ -69,7 +100,7 @@ pub fn look_for_interpreter(thread: &Thread, object: &Object) {
         Ok((_, PythonFound { minor, .. })) if !Probed::works() => {
             thread.send(PythonUnread { obstacle: Obstacle::NoSafeReads, minor })
         }
-        Ok((layout, description)) => publish(thread, layout, description, object.bias),
+        Ok((layout, description)) => publish(thread, layout, description, object),
         Err(unread) => thread.send(unread),
     }
     if !thread.is_joining() {
@@ -77,13 +108,14 @@ pub fn look_for_interpreter(thread: &Thread, object: &Object) {
     }
 }
 
-fn publish(thread: &Thread, layout: &'static Layout, description: PythonFound, bias: usize) {
+fn publish(thread: &Thread, layout: &'static Layout, description: PythonFound, object: &Object) {
     let PythonFound { code_type, str_type, bytes_type, gil_start, gil_end, .. } = description;
     let found = Found {
         interpreter: Interpreter { layout, code_type, str_type, bytes_type },
-        bias,
+        bias: object.bias,
         gil: gil_start as usize..gil_end as usize,
         has_contended_gil: AtomicBool::new(false),
+        finalizing: thread.is_joining().then(|| Finalizing::of(object)).flatten(),
     };
     let count = COUNT.load(Relaxed);
     if let Some(place) = entry(count) {

@@ -9,7 +9,7 @@ use crate::thread::Thread;
 use crate::{loader, stacks, sys};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
-pub use interpreter::{is_part_of_gil, look_for_interpreter, notice_timed_wait};
+pub use interpreter::{is_finalizing, is_part_of_gil, look_for_interpreter, notice_timed_wait};
 use jtrace_protocol::message::{PythonStack, TimerTakesOver};
 use jtrace_protocol::python::Timer;
 use jtrace_protocol::record::Encoded;

@@ -33,7 +33,7 @@ static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     debug_files: Default::default(),
     capture_range: None,
     cuda: jtrace_collect::cupti::Choice { file: Some("libcupti.so".into()), ..Default::default() },
-    trace: Trace { os: true, allocator: true, mpi: true, nvtx: true, cuda: true },
+    trace: Trace { os: true, allocator: true, memory: true, mpi: true, nvtx: true, cuda: true },
     functions: vec![Pattern::new("__abs*@libgcc_s").expect("a valid glob")],
     skip: globset::GlobSet::empty(),
     delay: Default::default(),
@@ -106,7 +106,12 @@ impl Producer<'_> {
         self.send(
             arena,
             0,
-            &ProgramLoaded { parent_pid: 0, stub_return: BIAS, first_thunk: 2 * BIAS },
+            &ProgramLoaded {
+                parent_pid: 0,
+                stub_return: BIAS,
+                first_thunk: 2 * BIAS,
+                inherited_peak_bytes: 0,
+            },
             b"app\0",
         );
         self.send(

@@ -4,6 +4,7 @@ mod attached;
 mod findings;
 mod frames;
 mod hosts;
+mod memory;
 mod safety;
 
 use crate::support::*;

@@ -25,6 +25,7 @@ mod waits;
 use crate::clock::{Clock, own_cpu_ns};
 use crate::facts::{Fact, Load, What};
 use crate::outlet::Outlet;
+use crate::resident::ResidentWatch;
 use crate::settings::Purpose;
 use crate::sources::perf::{Happening, Perf, PerfRecord, Switch};
 use crate::threads::Run;
@@ -51,6 +52,7 @@ pub struct Watcher<'run> {
     census: census::Census,
     looks: looks::Looks,
     holders: holders::Holders,
+    resident: ResidentWatch,
     outlet: Outlet<'run>,
     next_check: u64,
     next_settling: u64,
@@ -149,6 +151,7 @@ impl Watcher<'_> {
         for pid in Vec::from_iter(self.family.members.keys().copied()) {
             self.family.check(pid, has_perf, now);
         }
+        self.resident.look(self.family.members.iter().map(|(pid, member)| (member.process.id, *pid)), now);
         self.run.tables.namer.pass_on();
         self.outlet.send(self.settled_at + 1);
         // With many processes, this must not become the main work.
@@ -187,6 +190,7 @@ impl Watcher<'_> {
         let what = What::Load(Load { since: times.start, collector_ns, ..Load::default() });
         self.outlet.add_fact(Fact { time: now, thread: ThreadId::NONE, process: ProcessId::NONE, what });
         let tables = &self.run.tables;
+        self.resident.end(self.family.ended_processes.iter().copied(), now);
         self.family.ended_processes.drain(..).for_each(|process| tables.namer.forget_process(process));
         tables.modules.close_unused(tables);
         tables.namer.pass_on();

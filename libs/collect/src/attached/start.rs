@@ -10,6 +10,7 @@ use crate::collector::NO_THREAD;
 use crate::cost::Costs;
 use crate::merged::Merged;
 use crate::outlet::Outlet;
+use crate::resident::ResidentWatch;
 use crate::settings::{Sampling, Watching};
 use crate::sources::perf::Perf;
 use crate::sources::procfs;
@@ -114,6 +115,7 @@ impl<'run> Watcher<'run> {
         sink.accept(&description.into());
         let merged = Merged::new(tables.clone(), definitions, sampling.period_ns(), true);
         Ok(Self {
+            resident: ResidentWatch::of_attached(tables.definitions.clone(), targets[0].pid),
             targets,
             clock,
             run: Run::new(tables, costs, sampling),

@@ -2,6 +2,7 @@
 //!
 //! This file only leads each fact to its tracker.
 
+mod blocks;
 mod coroutines;
 mod gpu;
 mod gpu_records;
@@ -44,6 +45,7 @@ pub struct Merged {
     early_facts: Vec<Fact>,
     early_steps: Vec<Step>,
     locks: locks::Locks,
+    blocks: blocks::Blocks,
     ranges: ranges::Ranges,
     gpu: gpu::Gpu,
     coroutines: coroutines::Coroutines,
@@ -64,6 +66,7 @@ impl Merged {
             early_facts: Vec::new(),
             early_steps: Vec::new(),
             locks: Default::default(),
+            blocks: Default::default(),
             ranges: ranges::Ranges::new(tables.clone()),
             gpu: gpu::Gpu::new(tables.clone(), records_everything),
             coroutines: Default::default(),
@@ -121,6 +124,7 @@ impl Merged {
         let source = Source { time, thread, process };
         match what {
             What::Lock(fact) => self.locks.take(fact, source, out),
+            What::Memory(fact) => self.blocks.take(&fact, source, out),
             What::Nvtx(fact) => self.ranges.take(&fact, source, out),
             What::GpuLaunch { correlation, stack } => {
                 self.gpu.add_launch(correlation, stack, self.ranges.enclosing(source), source)
@@ -153,6 +157,7 @@ impl Merged {
                 exited_pid.inspect(|pid| self.locks.exit_process(*pid, time));
                 self.ranges.end_process(process, ended_at, out);
                 self.gpu.end_process(process);
+                self.blocks.end_process(process);
                 self.coroutines.end_process(process, out);
             }
             What::ProcessForgotten => self.ranges.forget(process),

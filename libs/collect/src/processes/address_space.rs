@@ -4,7 +4,7 @@ use super::history::History;
 use crate::sources::procfs;
 use crate::tables::modules::{Module, VDSO};
 use crate::tables::{Tables, lock, read, write};
-use jtrace_patch::Patches;
+use jtrace_patch::{AllocatorCode, Patches};
 use jtrace_protocol::plan::{THUNK_BYTES, THUNKS};
 use jtrace_protocol::record::CallSite;
 use jtrace_trace::{LocationId, StackId};
@@ -194,6 +194,26 @@ impl AddressSpace {
             .iter()
             .find(|patches| patches.memory.iter().any(|pages| pages.contains(&address)))
             .cloned()
+    }
+
+    /// Whether a call with these return addresses, innermost first, was made by an allocator.
+    pub fn is_allocators_call(&self, layout: &Layout, return_addresses: &[u64]) -> bool {
+        // `malloc` may have left by a tail call, so that only its caller's instruction tells of it.
+        let callee = |address: u64| {
+            let mapped = layout.find(address)?;
+            Some(mapped.module.direct_call_before(mapped.in_file(address))?.wrapping_add(mapped.bias))
+        };
+        let is_its = |AllocatorCode { functions, library }: &AllocatorCode| {
+            let is_in_function = |address: u64| functions.iter().any(|function| function.contains(&address));
+            let is_under_function = |address: &u64| {
+                is_in_function(address.wrapping_sub(1)) || callee(*address).is_some_and(is_in_function)
+            };
+            match (library, return_addresses.first()) {
+                (Some(library), Some(innermost)) => library.contains(innermost),
+                _ => !functions.is_empty() && return_addresses.iter().any(is_under_function),
+            }
+        };
+        read(&self.patches).iter().any(|patches| is_its(&patches.allocator))
     }
 
     pub fn latest_stack_at(&self, layout: &Layout, site: CallSite) -> Option<StackId> {

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A child may announce itself after its parent has gone, and still needs what it inherited.
 const DEAD_REMEMBERED: usize = 64;
@@ -245,6 +246,7 @@ impl Lifecycle {
         if let Some(parent) = parent {
             child.space.copy_from(&parent.process.space);
             child.set_python(parent.process.python());
+            child.is_python_itself.store(parent.process.is_python_itself.load(Relaxed), Relaxed);
             let is_this =
                 |awaited: &AwaitedChild| awaited.parent == parent.process.id && awaited.pid == child.pid;
             let awaited = self.awaited.iter().position(is_this).and_then(|index| self.awaited.remove(index));

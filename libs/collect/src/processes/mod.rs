@@ -16,6 +16,7 @@ pub mod python;
 mod recording;
 mod stop_watch;
 
+use crate::resident::ResidentWatch;
 use crate::settings::{Sampler, Settings};
 use crate::shared_memory::Replies;
 use crate::sources::perf::{Happening, PerfRecord};
@@ -75,6 +76,7 @@ pub struct Processes {
     patches: patching::PatchService,
     gpu_timing: gpu_timing::GpuTiming,
     stop_watch: stop_watch::StopWatch,
+    resident: ResidentWatch,
     replies: FxHashMap<ThreadId, Arc<Replies>>,
     news: Vec<News>,
     sampler: Sampler,
@@ -89,6 +91,7 @@ impl Processes {
             patterns: settings.functions.clone(),
             skip: settings.skip.clone(),
             allocator: settings.trace.allocator,
+            memory: settings.trace.memory,
             mpi: settings.trace.mpi,
         };
         control.patching.store(wanted.mode(), Relaxed);
@@ -104,6 +107,7 @@ impl Processes {
             patches: patching::PatchService::new(wanted, tables.clone()),
             gpu_timing: gpu_timing::GpuTiming::new(settings.cuda.clone()),
             stop_watch: Default::default(),
+            resident: ResidentWatch::of_traced(tables.definitions.clone()),
             replies: FxHashMap::default(),
             news: Vec::new(),
             sampler: settings.sampler,
@@ -113,18 +117,26 @@ impl Processes {
     }
 
     pub fn take_news(&mut self) -> Vec<News> {
+        let mut gone = Vec::new();
+        let mut last_end = 0;
         for event in self.lifecycle.events.drain(..) {
             match &event {
+                LifeEvent::ProcessOver(process, ending) if ending.usage_after_exec.is_none() => {
+                    gone.push(process.id);
+                    last_end = ending.time.max(last_end);
+                }
                 LifeEvent::ThreadOver(thread, _) => _ = self.replies.remove(thread),
                 LifeEvent::ProcessForgotten(process) => {
                     self.patches.forget(*process);
                     self.gpu_timing.forget(*process);
+                    self.resident.forget(*process);
                     self.tables.namer.forget_process(*process);
                 }
                 _ => {}
             }
             self.news.push(News::Life(event));
         }
+        self.resident.end(gone, last_end);
         std::mem::take(&mut self.news)
     }
 
@@ -153,6 +165,7 @@ impl Processes {
         match &found.message {
             Message::ProgramLoaded(program) => {
                 process.space.set_stubs(program.stub_return, program.first_thunk);
+                self.resident.program_loaded(process.id, program.inherited_peak_bytes);
                 self.launches.arrived(process.pid, time);
                 self.lifecycle.program_loaded(thread, program.parent_pid, procfs::arguments(text), time);
             }
@@ -162,7 +175,12 @@ impl Processes {
                     self.news.push(News::Forked { parent, child: process.id });
                 }
             }
-            Message::ThreadEnding(ending) => self.lifecycle.thread_ending(thread, ending.ends_process, time),
+            Message::ThreadEnding(ending) => {
+                if ending.ends_process {
+                    self.resident.exiting(process.id, ending.peak_bytes, time);
+                }
+                self.lifecycle.thread_ending(thread, ending.ends_process, time);
+            }
             Message::Launching(_) | Message::Spawned(_) | Message::LaunchFailed(_) if !process.is_visible => {
             }
             Message::Launching(launching) => {
@@ -214,7 +232,7 @@ impl Processes {
                 let Some(driver) = fallback.driver else {
                     return self.tables.notes.say_gap(format!("CUDA was not traced: {}.", fallback.reason));
                 };
-                self.patches.consider(process.id, driver, Role::CudaDriver);
+                self.patches.add(process.id, driver, Role::CudaDriver);
                 self.news.push(News::TimesGpuWithEvents(process.id, fallback.reason));
             }
             Message::CudaFunctionNamed(named) => {
@@ -248,8 +266,12 @@ impl Processes {
             ModuleMapped { is_late: true, .. } => Role::Plugin,
             _ => Role::Library,
         };
-        if announced.may_be_patched {
-            self.patches.consider(process.id, &mapped, role);
+        if announced.may_be_patched && (announced.is_allocator || self.patches.is_wanted(&mapped)) {
+            self.patches.add(process.id, &mapped, role);
+        }
+        if announced.is_program {
+            let is_python = mapped.module.binary.name().starts_with("python");
+            process.is_python_itself.store(is_python, Relaxed);
         }
         process.space.map(mapped, time, self.horizon.ns);
     }
@@ -308,6 +330,13 @@ impl Processes {
         }
     }
 
+    pub fn read_sizes(&mut self, now: u64) {
+        if self.is_recording() {
+            self.resident
+                .look(self.lifecycle.visible_processes().map(|process| (process.id, process.pid)), now);
+        }
+    }
+
     pub fn is_recording(&self) -> bool {
         self.recording.is_on()
     }
@@ -334,6 +363,10 @@ impl Processes {
     }
 
     pub fn finish(&mut self, now: u64) {
+        // Those that are left running have not vanished.
+        for process in self.lifecycle.visible_processes().filter(|process| procfs::is_running(process.pid)) {
+            self.resident.forget(process.id);
+        }
         self.lifecycle.end_all(now);
         self.launches.finish();
         self.patches.finish();

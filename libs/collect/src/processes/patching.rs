@@ -38,12 +38,13 @@ impl PatchService {
         self.thread.as_ref().is_some_and(|(tasks, _)| tasks.send(task).is_ok())
     }
 
+    pub fn is_wanted(&self, mapped: &Mapped) -> bool {
+        !mapped.module.is_jtrace && self.wanted.may_patch(&mapped.module.binary)
+    }
+
     /// The process asks for its plan later.
-    pub fn consider(&mut self, process: ProcessId, mapped: &Mapped, role: Role) {
+    pub fn add(&mut self, process: ProcessId, mapped: &Mapped, role: Role) {
         let binary = &mapped.module.binary;
-        if mapped.module.is_jtrace || !(role == Role::CudaDriver || self.wanted.may_patch(binary)) {
-            return;
-        }
         if self.thread.is_none() {
             self.start();
         }

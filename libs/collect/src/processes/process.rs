@@ -8,6 +8,7 @@ use jtrace_protocol::record::CallSite;
 use jtrace_trace::ProcessId;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, RwLock};
 
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub struct Process {
     pub descriptors: Descriptors,
     pub stops: Stops,
     pub python: RwLock<Option<Arc<Python>>>,
+    /// Its program is the interpreter, and not one that embeds it and may outlive it.
+    pub is_python_itself: AtomicBool,
     /// Call sites that have waited on a futex in a way in which no lock does.
     pub sites_of_no_lock: RwLock<FxHashSet<CallSite>>,
 }

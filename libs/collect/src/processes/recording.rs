@@ -6,7 +6,7 @@ use jtrace_protocol::cuda;
 use jtrace_protocol::layout::{CAPTURE_PROFILER, Control, MAX_FUNCTIONS, switch};
 use jtrace_protocol::nvtx::name_hash;
 use jtrace_protocol::plan::FUNCTION_SWITCH;
-use jtrace_table::{Class, FUNCTIONS, Hook, SYSCALL_BASE};
+use jtrace_table::{Class, FUNCTIONS, SYSCALL_BASE};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -48,7 +48,7 @@ fn is_recorded(number: usize, Settings { skip, trace, .. }: &Settings) -> bool {
     let is_traced = match FUNCTIONS.get(number) {
         _ if number == usize::from(FUNCTION_SWITCH) => true,
         _ if number == usize::from(cuda::SWITCH) => trace.cuda,
-        Some(row) if row.hook == Hook::Allocator => trace.allocator,
+        Some(row) if row.hook.is_allocator() => trace.allocator,
         _ => trace.os,
     };
     is_traced && (skip.is_empty() || !is_skipped())
@@ -66,6 +66,7 @@ impl Recording {
         control.traces_nvtx.store((settings.trace.nvtx || trigger > CAPTURE_PROFILER).into(), Relaxed);
         control.traces_cuda.store((settings.trace.cuda || trigger == CAPTURE_PROFILER).into(), Relaxed);
         control.follows_descriptors.store(settings.trace.os.into(), Relaxed);
+        control.times_allocator.store(settings.trace.allocator.into(), Relaxed);
         let switch_of = |number| if is_recorded(number, settings) { on } else { switch::OFF };
         Self {
             control,
@@ -95,9 +96,15 @@ impl Recording {
         self.total_ns += time.saturating_sub(self.on_since.unwrap_or(time));
         self.on_since = is_on.then_some(time);
         if now >= self.window.end {
-            self.control.follows_descriptors.store(0, Relaxed);
+            self.stop_following();
         }
         Some(Edge { time, is_on })
+    }
+
+    /// Ends what goes on while recording is off, since it will not be on again.
+    fn stop_following(&self) {
+        self.control.follows_descriptors.store(0, Relaxed);
+        self.control.memory_interval.store(0, Relaxed);
     }
 
     fn set_switches(&self, is_on: bool) {
@@ -124,7 +131,7 @@ impl Recording {
     pub fn stop(&mut self, now: u64) -> u64 {
         self.is_over = true;
         self.set_switches(false);
-        self.control.follows_descriptors.store(0, Relaxed);
+        self.stop_following();
         self.total_ns + now.min(self.window.end).saturating_sub(self.on_since.unwrap_or(u64::MAX))
     }
 

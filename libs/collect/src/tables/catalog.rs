@@ -103,7 +103,7 @@ impl Info {
             is_plain: !takes_name
                 && !matches!(row.hook, Hook::Fork | Hook::Vfork | Hook::Launch(..) | Hook::Shell)
                 && matches!(row.effect, Effect::Nothing | Effect::Reads | Effect::Writes),
-            is_allocator: row.hook == Hook::Allocator,
+            is_allocator: row.hook.is_allocator(),
             is_cuda: false,
             is_fork: matches!(row.hook, Hook::Fork | Hook::Vfork | Hook::Clone),
             is_exec: matches!(row.hook, Hook::Launch(launch, _) if launch.is_exec()),

@@ -1,6 +1,7 @@
 //! Leads each of a thread's messages, and each input from another source, to its tracker.
 
 use super::account::{Account, Reading};
+use super::allocations;
 use super::calls::{CallTracker, Caller, ReturnStack};
 use super::chosen_cost::PARTS_PER_NS;
 use super::context::{Context, Run};
@@ -11,7 +12,7 @@ use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy};
 use super::stack_memory::StackCopy;
 use super::unwind::{Start, Unwound};
 use crate::cost::Effort;
-use crate::facts::{GpuFact, LockFact, NvtxFact, Origin, What};
+use crate::facts::{GpuFact, LockFact, MemoryFact, NvtxFact, Origin, What};
 use crate::processes::Edge;
 use crate::settings::Sampling;
 use crate::sources::perf::{CopiedStack, Happening};
@@ -161,6 +162,18 @@ impl Trackers {
             Message::PythonStack(stack) => {
                 effort.python_frames += self.python.take_stack(stack, text, context)
             }
+
+            Message::Allocated(block) => {
+                effort.allocator_calls += allocations::calls_behind(block);
+                let stack = self.unwind_call(block.registers, text, time, context);
+                allocations::take_allocated(block, &allocations::Origin { ticks, time, stack }, context);
+            }
+            Message::Remapped(moved) => {
+                let stack = self.unwind_call(moved.registers, text, time, context);
+                allocations::take_remapped(moved, &allocations::Origin { ticks, time, stack }, context);
+            }
+            Message::Freed(freed) => context.tell(time, What::Memory(MemoryFact::Freed(*freed))),
+            Message::ExitBegan(exit) => allocations::take_exit(exit, time, context),
 
             Message::Nvtx(nvtx) => {
                 let fact = NvtxFact {

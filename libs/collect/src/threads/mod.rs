@@ -3,6 +3,7 @@
 //! It reads what the first stage has published, and gives events for the sinks and facts for the last stage.
 
 mod account;
+mod allocations;
 mod calls;
 mod chosen;
 pub mod chosen_cost;

@@ -33,6 +33,8 @@ pub struct Unwound {
     pub python_wait: PythonWait,
     /// The addresses of the frames inside the innermost that is not glibc's.
     pub glibc_frames: Vec<u64>,
+    /// Of the native frames, innermost first. The first may be where the thread was interrupted.
+    pub return_addresses: Vec<u64>,
 }
 
 impl Unwound {
@@ -59,7 +61,11 @@ pub fn unwind(
     let mut native_frames = Vec::new();
     let message::Registers { pc, sp, fp, lr } = from;
     let mut registers = Registers::new(pc, sp, fp, lr, start == Start::Interrupted);
-    let mut unwound = Unwound { locations: Vec::with_capacity(32), ..Unwound::default() };
+    let mut unwound = Unwound {
+        locations: Vec::with_capacity(32),
+        return_addresses: Vec::with_capacity(32),
+        ..Unwound::default()
+    };
     let mut is_certain = true;
     let mut is_guessed = false;
     let mut callee: Option<Registers> = None;
@@ -183,6 +189,7 @@ fn add_frame(
         unwound.locations.extend(module.tail_caller(mapped.in_file(registers.pc), tables));
     }
     unwound.locations.push(frame.location);
+    unwound.return_addresses.push(registers.pc);
     unwound.runs_own_code |= !unwound.passes_stub && !module.is_runtime;
     Some(frame.rule)
 }

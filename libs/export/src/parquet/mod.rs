@@ -13,7 +13,7 @@ use table::Value::{Null, Text};
 use table::{Table, Value, number, number_if, text};
 
 /// Each table's columns, with a `$` on those of text. Every table is written, so that no query lacks one.
-const TABLES: [(&str, &str); 8] = [
+const TABLES: [(&str, &str); 10] = [
     (
         "calls",
         "run pid tid domain$ name$ start_ns calls duration_ns open_ns nested_ns is_recursive errors file$ \
@@ -29,7 +29,9 @@ const TABLES: [(&str, &str); 8] = [
         "run pid tid name$ start_ns total_ns cpu_ns start_function$ queued_ns faults stopped_ns tracing_ns \
          unrecorded_ns unexplained_ns sampled_cpu_ns",
     ),
-    ("runs", "run command$ status$ started_unix_ns duration_ns recorded_ns added_ns"),
+    ("runs", "run command$ status$ started_unix_ns duration_ns recorded_ns added_ns peak_resident_bytes"),
+    ("resident", "run pid time_ns bytes anonymous_bytes"),
+    ("allocations", "run pid tid time_ns kind$ bytes block_bytes stack"),
 ];
 
 pub fn write(runs: &Runs, destination: &Destination) -> anyhow::Result<()> {
@@ -82,7 +84,8 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
         file.path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| file.failure(error))?;
         tables.push(Table::create(&file, columns)?);
     }
-    let [calls, samples, frames, locks, ranges, gpu, threads, runs] = &mut tables[..] else {
+    let [calls, samples, frames, locks, ranges, gpu, threads, runs, resident, allocations] = &mut tables[..]
+    else {
         unreachable!("one was made for each of TABLES")
     };
     let who = |thread| {
@@ -153,6 +156,15 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
                 &[number(work.bytes), number(work.caller)],
             ])
         }
+        Event::Resident(reading) if reading.bytes != 0 => resident.add(&[
+            &[run, number(source.pid(reading.process))],
+            &[reading.time, reading.bytes, reading.anonymous_bytes].map(number),
+        ]),
+        Event::Allocation(event) => {
+            stacks.insert(event.stack);
+            let bytes = [number(event.added_bytes()), number(event.block_bytes), number(event.stack)];
+            allocations.add(&[&who(event.thread), &[number(event.time), Text(event.kind().name())], &bytes])
+        }
         _ => Ok(()),
     })?;
     for stack in stacks {
@@ -166,7 +178,11 @@ fn write_run(source: &Source, destination: &Destination) -> anyhow::Result<()> {
     }
     let times = [names.run.started_unix_ns, info.duration_ns, info.recorded_ns].map(number);
     let added = info.end.and_then(|end| end.added_ns).map_or(Null, number);
-    runs.add(&[&[run, Text(&command), Text(&info.status)], &times, &[added]])?;
+    runs.add(&[
+        &[run, Text(&command), Text(&info.status)],
+        &times,
+        &[added, info.peak_resident_bytes.map_or(Null, number)],
+    ])?;
     // No table of a run appears until all are whole.
     let closed = tables.into_iter().map(Table::close).collect::<anyhow::Result<Vec<_>>>()?;
     closed.into_iter().try_for_each(|file| file.publish())

@@ -9,7 +9,7 @@ use anyhow::Context;
 use inserter::{Inserter, int, maybe};
 use jtrace_report::interner::Interner;
 use jtrace_report::text::{command_line, file_name};
-use jtrace_trace::{Calls, Event, GpuKind, GpuWork, Range, Sample, Style};
+use jtrace_trace::{Allocation, Calls, Event, GpuKind, GpuWork, Range, Resident, Sample, Style};
 use rusqlite::types::Value;
 use rusqlite::{Connection, Result};
 use std::collections::BTreeMap;
@@ -53,9 +53,11 @@ enum Table {
     Memsets,
     OtherCalls,
     Samples,
+    Resident,
+    Allocations,
 }
 
-const TABLE_NAMES: [&str; 12] = [
+const TABLE_NAMES: [&str; 14] = [
     "StringIds",
     "ThreadNames",
     "PROCESSES",
@@ -68,6 +70,8 @@ const TABLE_NAMES: [&str; 12] = [
     "CUPTI_ACTIVITY_KIND_MEMSET",
     "JTRACE_CALLS",
     "JTRACE_SAMPLES",
+    "JTRACE_RESIDENT",
+    "JTRACE_ALLOCATIONS",
 ];
 
 struct Tables<'db, 'run> {
@@ -138,6 +142,8 @@ impl<'db, 'run> Tables<'db, 'run> {
                 Event::Sample(sample) => self.add_sample(source, sample)?,
                 Event::Range(range) => self.add_range(source, range)?,
                 Event::GpuWork(work) => self.add_gpu_work(source, work)?,
+                Event::Resident(reading) if reading.bytes != 0 => self.add_resident(source, reading)?,
+                Event::Allocation(allocation) => self.add_allocation(source, allocation)?,
                 _ => {}
             }
             Ok(())
@@ -224,6 +230,21 @@ impl<'db, 'run> Tables<'db, 'run> {
             maybe((sample.function != 0).then(|| self.string(source.names.function_name(sample.function))));
         let place = [int(source.time(sample.time)), int(global_tid(source, sample.thread)), callchain, call];
         self.add(Table::Samples, place.into_iter().chain([times.cpu, times.wait(), times.idle()].map(int)))
+    }
+
+    fn add_resident(&mut self, source: &Source<'run>, reading: &Resident) -> Result<()> {
+        let process = global_id(source, (source.pid(reading.process), 0));
+        self.add(
+            Table::Resident,
+            [source.time(reading.time), process, reading.bytes, reading.anonymous_bytes].map(int),
+        )
+    }
+
+    fn add_allocation(&mut self, source: &Source<'run>, event: &Allocation) -> Result<()> {
+        let place = [int(source.time(event.time)), int(global_tid(source, event.thread))];
+        let what = [self.callchain(source, event.stack)?, int(self.string(event.kind().name()))];
+        let bytes = [event.added_bytes().into(), int(event.block_bytes)];
+        self.add(Table::Allocations, place.into_iter().chain(what).chain(bytes))
     }
 
     /// A named domain is announced by a row of its own, which queries join on.

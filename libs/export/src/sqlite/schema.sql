@@ -42,3 +42,8 @@ CREATE TABLE JTRACE_SAMPLES (
     end INTEGER, globalTid INTEGER, callchainId INTEGER, callId INTEGER, cpuNs INTEGER, waitNs INTEGER,
     idleNs INTEGER
 );
+CREATE TABLE JTRACE_RESIDENT (time INTEGER, globalPid INTEGER, bytes INTEGER, anonymousBytes INTEGER);
+-- `bytes` is the estimate that a sampled block stands for, and is negative as it is freed.
+CREATE TABLE JTRACE_ALLOCATIONS (
+    time INTEGER, globalTid INTEGER, callchainId INTEGER, kindId INTEGER, bytes INTEGER, blockBytes INTEGER
+);

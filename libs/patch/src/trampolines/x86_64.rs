@@ -117,7 +117,8 @@ impl Planner<'_> {
                 entry
             }
             Route::Row(row) => {
-                let link = self.emit_link(row, 24 + 13);
+                let link = self.emit_link(row, 24 + 18);
+                self.emit(&[0x4c, 0x89, 0x5c, 0x24, 0xf8]); // mov [rsp - 8], r11
                 self.emit_relative(&[0x4c, 0x8b, 0x1d], link + 8); // mov r11, [the entry]
                 self.emit_relative(&[0xff, 0x25], link); // jmp [the stub]
                 link + 24

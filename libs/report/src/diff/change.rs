@@ -1,8 +1,9 @@
 //! One row of a comparison.
 
 use super::costs::{Cost, WALL_TIME};
+use super::memory::Bytes;
 use crate::table::Columns;
-use crate::text::{duration, shortened};
+use crate::text::{duration, shortened, size};
 
 pub struct Change {
     pub(super) kind: &'static str,
@@ -10,19 +11,38 @@ pub struct Change {
     pub(super) old: Cost,
     pub(super) new: Cost,
     pub(super) noise_ns: f64,
+    /// For a row of memory, whose times are 0.
+    pub(super) bytes: Option<Bytes>,
 }
 
 impl Change {
-    pub(super) fn ns(&self) -> f64 {
-        self.new.ns - self.old.ns
+    pub(super) fn of_memory(kind: &'static str, name: String, bytes: Bytes) -> Self {
+        Self { kind, name, old: Cost::default(), new: Cost::default(), noise_ns: 0.0, bytes: Some(bytes) }
+    }
+
+    /// This and the next three are in nanoseconds or in bytes.
+    pub(super) fn old_amount(&self) -> f64 {
+        self.bytes.map_or(self.old.ns, |bytes| bytes.old)
+    }
+
+    fn new_amount(&self) -> f64 {
+        self.bytes.map_or(self.new.ns, |bytes| bytes.new)
+    }
+
+    fn noise(&self) -> f64 {
+        self.bytes.map_or(self.noise_ns, |bytes| bytes.noise)
+    }
+
+    pub(super) fn increase(&self) -> f64 {
+        self.new_amount() - self.old_amount()
     }
 
     fn percent(&self) -> Option<f64> {
-        (self.old.ns != 0.0).then(|| 100.0 * self.ns() / self.old.ns)
+        (self.old_amount() != 0.0).then(|| 100.0 * self.increase() / self.old_amount())
     }
 
     pub(super) fn is_real(&self) -> bool {
-        self.ns().abs() > self.noise_ns
+        self.increase().abs() > self.noise()
     }
 
     pub(super) fn is_wall_time(&self) -> bool {
@@ -30,9 +50,10 @@ impl Change {
     }
 
     fn verdict(&self) -> &'static str {
+        let [more, less] = if self.bytes.is_some() { ["larger", "smaller"] } else { ["slower", "faster"] };
         match self.is_real() {
-            true if self.ns() > 0.0 => "slower",
-            true => "faster",
+            true if self.increase() > 0.0 => more,
+            true => less,
             false => "noise",
         }
     }
@@ -42,8 +63,12 @@ impl Change {
         self.old.calls.or(self.new.calls).map(|_| side.calls.unwrap_or(0.0).round() as u64)
     }
 
-    fn shown_ns(&self) -> String {
-        format!("{}{}", if self.ns() < 0.0 { '-' } else { '+' }, duration(self.ns().abs() as u64))
+    fn with_unit(&self, amount: f64) -> String {
+        if self.bytes.is_some() { size(amount as u64) } else { duration(amount as u64) }
+    }
+
+    fn shown_increase(&self) -> String {
+        format!("{}{}", if self.increase() < 0.0 { '-' } else { '+' }, self.with_unit(self.increase().abs()))
     }
 
     pub(super) fn shown_percent(&self) -> String {
@@ -51,7 +76,13 @@ impl Change {
     }
 
     pub fn describe(&self) -> String {
-        format!("{} {} {} ({})", self.kind, shortened(&self.name, 200), self.shown_ns(), self.shown_percent())
+        format!(
+            "{} {} {} ({})",
+            self.kind,
+            shortened(&self.name, 200),
+            self.shown_increase(),
+            self.shown_percent()
+        )
     }
 }
 
@@ -62,22 +93,25 @@ pub fn exact_columns<'diff>() -> Columns<'diff, &'diff Change> {
         .with("name", "", |change| change.name.as_str())
         .with("old_ns", "", |change| change.old.ns.round() as u64)
         .with("new_ns", "", |change| change.new.ns.round() as u64)
-        .with("change_ns", "", |change| change.ns().round())
+        .with("change_ns", "", |change| (change.new.ns - change.old.ns).round())
         .with("change_pct", "", |change| change.percent())
         .with("noise_ns", "", |change| change.noise_ns.round() as u64)
         .with("old_calls", "", |change| change.calls(&change.old))
         .with("new_calls", "", |change| change.calls(&change.new))
         .with("verdict", "", |change| change.verdict())
+        .with("old_bytes", "", |change| change.bytes.map(|bytes| bytes.old.round() as u64))
+        .with("new_bytes", "", |change| change.bytes.map(|bytes| bytes.new.round() as u64))
+        .with("noise_bytes", "", |change| change.bytes.map(|bytes| bytes.noise.round() as u64))
 }
 
 pub fn readable_columns<'diff>() -> Columns<'diff, &'diff Change> {
-    let time = |ns: f64| format!("{:>8}", duration(ns as u64));
+    let cell = |change: &Change, amount| format!("{:>8}", change.with_unit(amount));
     Columns::<&Change>::new()
-        .with("", "  Change", |change| format!("{:>8}", change.shown_ns()))
+        .with("", "  Change", |change| format!("{:>8}", change.shown_increase()))
         .with("", "     (%)", |change| format!("{:>8}", change.shown_percent()))
-        .with("", "   Noise", move |change| time(change.noise_ns))
-        .with("", "     Old", move |change| time(change.old.ns))
-        .with("", "     New", move |change| time(change.new.ns))
+        .with("", "   Noise", move |change| cell(change, change.noise()))
+        .with("", "     Old", move |change| cell(change, change.old_amount()))
+        .with("", "     New", move |change| cell(change, change.new_amount()))
         .with("", "Old Calls", |change| change.calls(&change.old))
         .with("", "New Calls", |change| change.calls(&change.new))
         .with("", "Kind", |change| change.kind)

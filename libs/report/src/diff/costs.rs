@@ -64,7 +64,7 @@ fn chance(ns: u64, pieces: u64) -> f64 {
 }
 
 /// Code without symbols is named by its address, which a rebuild moves.
-fn lasting_name(Name { function, module }: Name<'_>) -> Cow<'_, str> {
+pub fn lasting_name(Name { function, module }: Name<'_>) -> Cow<'_, str> {
     match function.rsplit_once("+0x") {
         Some((stem, _)) if stem == module => format!("(unnamed code in {module})").into(),
         Some((stem, _)) => stem.into(),

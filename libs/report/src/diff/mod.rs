@@ -3,6 +3,7 @@
 mod change;
 mod costs;
 mod load;
+mod memory;
 mod noise;
 mod side;
 
@@ -19,7 +20,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 pub struct Diff {
-    /// Those beyond noise first, the largest first. The wall time, which they explain, is last.
+    /// Those beyond noise first, memory before time, the largest first. The wall time, which they explain, is last.
     changes: Vec<Change>,
     repeats: [usize; 2],
     /// What makes the two sides unlike, apart from the program.
@@ -54,10 +55,28 @@ impl Diff {
             let ranks = if *key == WALL_TIME { 1 } else { old_ranks.max(new_ranks) };
             let noise_ns = noise.ns(&old, &new, ranks);
             if old.ns + new.ns != 0.0 {
-                changes.push(Change { kind: key.kind, name: key.name.to_string(), old, new, noise_ns });
+                changes.push(Change {
+                    kind: key.kind,
+                    name: key.name.to_string(),
+                    old,
+                    new,
+                    noise_ns,
+                    bytes: None,
+                });
             }
         }
-        changes.sort_by_key(|change| (change.is_wall_time(), !change.is_real(), -change.ns().abs() as i64));
+        if old.iter().chain(new).all(|run| run.definitions.run.has_allocations) {
+            let of_memory = memory::changes(old, new).into_iter();
+            changes.extend(of_memory.map(|((kind, name), bytes)| Change::of_memory(kind, name, bytes)));
+        }
+        changes.sort_by_key(|change| {
+            (
+                change.is_wall_time(),
+                !change.is_real(),
+                change.bytes.is_none(),
+                -change.increase().abs() as i64,
+            )
+        });
 
         let mut warnings = Vec::from_iter(load::warning(&old_load, &new_load).filter(|_| are_both_sampled));
         if is_sampled(old) != is_sampled(new) {
@@ -77,9 +96,9 @@ impl Diff {
 
     /// The rows that grew by more than `percent` and by more than their noise.
     pub fn regressions(&self, percent: f64) -> impl Iterator<Item = &Change> {
-        self.changes
-            .iter()
-            .filter(move |change| change.is_real() && change.ns() > change.old.ns * percent / 100.0)
+        self.changes.iter().filter(move |change| {
+            change.is_real() && change.increase() > change.old_amount() * percent / 100.0
+        })
     }
 
     /// CSV and JSON always have every row.

@@ -9,7 +9,7 @@ pub const MAX_ROWS: usize = 20_000;
 pub const OTHER_ROWS: &str = "(others)";
 
 /// Files of different ranks are one job. A further file of a rank belongs to the next repeat.
-fn repeats(runs: &[Summary]) -> Vec<Vec<&Summary>> {
+pub fn repeats(runs: &[Summary]) -> Vec<Vec<&Summary>> {
     let mut in_order = Vec::from_iter(runs);
     in_order.sort_by_key(|run| run.definitions.run.started_unix_ns);
     let mut files_of_rank = BTreeMap::<_, usize>::new();

@@ -13,6 +13,7 @@ pub mod functions;
 pub mod imports;
 pub mod locks;
 pub mod loops;
+pub mod memory;
 pub mod modules;
 pub mod nvtx;
 pub mod ranks;
@@ -35,6 +36,8 @@ pub const REPORTS: &[&Report] = &[
     &slow_calls::FUNC_SLOW,
     &allocator::MALLOC_SUM,
     &allocator::MALLOC_CALLERS,
+    &memory::MEMORY_SUM,
+    &memory::RESIDENT_SUM,
     &calls::MPI_SUM,
     &ranks::RANK_SUM,
     &wall::WALL_SUM,

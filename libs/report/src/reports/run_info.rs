@@ -30,7 +30,8 @@ pub const RUN_INFO: Report = Report::new("run_info", "Run", |runs, _| {
         .with("recorded_ns", "", |row| row.recorded_ns)
         .with("explained_pct", "Explained (%)", |row| row.explained_pct)
         .with("added_ns", "", |row| row.end.and_then(|end| end.added_ns))
-        .with("no_savings_because", "", |row| row.no_savings_because);
+        .with("no_savings_because", "", |row| row.no_savings_because)
+        .with("peak_resident_bytes", "", |row| row.peak_resident_bytes);
     Table::new(columns, runs.iter().map(row).collect())
 });
 
@@ -47,6 +48,8 @@ pub struct RunRow<'run> {
     pub no_savings_because: Option<&'static str>,
     pub whole_stacks_pct: Option<f64>,
     pub explained_pct: Option<f64>,
+    /// Of the largest process.
+    pub peak_resident_bytes: Option<u64>,
 }
 
 pub fn row(summary: &Summary) -> RunRow<'_> {
@@ -63,6 +66,7 @@ pub fn row(summary: &Summary) -> RunRow<'_> {
         no_savings_because: Savings::of(from_ref(summary)).lack(),
         whole_stacks_pct: whole_stacks_percent(summary),
         explained_pct: threads.explained_percent(),
+        peak_resident_bytes: crate::memory::peak_resident_bytes(summary),
     }
 }
 

@@ -69,7 +69,9 @@ pub fn what_to_fix(runs: &[Summary], view: &View, most_lines: usize) -> Vec<Stri
     };
     let mut lines =
         vec![format!("What to fix{heading:>0$}", width - "What to fix".len()).trim_end().to_string()];
-    lines.extend(preamble(savings).into_iter().flat_map(|text| wrapped(text, width, " ", " ")));
+    let is_about_time = findings.iter().any(|finding| finding.ns != 0);
+    let preamble = preamble(savings).filter(|_| is_about_time);
+    lines.extend(preamble.into_iter().flat_map(|text| wrapped(text, width, " ", " ")));
     let is_whole = most_lines == usize::MAX;
     let is_aside = |finding: &Finding| {
         finding.worth == Worth::Nothing && has_column && !savings.is_paced && finding.kind != "late"

@@ -2,6 +2,7 @@
 
 mod advice;
 mod hang;
+mod memory;
 mod notes;
 mod section;
 mod sections;
@@ -51,6 +52,7 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
             .then(|| sections::functions(runs, function_rows, sampled.busy() - sampled.spin, width))
             .flatten(),
         has_samples.then(|| threads::threads(runs, width)).flatten(),
+        memory::holders(runs, view, width),
         sections::where_threads_stood(runs, view, width),
     ];
     let mut sections = Vec::from_iter(sections.into_iter().flatten());

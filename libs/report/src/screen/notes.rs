@@ -2,6 +2,7 @@
 
 use crate::account::AllThreads;
 use crate::cost;
+use crate::memory;
 use crate::missing_names::{self, Engine};
 use crate::profile;
 use crate::reports::calls;
@@ -9,7 +10,7 @@ use crate::reports::run_info::RunRow;
 use crate::stacks::Name;
 use crate::summary::Summary;
 use crate::tally::Tally;
-use crate::text::{command_line, duration, grouped, percent, rough_duration};
+use crate::text::{command_line, duration, file_name, grouped, percent, rough_duration, shortened};
 use crate::view::View;
 use jtrace_trace::UNKNOWN_CODE;
 use jtrace_trace::{Domain, GENERATED_CODE, Toolchain};
@@ -69,6 +70,12 @@ pub fn queued(threads: &AllThreads, recorded_ns: u64) -> Option<String> {
             duration(ns)
         )
     })
+}
+
+pub fn killed_for_memory(runs: &[Summary]) -> Option<String> {
+    let largest = runs.iter().flat_map(memory::sizes).find(|size| size.is_killed_for_memory)?.process;
+    let program = largest.command.first().map_or("a process", |path| file_name(path));
+    Some(format!("the kernel killed {} (pid {}) for lack of memory.", shortened(program, 40), largest.pid))
 }
 
 pub fn stopped(threads: &AllThreads) -> Option<String> {

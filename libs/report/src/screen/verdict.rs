@@ -7,7 +7,7 @@ use crate::reports::critical_path;
 use crate::reports::run_info::{self, RunRow};
 use crate::summary::Summary;
 use crate::tally::total;
-use crate::text::{counted, duration, printable, rough_duration, shortened, wrapped};
+use crate::text::{counted, duration, printable, rough_duration, shortened, size, wrapped};
 use jtrace_trace::RunEnd;
 use std::collections::BTreeSet;
 
@@ -28,6 +28,7 @@ fn notes_on(runs: &[Summary], shown: &Shown) -> Vec<String> {
     let mut seen = BTreeSet::new();
     let mut notes =
         Vec::from_iter(runs.iter().flat_map(Summary::notes).filter(|note| seen.insert(note.clone())));
+    notes.extend(notes::killed_for_memory(runs));
     notes.extend(notes::stopped(&threads));
     notes.extend(notes::queued(&threads, total(runs.iter().map(Summary::recorded_ns))));
     notes.extend(notes::unexplained(&threads, runs).filter(|_| have_ended));
@@ -83,11 +84,14 @@ pub fn fitted(runs: &[Summary], width: usize) -> Vec<String> {
 
 fn outcome(row: &RunRow) -> String {
     let program = row.run.command.first().map_or("The program".into(), |name| shortened(name, 60));
-    let cpu = if row.cpu_ns == 0 { String::new() } else { format!(" (CPU {})", duration(row.cpu_ns)) };
+    let cpu = (row.cpu_ns != 0).then(|| format!("CPU {}", duration(row.cpu_ns)));
+    let memory = row.peak_resident_bytes.map(|bytes| format!("memory {}", size(bytes)));
+    let used = Vec::from_iter(cpu.into_iter().chain(memory)).join(", ");
+    let used = if used.is_empty() { used } else { format!(" ({used})") };
     let time = duration(row.duration_ns);
     match row.end {
-        Some(end) if end.is_left_running => format!("{program} was watched for {time}{cpu}, and runs on."),
-        _ => format!("{program} {} after {time}{cpu}.", row.status),
+        Some(end) if end.is_left_running => format!("{program} was watched for {time}{used}, and runs on."),
+        _ => format!("{program} {} after {time}{used}.", row.status),
     }
 }
 

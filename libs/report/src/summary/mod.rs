@@ -7,6 +7,7 @@ pub mod chosen;
 pub mod files;
 pub mod gpu;
 pub mod locks;
+pub mod memory;
 pub mod ranges;
 pub mod samples;
 mod shared_cap;
@@ -40,6 +41,7 @@ pub struct Summary {
     pub(crate) chosen: chosen::Chosen,
     pub(crate) ranges: ranges::Ranges,
     pub(crate) gpu: gpu::Gpu,
+    pub(crate) memory: memory::Memory,
     flow: Flow,
     standings: standings::Standings,
     /// If filters have narrowed this one.
@@ -82,6 +84,12 @@ impl Sink for Summary {
                 self.latest = self.latest.max(sample.time);
             }
             Event::LockWait(wait) => self.locks.add(wait),
+            Event::Allocation(allocation) => {
+                self.memory.add(allocation);
+                self.latest = self.latest.max(allocation.time);
+            }
+            Event::Resident(reading) => self.memory.add_reading(reading),
+            Event::MemoryEnd(end) => self.memory.add_end(end),
             Event::Snapshot(snapshot) => {
                 self.standings.add(snapshot);
                 self.latest = self.latest.max(snapshot.time);
@@ -311,6 +319,7 @@ impl Summary {
             ("calls on files", self.files.sums.has_folded),
             ("lock waits", self.locks.sums.has_folded),
             ("calls of chosen functions and the allocator", self.chosen.edges.has_folded),
+            ("allocations", self.memory.holders.has_folded),
             ("ranges", self.ranges.sums.has_folded),
             ("kernels and copies", self.gpu.has_folded()),
         ];
@@ -345,6 +354,7 @@ impl Summary {
         self.ranges.replay(emit);
         self.gpu.replay(emit);
         self.flow.replay(&self.definitions, emit);
+        self.memory.replay(sink);
         self.standings.whole().into_iter().for_each(|snapshot| sink.accept(&snapshot.into()));
     }
 
@@ -358,6 +368,7 @@ impl Summary {
         totals.file.iter().for_each(|total| self.files.add_total(total));
         totals.edge.iter().for_each(|total| self.chosen.add_total(total));
         totals.range.iter().for_each(|total| self.ranges.add_total(total));
+        totals.holder.iter().for_each(|total| self.memory.add_total(total));
         self.gpu.add_totals(totals);
         self.flow.add_totals(totals);
     }

@@ -5,6 +5,7 @@ mod finding;
 mod gpu;
 mod io;
 mod late;
+mod memory;
 mod mpi;
 mod parallel;
 mod python;
@@ -95,5 +96,11 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
         unnamed::add_way_in(finding, evidence);
         python::add_blocked_event_loop(finding, evidence);
     }
+    // Memory comes first if it was asked about, or has ended a process.
+    let on_memory = memory::findings(runs, view);
+    let is_first = runs.iter().any(|run| run.definitions.run.has_allocations)
+        || on_memory.first().is_some_and(|finding| finding.kind == "killed");
+    let place = if is_first { 0 } else { findings.len() };
+    findings.splice(place..place, on_memory);
     findings
 }

@@ -1,0 +1,278 @@
+//! Findings on memory. They save no time, so they are ranked among themselves. docs/memory.md states the rules.
+
+use super::finding::Finding;
+use crate::memory::{self, Growth, Holding, Pattern, Size};
+use crate::reports::memory::{describe_callers, error_percent};
+use crate::stacks::Place;
+use crate::summary::Summary;
+use crate::tally::total;
+use crate::text::{counted, duration, file_name, growth_rate, rough_duration, shortened, size};
+use crate::view::View;
+use jtrace_trace::{Estimate, MemoryKind};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+const LEAST_GROWN_BYTES: u64 = 8_000_000;
+const LEAST_HELD_BYTES: u64 = 16_000_000;
+/// How long growth must have lasted: in a function, in a process, and in either if the program is seen to free it.
+const LEAST_NS_IN_FUNCTION: u64 = 100_000_000;
+const LEAST_NS_IN_PROCESS: u64 = 800_000_000;
+const LEAST_NS_IF_FREED: u64 = 2_000_000_000;
+const MOST: usize = 4;
+
+/// The gravest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Problem {
+    Killed,
+    Leak,
+    Growth,
+    Peak,
+    Cache,
+}
+
+struct Candidate<'run> {
+    problem: Problem,
+    bytes: u64,
+    finding: Finding<'run>,
+}
+
+/// One process's evidence.
+struct Case<'run, 'rows> {
+    size: &'rows Size<'run>,
+    /// The largest first.
+    holdings: &'rows [Holding<'run>],
+    is_traced: bool,
+    is_only_process: bool,
+}
+
+fn candidate<'run>(
+    problem: Problem,
+    bytes: u64,
+    place: Place<'run>,
+    lines: Vec<String>,
+    advice: &str,
+) -> Candidate<'run> {
+    let kind = ["killed", "leak", "growth", "peak", "cache"][problem as usize];
+    Candidate { problem, bytes, finding: Finding::new(kind, place, 0, lines, advice) }
+}
+
+/// `40 MB (±14%) of device memory`.
+fn amount(estimate: &Estimate, kind: MemoryKind) -> String {
+    let error = error_percent(estimate).filter(|percent| *percent >= 1.0);
+    let error = error.map_or(String::new(), |percent| format!(" (±{percent:.0}%)"));
+    let kind = if kind == MemoryKind::Heap { String::new() } else { format!(" of {} memory", kind.name()) };
+    format!("{}{error}{kind}", size(estimate.bytes))
+}
+
+impl<'run> Case<'run, '_> {
+    /// From its size alone, a program that frees its memory cannot be told from one that is exiting.
+    fn has_lasted(&self, growth: &Growth, least_ns: u64) -> bool {
+        growth.ns() >= if growth.is_freed_at_end && self.is_traced { LEAST_NS_IF_FREED } else { least_ns }
+    }
+
+    fn program(&self) -> String {
+        let process = self.size.process;
+        let name = shortened(process.command.first().map_or("a process", |path| file_name(path)), 40);
+        if self.is_only_process { name } else { format!("{name} (pid {})", process.pid) }
+    }
+
+    fn about(
+        &self,
+        holding: &Holding<'run>,
+        problem: Problem,
+        bytes: u64,
+        deed: String,
+        advice: &str,
+    ) -> Candidate<'run> {
+        let mut lines = vec![format!("{} {deed}", holding.place.describe())];
+        if !holding.callers.is_empty() {
+            lines.push(format!("mostly called from {}", describe_callers(&holding.callers)));
+        }
+        if !self.is_only_process {
+            lines.push(format!("in {}", self.program()));
+        }
+        candidate(problem, bytes, holding.place, lines, advice)
+    }
+
+    /// A runtime may map far more than it ever touches.
+    fn real_holdings(&self) -> impl Iterator<Item = &Holding<'run>> {
+        let most_mapped = self.size.peak_bytes.unwrap_or(0).saturating_mul(2);
+        self.holdings.iter().filter(move |holding| {
+            !holding.place.is_stand_in()
+                && (holding.kind != MemoryKind::Mapped || holding.bytes.weight().0 <= most_mapped)
+        })
+    }
+
+    fn killed(&self) -> Candidate<'run> {
+        let peak = self.size.peak_bytes.unwrap_or(0);
+        let mut lines = vec![format!("{} was killed by the kernel for lack of memory", self.program())];
+        lines.extend(self.size.peak_bytes.map(|bytes| format!("last seen at {}", size(bytes))));
+        let largest = self.real_holdings().max_by_key(|holding| holding.bytes.live.bytes);
+        lines.extend(largest.map(|holding| {
+            format!("when {} held {}", holding.place.describe(), amount(&holding.bytes.live, holding.kind))
+        }));
+        let advice = match self.is_traced {
+            true => "Hold less at once, or give it more memory.",
+            false => "Run it with -t memory to see who holds the memory.",
+        };
+        candidate(
+            Problem::Killed,
+            peak,
+            largest.map(|holding| holding.place).unwrap_or_default(),
+            lines,
+            advice,
+        )
+    }
+
+    fn leak(&self, holding: &Holding<'run>) -> Option<Candidate<'run>> {
+        let Some(Pattern::Growing(growth)) = holding.trend.pattern else { return None };
+        if growth.bytes() < LEAST_GROWN_BYTES || !self.has_lasted(&growth, LEAST_NS_IN_FUNCTION) {
+            return None;
+        }
+        let rate = growth_rate(growth.bytes_per_s());
+        let bytes = &holding.bytes;
+        let deed = match growth.is_freed_at_end {
+            true => format!("grew steadily by {rate}, to about {}", size(growth.to_bytes)),
+            false => format!("holds {}, and grows steadily by {rate}", amount(&bytes.live, holding.kind)),
+        };
+        let advice = match growth.is_freed_at_end || bytes.freed_at_exit > bytes.live.bytes / 2 {
+            true => "It is freed only as the program ends. Limit whatever keeps it.",
+            false => "Free it when it is no longer needed, or limit whatever keeps it.",
+        };
+        Some(self.about(holding, Problem::Leak, growth.to_bytes, deed, advice))
+    }
+
+    /// For a process in which no one function grows steadily.
+    fn growth(&self) -> Option<Candidate<'run>> {
+        let is_notable = |growth: &Growth| {
+            growth.bytes() >= LEAST_HELD_BYTES && self.has_lasted(growth, LEAST_NS_IN_PROCESS)
+        };
+        let growth = self.size.growth.filter(is_notable)?;
+        let rate = growth_rate(growth.bytes_per_s());
+        let [from, to] = [growth.start, growth.end].map(|time| size(self.size.resident.at(time)));
+        let mut lines = vec![format!(
+            "{} grew steadily by {rate}, from {from} to {to} in {}",
+            self.program(),
+            duration(growth.ns())
+        )];
+        let rise =
+            |holding: &Holding| holding.levels.at(growth.end).saturating_sub(holding.levels.at(growth.start));
+        let is_explained = total(self.real_holdings().map(rise)) >= growth.bytes() / 2;
+        let largest = self.real_holdings().max_by_key(|holding| rise(holding)).filter(|_| is_explained);
+        lines.extend(largest.map(|holding| {
+            format!("while {} took most, about {}", holding.place.describe(), size(rise(holding)))
+        }));
+        let advice = match (self.is_traced, is_explained) {
+            (false, _) => "If it is not meant to, -t memory shows who holds the memory.",
+            (true, true) => "If it is not meant to, start there. memory_sum has the others.",
+            (true, false) => {
+                "Little was allocated meanwhile: older blocks are being filled, or the heap is fragmented."
+            }
+        };
+        let place = largest.map(|holding| holding.place).unwrap_or_default();
+        Some(candidate(Problem::Growth, growth.bytes(), place, lines, advice))
+    }
+
+    fn peak_or_cache(&self, holding: &Holding<'run>) -> Option<Candidate<'run>> {
+        let all_at_peak = total(self.real_holdings().map(|holding| holding.bytes.at_peak.bytes));
+        let is_large = |estimate: &Estimate| estimate.bytes >= LEAST_HELD_BYTES.max(all_at_peak / 10);
+        let (live, at_peak) = (&holding.bytes.live, &holding.bytes.at_peak);
+        Some(match holding.trend.pattern? {
+            Pattern::Peak(ns) if is_large(at_peak) => {
+                let deed = format!(
+                    "held {} at the peak, for about {}",
+                    amount(at_peak, holding.kind),
+                    rough_duration(ns)
+                );
+                self.about(
+                    holding,
+                    Problem::Peak,
+                    at_peak.bytes,
+                    deed,
+                    "It is freed again. To lower the peak, work in smaller pieces.",
+                )
+            }
+            Pattern::Level(since) if is_large(live) => {
+                let after = rough_duration(since.saturating_sub(self.size.life.start));
+                let when = if since == self.size.life.start {
+                    "from the start".into()
+                } else {
+                    format!("after {after}")
+                };
+                let deed = format!("holds {}, which stays level {when}", amount(live, holding.kind));
+                self.about(
+                    holding,
+                    Problem::Cache,
+                    live.bytes,
+                    deed,
+                    "It does not grow. Make it smaller if memory is short.",
+                )
+            }
+            Pattern::Held if is_large(live) => {
+                let deed = format!("holds {}, which came late or by jumps", amount(live, holding.kind));
+                self.about(
+                    holding,
+                    Problem::Cache,
+                    live.bytes,
+                    deed,
+                    "A longer run would show whether it goes on growing.",
+                )
+            }
+            _ => return None,
+        })
+    }
+
+    fn candidates(&self, view: &View) -> Vec<Candidate<'run>> {
+        let mut found = Vec::from_iter(self.real_holdings().filter_map(|holding| self.leak(holding)));
+        if found.is_empty() && view.focus.is_none() {
+            found.extend(self.growth());
+        }
+        found.extend(self.size.is_killed_for_memory.then(|| self.killed()));
+        let never_freed =
+            |holding: &Holding| holding.bytes.live.bytes.saturating_sub(holding.bytes.freed_at_exit);
+        // A program that frees all that it takes has nothing to be told.
+        if !found.is_empty() || total(self.real_holdings().map(never_freed)) >= LEAST_HELD_BYTES {
+            let is_new = |holding: &&Holding| found.iter().all(|other| other.finding.place != holding.place);
+            let others = self.real_holdings().filter(is_new).take(2 * MOST);
+            found.extend(Vec::from_iter(others.filter_map(|holding| self.peak_or_cache(holding))));
+        }
+        found
+    }
+}
+
+/// The gravest first, with one for each function or program.
+pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
+    let mut candidates = Vec::new();
+    for run in runs {
+        let mut by_process = FxHashMap::<u32, Vec<Holding>>::default();
+        for holding in memory::holdings(run, view) {
+            by_process.entry(holding.process).or_default().push(holding);
+        }
+        for size in &memory::sizes(run) {
+            let case = Case {
+                size,
+                holdings: by_process.get(&size.process.id).map_or(&[], Vec::as_slice),
+                is_traced: run.definitions.run.has_allocations,
+                is_only_process: runs.len() == 1 && run.definitions.processes.len() == 1,
+            };
+            candidates.extend(case.candidates(view));
+        }
+    }
+    candidates.sort_by_key(|candidate| (candidate.problem, Reverse(candidate.bytes)));
+    let mut kept = Vec::<(Candidate, u64)>::new();
+    for candidate in candidates {
+        let is_alike = |other: &Candidate| {
+            other.problem == candidate.problem && other.finding.place.name == candidate.finding.place.name
+        };
+        match kept.iter().position(|(other, _)| is_alike(other)) {
+            Some(index) => kept[index].1 += 1,
+            None if kept.len() < MOST => kept.push((candidate, 0)),
+            None => {}
+        }
+    }
+    let with_count = |(Candidate { mut finding, .. }, others): (Candidate<'run>, u64)| {
+        finding.lines.extend((others != 0).then(|| format!("and likewise in {}", counted(others, "other"))));
+        finding
+    };
+    kept.into_iter().map(with_count).collect()
+}
