@@ -48,6 +48,7 @@ PARTS = {
         programs.growth,
         programs.variety,
         exports.exports,
+        exports.page,
         exports.ranks,
         exports.gate,
         instructions.instructions,

@@ -56,6 +56,25 @@ def exports() -> None:
         run(["rm", "-rf", str(out)])
 
 
+def page() -> None:
+    """opening the page of 20 million calls, and that of a build of 300 processes"""
+    record("calls.jtrace", 20 * MILLION)
+    units = Path("units")
+    units.mkdir()
+    # Each takes a driver, a compiler and an assembler.
+    for unit in range(100):
+        (units / f"{unit}.c").write_text(
+            f"#include <stdio.h>\nint print{unit}(void) {{ return puts(__func__); }}\n"
+        )
+    (units / "Makefile").write_text("all: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+    run([*jtrace("-q", "-o", "build.jtrace"), "make", "-s", "-j2", "-C", str(units), "CFLAGS=-O2"])
+    for name, file in (("20 million calls", "calls.jtrace"), ("300 processes", "build.jtrace")):
+        out = Path(file).with_suffix(".html")
+        made = export(file, "html", out)
+        beside = f"{size_mb(out):.1f} MB, made in {made.seconds:.1f} s and {made.peak_mb:.0f} MB"
+        row(f"{name}: opening in Chromium", opening_seconds(out), "s", 1, beside)
+
+
 def ranks() -> None:
     """merging 1,000 rank files of 100,000 calls each"""
     files = [f"rank.{rank}.jtrace" for rank in range(1000)]

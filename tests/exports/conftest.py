@@ -55,13 +55,22 @@ def scenes(tmp_path_factory):
         "ranges": [sys.executable, ROOT / "tests/exports/overlapping_ranges.py"],
     }
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "target/nvidia/python")}
-    chosen = {"shapes": "branch", **dict.fromkeys(["frames", "faults", "jobs"], "render_frame")}
+    options = {"shapes": ["-f", "branch"], "memory": ["-t", "memory"]}
+    options |= {scene: ["-f", "render_frame"] for scene in ["frames", "faults", "jobs"]}
 
     @functools.cache
     def record(scene):
-        options = ["-f", chosen[scene]] if scene in chosen else []
         command = commands.get(scene, [program, scene])
-        jtrace("-q", "-o", f"{scene}.jtrace", *options, "--", *command, cwd=folder, env=environment)
+        jtrace(
+            "-q",
+            "-o",
+            f"{scene}.jtrace",
+            *options.get(scene, []),
+            "--",
+            *command,
+            cwd=folder,
+            env=environment,
+        )
         return Saved(folder / f"{scene}.jtrace")
 
     return record

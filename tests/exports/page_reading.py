@@ -7,7 +7,7 @@ from collections import defaultdict
 from decimal import ROUND_HALF_UP, Decimal
 
 from playwright.sync_api import expect
-from support import IN_NO_SAMPLE, jtrace, printable
+from support import IN_NO_SAMPLE, ROOT, jtrace, printable
 
 expect.set_options(timeout=30_000)
 
@@ -26,12 +26,17 @@ READ_TREE = """[...document.querySelectorAll('#tree .tree-row:not(:has(.call))')
     [Number(row.ariaLevel), ...[...row.children].slice(0, 3).map(cell => cell.title)])"""
 READ_FIGURES = """Object.fromEntries([...document.querySelectorAll('#panel .figures div')].map(figure =>
     [figure.firstChild.textContent, figure.lastChild.title]))"""
+AXE = ROOT / "target/node/node_modules/axe-core/axe.min.js"
+SERIOUS_FAULTS = """async () => (await axe.run({resultTypes: ['violations']})).violations
+    .filter(fault => ['serious', 'critical'].includes(fault.impact))
+    .map(fault => `${fault.id}: ${fault.nodes[0].html} ${fault.nodes[0].failureSummary}`)"""
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 FIGURE_KEYS = {"Total": "total_ns", "Self": "self_ns", "CPU": "cpu_ns", "Wait": "wait_ns", "Idle": "idle_ns"}
 
 
 def exact(text):
     """The number in a title such as `1,234 ns`."""
-    return int(re.sub(r",| ns", "", text) or 0)
+    return int(re.sub(r",| ns| B", "", text) or 0)
 
 
 def milliseconds(text):
@@ -156,3 +161,9 @@ def assert_panel_shows(page, row):
     expect(page.locator("#panel .place")).to_have_text(f"{row['source']} · {row['module']}")
     figures = {FIGURE_KEYS[name]: exact(title) for name, title in page.evaluate(READ_FIGURES).items()}
     assert figures == {key: row[key] for key in FIGURE_KEYS.values()}
+
+
+def assert_is_accessible(page):
+    assert page.evaluate(OVERFLOW) == 0
+    page.evaluate(AXE.read_text())
+    assert page.evaluate(SERIOUS_FAULTS) == []

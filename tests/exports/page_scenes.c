@@ -213,6 +213,17 @@ SEEN void shapes(void) {
   sink++;
 }
 
+// memory: two functions keep large blocks, which a sampler cannot miss, and one frees its own.
+static void *volatile block;
+
+SEEN void fill_cache(void) { block = malloc(60 << 20), sink++; }
+SEEN void load_model(void) { block = malloc(30 << 20), sink++; }
+SEEN void decode(void) { block = malloc(50 << 20), NAP(10), free(block), sink++; }
+
+SEEN void memory(void) {
+  NAP(10), fill_cache(), load_model(), decode(), NAP(150);
+}
+
 // work: sleeps for as many milliseconds as the next argument says.
 SEEN void work(int ms) { NAP(ms); }
 
@@ -221,6 +232,7 @@ int main(int argc, char **argv) {
   if (!strcmp(scene, "relay")) relay();
   else if (!strcmp(scene, "crowd")) crowd();
   else if (!strcmp(scene, "shapes")) shapes();
+  else if (!strcmp(scene, "memory")) memory();
   else if (!strcmp(scene, "work")) work(atoi(argv[2]));
   else frames(scene);
   return 0;

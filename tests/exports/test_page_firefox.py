@@ -3,7 +3,16 @@
 import json
 import shutil
 
-from page_reading import FIGURE_KEYS, READ_FIGURES, READ_TABLE, WIDTHS, assert_same_rows, exact, stats_by
+from page_reading import (
+    FIGURE_KEYS,
+    OVERFLOW,
+    READ_FIGURES,
+    READ_TABLE,
+    WIDTHS,
+    assert_same_rows,
+    exact,
+    stats_by,
+)
 from support import HERE, ROOT, run
 
 
@@ -32,7 +41,7 @@ def main_paths(address, width):
         ["read", text_of("#selection-details code")],
         ["run", "const box = document.querySelector('#search'); box.value = ''; box.oninput()"],
         ["read", READ_TABLE],
-        ["read", "document.documentElement.scrollWidth - document.documentElement.clientWidth"],
+        ["read", OVERFLOW],
         ["run", "history.back()"],
         ["until", "document.querySelector('#selection').hidden"],
     ]

@@ -3,15 +3,19 @@
 import re
 
 import pytest
-from page_reading import WIDTHS, assert_selection_agrees, click_span, column, frame, search_until, table
+from page_reading import (
+    OVERFLOW,
+    WIDTHS,
+    assert_is_accessible,
+    assert_selection_agrees,
+    click_span,
+    column,
+    frame,
+    search_until,
+    table,
+)
 from playwright.sync_api import expect
-from support import HERE, ROOT, Saved, made_up
-
-AXE = ROOT / "target/node/node_modules/axe-core/axe.min.js"
-SERIOUS_FAULTS = """async () => (await axe.run({resultTypes: ['violations']})).violations
-    .filter(fault => ['serious', 'critical'].includes(fault.impact))
-    .map(fault => `${fault.id}: ${fault.nodes[0].html} ${fault.nodes[0].failureSummary}`)"""
-OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+from support import HERE, Saved, made_up
 
 
 def test_enter_steps_through_the_matches_in_every_view(open_page, scenes):
@@ -19,7 +23,7 @@ def test_enter_steps_through_the_matches_in_every_view(open_page, scenes):
     page.fill("#search", "render_frame")
     page.press("#search", "Enter")
     count = int(page.inner_text("#search-status").removeprefix("1 of "))
-    in_view = "[...document.querySelectorAll('section:not([hidden])')].find(s => s.getBoundingClientRect().bottom > 400).id"
+    in_view = "[...document.querySelectorAll('section:not([hidden])')].find(s => s.getBoundingClientRect().bottom > 150).id"
     sections = set()
     for _ in range(count):
         page.keyboard.press("Enter")
@@ -159,6 +163,4 @@ def test_no_view_overflows_or_has_a_serious_fault_of_accessibility(open_page, sc
     page.locator(".chart .busiest button", has_text="collect_garbage").click()
     page.fill("#search", "garbage")
     expect(page.locator(".listing")).to_be_visible()
-    assert page.evaluate(OVERFLOW) == 0
-    page.evaluate(AXE.read_text())
-    assert page.evaluate(SERIOUS_FAULTS) == []
+    assert_is_accessible(page)

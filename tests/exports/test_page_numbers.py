@@ -25,11 +25,15 @@ from support import HERE, ROOT, Saved, printable
 SOURCES = ("--source-dir", HERE)
 
 
-@pytest.fixture(params=["pipeline", "recursion", "hostile", "ranks", "ranges", "old"])
+@pytest.fixture(params=["pipeline", "recursion", "hostile", "ranks", "memory", "ranges", "old"])
 def any_run(request, scenes):
     if request.param == "old":
         return Saved(ROOT / "tests/samples/v1-x86_64.jtrace")
-    return scenes("ranges") if request.param == "ranges" else request.getfixturevalue(request.param)
+    return (
+        scenes(request.param)
+        if request.param in ["memory", "ranges"]
+        else request.getfixturevalue(request.param)
+    )
 
 
 def test_every_table_the_tree_and_the_findings_are_those_of_stats(open_page, any_run):
@@ -52,7 +56,7 @@ def test_every_table_the_tree_and_the_findings_are_those_of_stats(open_page, any
     expect(page.locator(".finding")).to_have_count(len(any_run.reports["findings"]))
     for shown, row in zip(page.locator(".finding").all(), any_run.reports["findings"]):
         assert shown.locator(".sentence").text_content() == printable(row["text"])
-        assert exact(shown.locator(".cost").get_attribute("title")) == row["total_ns"]
+        assert exact(shown.locator(".cost").get_attribute("title") or "") == row["total_ns"]
         saving = shown.locator(".saving").text_content()
         assert ("saves up to" in saving) == bool(row["saves_ns"])
         assert not row["saves_ns"] or milliseconds(saving) == pytest.approx(row["saves_ns"] / 1e6, rel=0.051)

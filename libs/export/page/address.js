@@ -8,6 +8,7 @@ import { INITIAL, state, update, watch } from "./state.js";
 /** Browsers limit how often the address may change. */
 const SAVE_AFTER_MS = 200;
 const METRIC_NAMES = /** @type {const} */ (["busy", "wall", "cpu", "wait"]);
+const BYTES_NAMES = /** @type {const} */ (["live", "peak", "allocated"]);
 const PLAIN_PARTS = /** @type {const} */ ([
   "view",
   "metric",
@@ -20,6 +21,9 @@ const PLAIN_PARTS = /** @type {const} */ ([
   "hidesPath",
   "loop",
   "round",
+  "bytes",
+  "bytesZoom",
+  "memoryChart",
   "table",
 ]);
 
@@ -71,6 +75,9 @@ function stateOfAddress() {
     hidesPath: fields.get("hidesPath") === "true",
     loop: index("loop", run.loops.charts.length),
     round: index("round", Infinity),
+    bytes: BYTES_NAMES.find((metric) => metric === fields.get("bytes")) ?? INITIAL.bytes,
+    bytesZoom: numbers("bytesZoom"),
+    memoryChart: index("memoryChart", run.memory.charts.length),
     table: fields.get("table") ?? INITIAL.table,
   };
 }

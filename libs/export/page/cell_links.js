@@ -1,6 +1,7 @@
 // Where a table's cell leads: to a function, a track or a span.
 import { navigate } from "./address.js";
 import { atRow, goToFunction, goToFunctionInRun, goToSpan, longestSpan } from "./links.js";
+import { atHolder } from "./memory.js";
 import { run, spans } from "./model.js";
 import { derived } from "./state.js";
 import { timelineRows } from "./tracks.js";
@@ -65,6 +66,12 @@ export function linkOfCell(table, key, fields) {
   // Where it may mean several, the search steps through them.
   const search = rows.length > 1 && `${key === "pid" ? `pid ${fields.pid}` : run.tracks[rows[0].track].tid}`;
   if (rows.length > 0) return () => navigate({ ...atRow(rows[0]), ...(search && { search }) });
+  if (table.name === "memory_sum" && key === "caller") {
+    const holder = run.functions.findIndex(
+      ({ name, module }) => name === fields.caller && module === fields.module,
+    );
+    return holder < 0 ? null : () => navigate(atHolder(holder, "live"));
+  }
   const isFunction =
     FUNCTION_COLUMNS.includes(key) || (key === "name" && FUNCTION_TABLES.includes(table.name));
   const fn = isFunction ? functionIn(key, fields) : -1;

@@ -92,9 +92,16 @@ export function timeElement(tag, className, ns) {
 export const nameElement = (tag, className, name) =>
   Object.assign(element(tag, className, brief(name, MOST_LETTERS_IN_A_TITLE)), { title: name });
 
-/** @type {(target: HTMLElement, attributes: Record<string, string | number | boolean>) => void} */
+/** @type {(target: Element, attributes: Record<string, string | number | boolean>) => void} */
 export function setAttributes(target, attributes) {
   for (const [name, value] of Object.entries(attributes)) target.setAttribute(name, `${value}`);
+}
+
+/** @type {(tag: keyof SVGElementTagNameMap, attributes: Record<string, string | number | boolean>) => SVGElement} */
+export function svgElement(tag, attributes) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  setAttributes(made, attributes);
+  return made;
 }
 
 /** @type {(children: Child[], between: string) => Child[]} */

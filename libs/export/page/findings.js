@@ -4,6 +4,7 @@ import { button, byId, element, fill, meter, nameElement, timeElement } from "./
 import { brief } from "./format.js";
 import { goToFunctionInRun, goToSpan, longestSpan } from "./links.js";
 import { atRoundOf } from "./loops.js";
+import { atHolder } from "./memory.js";
 import { run, spans } from "./model.js";
 import { matches, watch } from "./state.js";
 
@@ -27,11 +28,30 @@ const FINDING_KINDS = {
   kernel: { name: "Kernel", table: "cuda_gpu_kern_sum", isComputing: true },
   rank: { name: "Rank", table: "rank_sum" },
   mpi: { name: "MPI", table: "mpi_sum" },
+  sleep: { name: "Sleep" },
+  wait: { name: "Wait" },
+  killed: { name: "Killed" },
+  leak: { name: "Leak" },
+  growth: { name: "Growth" },
+  peak: { name: "Peak" },
+  cache: { name: "Cache" },
 };
+
+/** @type {(finding: Finding) => boolean} */
+const isAboutMemory = ({ ns }) => ns === 0;
+
+/** @type {(finding: Finding) => void} */
+function goToMemory({ kind, fn }) {
+  const memoryChart = run.memory.charts.findIndex((chart) =>
+    kind === "killed" ? chart.isKilled : chart.grows,
+  );
+  navigate(fn < 0 ? { view: "memory", memoryChart } : atHolder(fn, kind === "peak" ? "peak" : "live"));
+}
 
 /** @type {(finding: Finding) => void} */
 function follow(finding) {
   const { kind, name, fn } = finding;
+  if (isAboutMemory(finding)) return goToMemory(finding);
   const round = kind === "late" || kind === "slow" ? atRoundOf(finding) : null;
   if (round) {
     navigate({ ...round, view: "loops", chosen: fn, metric: "busy", zoom: [] });
@@ -82,10 +102,11 @@ function findingView(finding) {
   const cells = [
     element("span", "kind", known.name),
     text,
-    timeElement("span", "cost", ns),
+    isAboutMemory(finding) ? element("span", "cost") : timeElement("span", "cost", ns),
     savingOf(finding),
   ];
-  return button(`finding ${known.isComputing ? "cpu" : "wait"}`, () => follow(finding), ...cells);
+  const tone = isAboutMemory(finding) ? "heap" : known.isComputing ? "cpu" : "wait";
+  return button(`finding ${tone}`, () => follow(finding), ...cells);
 }
 
 const findingViews = run.findings.map(findingView);

@@ -12,26 +12,43 @@ const UNITS = [
   [1, "ns"],
 ];
 
+/** @type {[number, string][]} */
+const BYTE_UNITS = [
+  [1e12, "TB"],
+  [1e9, "GB"],
+  [1e6, "MB"],
+  [1e3, "kB"],
+  [1, "B"],
+];
+
 /** @type {(value: number, least: number, most: number) => number} */
 export const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 
+/** @type {(amount: number, units: [number, string][]) => [number, string]} */
+const unitFor = (amount, units) =>
+  units.find(([scale]) => amount >= scale * 0.9995) ?? units[units.length - 1];
+
 /** With three significant digits.
- * @type {(amount: number, units: [number, string][]) => string} */
-export function withUnit(amount, units) {
-  const [size, unit] = units.find(([size]) => amount >= size * 0.9995) ?? units[units.length - 1];
-  const value = amount / size;
-  return `${value.toFixed(size === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2)} ${unit}`;
+ * @type {(ns: number) => string} */
+export function duration(ns) {
+  const [scale, unit] = unitFor(ns, UNITS);
+  const value = ns / scale;
+  return `${value.toFixed(scale === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2)} ${unit}`;
 }
 
-/** @type {(ns: number) => string} */
-export const duration = (ns) => withUnit(ns, UNITS);
+/** With a decimal below ten, as in the terminal.
+ * @type {(bytes: number) => string} */
+export function size(bytes) {
+  const [scale, unit] = unitFor(bytes, BYTE_UNITS);
+  return `${(bytes / scale).toFixed(scale > 1 && bytes / scale < 9.95 ? 1 : 0)} ${unit}`;
+}
 
 /** With as many digits as it takes to tell two times `step` apart.
  * @type {(time: number, step: number) => string} */
 export function instant(time, step) {
-  const [size, unit] = UNITS.find(([size]) => Math.max(time, step) >= size) ?? UNITS[3];
-  const decimals = clamp(Math.ceil(Math.log10(size / step) - 1e-9), 0, Math.log10(size));
-  return `${(time / size).toFixed(decimals)} ${unit}`;
+  const [scale, unit] = UNITS.find(([scale]) => Math.max(time, step) >= scale) ?? UNITS[3];
+  const decimals = clamp(Math.ceil(Math.log10(scale / step) - 1e-9), 0, Math.log10(scale));
+  return `${(time / scale).toFixed(decimals)} ${unit}`;
 }
 
 /** Each end is right to a thousandth of the length.

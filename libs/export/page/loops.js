@@ -1,7 +1,7 @@
 // A chart of each loop's rounds. Picking one selects it, and tells why it was late.
 import { navigate } from "./address.js";
 import { summariseSelection } from "./details.js";
-import { button, byId, element, fill, nameElement, onKeys, setAttributes } from "./dom.js";
+import { button, byId, element, fill, nameElement, onKeys, setAttributes, svgElement } from "./dom.js";
 import { brief, clamp, counted, duration, grouped, percent, stretchText } from "./format.js";
 import { functionLink } from "./links.js";
 import { columns, run } from "./model.js";
@@ -97,16 +97,16 @@ function describeRound(chart, round) {
 /** One outline for all the rounds, since there may be thousands.
  * @type {(lengths: number[], highest: number) => SVGElement} */
 function barsOf(lengths, highest) {
-  const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
-  const outline = svg.appendChild(document.createElementNS("http://www.w3.org/2000/svg", "path"));
-  svg.setAttribute("viewBox", `0 0 ${lengths.length} 100`);
-  svg.setAttribute("preserveAspectRatio", "none");
-  svg.setAttribute("aria-hidden", "true");
+  const svg = svgElement("svg", {
+    viewBox: `0 0 ${lengths.length} 100`,
+    preserveAspectRatio: "none",
+    "aria-hidden": true,
+  });
   const width = lengths.length > 200 ? 1 : 0.85;
   const bars = lengths.map(
     (ns, round) => `M${round} 100V${100 - Math.max(1.5, (100 * ns) / highest)}h${width}V100`,
   );
-  outline.setAttribute("d", bars.join(""));
+  svg.append(svgElement("path", { d: bars.join("") }));
   return svg;
 }
 

@@ -48,6 +48,25 @@ import { byId } from "./dom.js";
  * @property {{name: string, fn: number, text: string, rounds: number}[]} causes
  * @property {Record<"track" | "start" | "end" | "length" | "cause", string>} rounds
  *
+ * @typedef {object} MemoryChart One process.
+ * @property {number} pid
+ * @property {number | null} rank
+ * @property {string} command
+ * @property {number} start
+ * @property {number} end
+ * @property {number | null} peakBytes
+ * @property {boolean} grows
+ * @property {boolean} isKilled
+ * @property {{kind: string, fn: number, points: Record<"time" | "bytes", string>}[]} lines
+ *
+ * @typedef {object} Memory
+ * @property {MemoryChart[]} charts
+ * @property {number} count Of processes, also those with no chart.
+ * @property {boolean} isTraced
+ * @property {boolean} hasFolded
+ * @property {Record<"parent" | "fn", string>} nodes
+ * @property {Record<"node" | "kind" | "live" | "peak" | "allocated", string>} sums
+ *
  * @typedef {string | number | null} Cell
  * @typedef {{key: string, title: string}} Column One with no title is hidden.
  * @typedef {{name: string, title: string, columns: Column[], rows: Cell[][], notes: string[]}} Table
@@ -65,6 +84,7 @@ import { byId } from "./dom.js";
  * @property {number} durationNs
  * @property {number} recordedNs
  * @property {number} cpuNs
+ * @property {number | null} peakResidentBytes
  * @property {string[]} verdict
  * @property {string} version
  * @property {Finding[]} findings
@@ -73,6 +93,7 @@ import { byId } from "./dom.js";
  * @property {Listing[]} listings
  * @property {Table[]} tables
  * @property {{charts: Chart[], count: number}} loops
+ * @property {Memory} memory
  * @property {string[]} timelineLimits
  * @property {boolean} isThinned
  * @property {number} sampleGrainNs

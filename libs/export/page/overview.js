@@ -1,6 +1,6 @@
 // The heading, the notes and the last lines.
 import { byId, element, fill, timeElement } from "./dom.js";
-import { brief, grouped } from "./format.js";
+import { brief, grouped, size } from "./format.js";
 import { run } from "./model.js";
 
 /** @type {() => void} */
@@ -23,6 +23,7 @@ function showHeading() {
     [isPartOfTime ? "Whole run" : "Wall time", timeElement("dd", "", run.durationNs)],
     ["In this page", isPartOfTime && timeElement("dd", "", run.recordedNs)],
     ["CPU time", timeElement("dd", "", run.cpuNs)],
+    ["Peak memory", run.peakResidentBytes !== null && element("dd", "", size(run.peakResidentBytes))],
     ["Threads", countElement(run.tracks.filter((track) => track.tid !== null).length)],
     ["Processes", processes > run.files.length && countElement(processes)],
     ["Runs", run.files.length > 1 && countElement(run.files.length)],

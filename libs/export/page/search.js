@@ -4,6 +4,7 @@ import { byId } from "./dom.js";
 import { findingMatches } from "./findings.js";
 import { grouped } from "./format.js";
 import { loopMatches } from "./loops.js";
+import { memoryMatches } from "./memory.js";
 import { derived, state, update, watch } from "./state.js";
 import { tableMatches } from "./tables.js";
 import { flameMatches } from "./time_flame.js";
@@ -21,9 +22,15 @@ const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 const allMatches = derived(SEARCH_DEPENDS_ON, () =>
   state.search === ""
     ? []
-    : [findingMatches, flameMatches, timelineMatches, loopMatches, treeMatches, tableMatches].flatMap(
-        (find) => find(),
-      ),
+    : [
+        findingMatches,
+        flameMatches,
+        timelineMatches,
+        loopMatches,
+        treeMatches,
+        memoryMatches,
+        tableMatches,
+      ].flatMap((find) => find()),
 );
 let matchCursor = -1;
 

@@ -2,6 +2,7 @@
 
 /**
  * @typedef {"busy" | "wall" | "cpu" | "wait"} Metric
+ * @typedef {"live" | "peak" | "allocated"} BytesMetric
  * @typedef {[from: number, to: number]} Stretch
  * @typedef {{tracks: number[] | null, stretch: Stretch | null}} Selected Null stands for all.
  *
@@ -19,6 +20,9 @@
  * @property {boolean} hidesPath
  * @property {number} loop With `round`, the bar that was picked in a chart, or -1.
  * @property {number} round
+ * @property {BytesMetric} bytes
+ * @property {number[]} bytesZoom
+ * @property {number} memoryChart A process, or -1 for the largest.
  * @property {string} table
  * @property {boolean} dark
  *
@@ -40,6 +44,9 @@ export const INITIAL = {
   hidesPath: false,
   loop: -1,
   round: -1,
+  bytes: "live",
+  bytesZoom: [],
+  memoryChart: -1,
   table: "wall_sum",
   dark: false,
 };

@@ -2,6 +2,7 @@
 
 use crate::thinning::Durations;
 use jtrace_report::flow::journal::{Journal, Wakeup};
+use jtrace_report::memory::{self, Levels};
 use jtrace_report::reports::wakes::object_name;
 use jtrace_report::shared_clock::{self, Period};
 use jtrace_report::stacks::Place;
@@ -9,10 +10,10 @@ use jtrace_report::text::{duration, file_name};
 use jtrace_report::times::Times;
 use jtrace_report::wait_kinds::WaitKinds;
 use jtrace_report::{Definitions, Summary, View, profile};
-use jtrace_trace::{Event, GpuWork, MAX_TIME, Range, Sample, Sink, Totals};
+use jtrace_trace::{Event, GpuWork, MAX_TIME, MemoryKind, Range, Sample, Sink, Totals};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Runs<'run> {
     pub summaries: &'run [Summary],
@@ -183,6 +184,15 @@ impl<'run> Source<'run> {
     /// A filter may have left it out.
     pub fn has_thread(&self, thread: u32) -> bool {
         self.names.threads.contains_key(&thread)
+    }
+
+    /// The live bytes over time, by process and kind.
+    pub fn live_levels(&self) -> BTreeMap<(u32, MemoryKind), Levels> {
+        let mut parts = BTreeMap::<_, Vec<&Levels>>::new();
+        for slice in memory::slices(self.summary, self.view) {
+            parts.entry((slice.process, slice.kind)).or_default().push(slice.levels);
+        }
+        parts.into_iter().map(|(key, levels)| (key, Levels::sum(&levels))).collect()
     }
 
     pub fn domain(&self, function: u32) -> &'static str {

@@ -2,7 +2,8 @@
 
 mod made_up;
 
-use jtrace_trace::{Action, Event, MOST_STEPS, Medium, Run, Sample, Step, Steps, Thread, Wait};
+use jtrace_report::Summary;
+use jtrace_trace::{Action, Event, MOST_STEPS, Medium, Run, Sample, Sink, Step, Steps, Thread, Wait};
 use made_up::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -247,6 +248,38 @@ fn the_shorter_of_two_branches_limits_the_saving_of_the_longer() {
     let (error, reports) = program.worst_error(&["near", "far", "after"]);
     assert!(error < 0.1, "{:#}", reports["critical_path"]);
     assert_eq!(row(&reports["critical_path"], "name", "far")["path_ns"], 700 * MS);
+}
+
+#[test]
+fn the_course_of_the_path_stays_on_each_thread_as_long_as_its_function_is_on_the_path() {
+    let (length, events) = pipeline(&[(2, false), (5, false), (3, false)], 4, 300).run("");
+    let mut journalled = Summary::default();
+    journalled.keep_journal(1000);
+    events.iter().for_each(|event| journalled.accept(event));
+    let legs = journalled.flow().path_legs().unwrap();
+    assert_eq!((legs[0].times.start, legs[legs.len() - 1].times.end), (0, length));
+    assert!(legs.windows(2).all(|pair| pair[0].times.end <= pair[1].times.start));
+    let rows = &reports(&summary(&events))["critical_path"];
+    for (stage, thread) in STAGES[..3].iter().zip(2..) {
+        let on_thread = legs.iter().filter(|leg| leg.thread == thread);
+        let ns: u64 = on_thread.map(|leg| leg.times.end - leg.times.start).sum();
+        assert!(
+            ns.abs_diff(row(rows, "name", stage)["path_ns"].as_u64().unwrap()) < MS / 10,
+            "{ns}: {rows:#}"
+        );
+    }
+}
+
+#[test]
+fn a_full_journal_keeps_the_longest_waits_and_draws_no_path() {
+    let (_, events) = pipeline(&[(2, false), (5, false)], 4, 300).run("");
+    let mut journalled = Summary::default();
+    journalled.keep_journal(10);
+    events.iter().for_each(|event| journalled.accept(event));
+    let journal = journalled.flow().journal.as_ref().unwrap();
+    assert!((10..=15).contains(&journal.wakeups.len()) && journal.dropped_up_to_ns.is_some());
+    assert!(journal.wakeups.iter().any(|wakeup| wakeup.wait.medium == Medium::Thread));
+    assert_eq!(journalled.flow().path_legs(), None);
 }
 
 #[test]

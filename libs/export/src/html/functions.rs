@@ -72,6 +72,11 @@ impl<'run> Functions<'run> {
         self.names.find(&name).filter(|index| *index < self.rows.len())
     }
 
+    /// Also one that only holds memory.
+    pub fn find_any(&self, name: Name<'run>) -> Option<usize> {
+        self.names.find(&name)
+    }
+
     /// The time of one thread that is in no function.
     pub fn parts_of(&self, life: &Life) -> Vec<Value> {
         let parts = wall::parts_in_no_function(life).into_iter().filter(|_| self.tells_parts);

@@ -3,6 +3,7 @@
 mod findings;
 mod functions;
 mod loops;
+mod memory;
 mod overview;
 mod profile;
 mod spans;
@@ -54,6 +55,8 @@ const SCRIPTS: &[&str] = &[
     include_str!("../../page/pointer.js"),
     include_str!("../../page/timeline.js"),
     include_str!("../../page/loops.js"),
+    include_str!("../../page/memory_chart.js"),
+    include_str!("../../page/memory.js"),
     include_str!("../../page/findings.js"),
     include_str!("../../page/selected_tables.js"),
     include_str!("../../page/cell_links.js"),
@@ -147,6 +150,7 @@ fn gather<'run>(
     data["tables"] = tables::describe(runs);
     data["loops"] = loops::describe(&sources, &mut indexes);
     data["path"] = waits::describe_path(runs, &sources, &mut indexes);
+    data["memory"] = memory::describe(&sources, &mut indexes);
     findings::describe(runs, &indexes.functions, &mut data);
     waits.describe(&mut spans, &mut data);
     spans.describe(&mut data);

@@ -38,6 +38,7 @@ pub fn describe(runs: &Runs, sources: &[Source], origin: &Origin, note: Option<&
         "durationNs": infos.iter().map(|info| info.duration_ns).max(),
         "recordedNs": runs.summaries.iter().map(|run| run.recorded_ns()).max(),
         "cpuNs": total(infos.iter().map(|info| info.cpu_ns)),
+        "peakResidentBytes": infos.iter().filter_map(|info| info.peak_resident_bytes).max(),
         "verdict": verdict,
         "version": env!("CARGO_PKG_VERSION"),
     })

@@ -1,4 +1,5 @@
-//! Perfetto's protobuf trace: a track for each thread and GPU stream, with flows between them.
+//! Perfetto's protobuf trace: a track for each thread and GPU stream, with flows between them, and counters of
+//! each process's memory.
 
 mod proto;
 mod sequence;
@@ -10,7 +11,7 @@ use crate::thinning::Thinning;
 use jtrace_report::flow::journal::Wakeup;
 use jtrace_report::reports::wakes::reason_in_a_word;
 use jtrace_trace::{Call, Calls, Event, GpuWork, LockWait, Range, Sample, Style};
-use proto::{Argument, INSTANT, NEEDS_STATE, Packet, PerfSample, Track, TrackEvent};
+use proto::{Argument, COUNTER, INSTANT, NEEDS_STATE, Packet, PerfSample, Track, TrackEvent};
 use rustc_hash::FxHashMap;
 use sequence::Sequence;
 use std::io::Write;
@@ -41,6 +42,7 @@ pub fn write<'run>(
             writer.accept(event);
             Ok(writer.sequence.flush(out)?)
         })?;
+        writer.live_memory();
         for wakeup in source.wakeups() {
             writer.wakeup(wakeup);
             writer.sequence.flush(out)?;
@@ -81,6 +83,9 @@ impl RunWriter<'_, '_> {
             }
             Event::GpuWork(work) if self.keeps(work.name, work.duration) => self.gpu_work(work),
             Event::LockWait(wait) if self.keeps(wait.lock, wait.total_ns) => self.lock_wait(wait),
+            Event::Resident(reading) if reading.bytes != 0 => {
+                self.count(reading.process, "resident memory", reading.time, reading.bytes)
+            }
             // Perfetto counts samples and does not weigh them, which suits only those of the CPU sampler.
             Event::Sample(sample) if sample.function == 0 && sample.time != 0 && !sample.is_borrowed => {
                 self.sample(sample)
@@ -240,6 +245,20 @@ impl RunWriter<'_, '_> {
         let event =
             TrackEvent { ending_flow: Some(flow), arguments, ..self.sequence.event(track, "woken", "woken") };
         self.sequence.at(woken_at, INSTANT, event);
+    }
+
+    fn count(&mut self, process: u32, name: &str, time: u64, bytes: u64) {
+        let track = self.tracks.counter(process, name, self.sequence);
+        let event = TrackEvent { track, counter_value: Some(bytes as i64), ..TrackEvent::default() };
+        self.sequence.at(self.source.time(time), COUNTER, event);
+    }
+
+    /// From the summary, which also knows the blocks whose events `--max-size` dropped.
+    fn live_memory(&mut self) {
+        for ((process, kind), levels) in self.source.live_levels() {
+            let name = format!("live {} memory", kind.name());
+            levels.points().iter().for_each(|(time, bytes)| self.count(process, &name, *time, *bytes));
+        }
     }
 
     fn sample(&mut self, sample: &Sample) {

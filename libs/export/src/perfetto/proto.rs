@@ -5,6 +5,9 @@ use prost::Message;
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
 pub const INSTANT: u32 = 3;
+pub const COUNTER: u32 = 4;
+
+pub const UNIT_BYTES: u32 = 3;
 
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
@@ -39,6 +42,8 @@ pub struct TrackEvent {
     pub name: u64,
     #[prost(uint64, tag = "11")]
     pub track: u64,
+    #[prost(int64, optional, tag = "30")]
+    pub counter_value: Option<i64>,
     #[prost(fixed64, optional, tag = "47")]
     pub flow: Option<u64>,
     #[prost(fixed64, optional, tag = "48")]
@@ -69,6 +74,14 @@ pub struct Track {
     pub thread: Option<Thread>,
     #[prost(uint64, tag = "5")]
     pub parent: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<Counter>,
+}
+
+#[derive(Message)]
+pub struct Counter {
+    #[prost(uint32, tag = "3")]
+    pub unit: u32,
 }
 
 #[derive(Message)]

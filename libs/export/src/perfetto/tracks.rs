@@ -1,6 +1,6 @@
 //! The tracks of one run, each described when it is first used.
 
-use super::proto::{Process, Thread, Track};
+use super::proto::{Counter, Process, Thread, Track, UNIT_BYTES};
 use super::sequence::Sequence;
 use crate::runs::Source;
 use rustc_hash::FxHashMap;
@@ -31,14 +31,16 @@ pub struct Tracks<'export, 'run> {
     /// By pid and by tid, which `exec` keeps.
     processes: FxHashMap<u32, u64>,
     threads: FxHashMap<(u32, u32), u64>,
+    /// By program image and name.
+    counters: FxHashMap<(u32, String), u64>,
     /// By parent and name: each track, with the end of its latest slice.
     lanes: FxHashMap<(u64, String), Vec<(u64, u64)>>,
 }
 
 impl<'export, 'run> Tracks<'export, 'run> {
     pub fn new(source: &'export Source<'run>, ids: &'export mut SystemIds, sequence: &mut Sequence) -> Self {
-        let (processes, threads, lanes) = Default::default();
-        let mut tracks = Self { source, ids, processes, threads, lanes };
+        let (processes, threads, counters, lanes) = Default::default();
+        let mut tracks = Self { source, ids, processes, threads, counters, lanes };
         // The last program under a pid gives it its name.
         source.names.threads.keys().rev().for_each(|thread| _ = tracks.thread(*thread, sequence));
         tracks
@@ -63,6 +65,15 @@ impl<'export, 'run> Tracks<'export, 'run> {
         *self.threads.entry((pid, tid)).or_insert_with(|| {
             let thread = Some(Thread { pid, tid, name: self.source.thread_name(thread).into() });
             sequence.track(Track { thread, ..Track::default() })
+        })
+    }
+
+    /// For a number of bytes.
+    pub fn counter(&mut self, process: u32, name: &str, sequence: &mut Sequence) -> u64 {
+        let parent = self.process(process, sequence);
+        *self.counters.entry((process, name.into())).or_insert_with(|| {
+            let counter = Some(Counter { unit: UNIT_BYTES });
+            sequence.track(Track { parent, name: name.into(), counter, ..Track::default() })
         })
     }
 
