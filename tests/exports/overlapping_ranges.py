@@ -1,12 +1,13 @@
 """Ranges that overlap without nesting, which the page must not take for parents and children."""
 
-import time
+import threading
 
 import nvtx
 
 
 def nap():
-    time.sleep(0.01)
+    # Its time is spent in a library's frames.
+    threading.Event().wait(0.01)
 
 
 prefetch = nvtx.start_range("prefetch")

@@ -23,17 +23,16 @@ def test_enter_steps_through_the_matches_in_every_view(open_page, scenes):
     page.fill("#search", "render_frame")
     page.press("#search", "Enter")
     count = int(page.inner_text("#search-status").removeprefix("1 of "))
-    in_view = "[...document.querySelectorAll('section:not([hidden])')].find(s => s.getBoundingClientRect().bottom > 150).id"
     sections = set()
     for _ in range(count):
         page.keyboard.press("Enter")
-        sections.add(page.evaluate(in_view))
-    assert sections >= {f"{view}-section" for view in ["flame", "timeline", "loops", "tree"]}
+        page.keyboard.press("Escape")
+        expect(page.locator("section:focus, section :focus")).to_be_in_viewport()
+        sections.add(page.evaluate("document.activeElement.closest('section').id"))
+        page.keyboard.press("/")
+    assert sections >= {f"{view}-section" for view in ["flame", "timeline", "loops", "tree", "tables"]}
     page.keyboard.press("Shift+Enter")
     expect(page.locator("#search-status")).to_have_text(f"{count} of {count}")
-    expect(page.locator("#table")).to_be_in_viewport()
-    page.keyboard.press("Escape")
-    expect(page.locator("#table-scroller")).to_be_focused()
 
 
 def test_typing_does_not_scroll(open_page, pipeline):

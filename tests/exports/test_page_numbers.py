@@ -1,10 +1,14 @@
 """The page's numbers and source lines are those of `jtrace stats`, for whole runs and for selections."""
 
+import json
 import re
+import subprocess
+import time
 from collections import Counter
 
 import pytest
 from page_reading import (
+    READ_TREE,
     assert_panel_shows,
     assert_same_rows,
     assert_selection_agrees,
@@ -20,7 +24,7 @@ from page_reading import (
     table,
 )
 from playwright.sync_api import expect
-from support import HERE, ROOT, Saved, printable
+from support import HERE, JTRACE, ROOT, Saved, printable
 
 SOURCES = ("--source-dir", HERE)
 
@@ -108,6 +112,14 @@ def test_a_finding_leads_to_its_line_and_its_own_time_whatever_was_chosen_before
     assert listing == [(line["source"].split(":")[-1], line["self_ns"], line["text"]) for line in lines]
     line, _, text = max(listing, key=lambda line: line[1])
     assert row["source"].endswith(f":{line}") and "The longest line." in text
+
+
+def test_self_has_one_meaning_above_a_python_library_too(open_page, scenes):
+    page = open_page(scenes("ranges"), fragment="#metric=wall&function=nap")
+    row = scenes("ranges").row("wall_sum", "nap")
+    assert_panel_shows(page, row)
+    in_tree = [exact(own) for _, name, _, own in page.evaluate(READ_TREE) if name == "nap"]
+    assert in_tree == [row["self_ns"]] and row["self_ns"] > 40e6
 
 
 def test_no_source_text_is_in_a_page_unless_it_is_asked_for(open_page, scenes):
@@ -236,3 +248,25 @@ def test_the_rulers_times_mean_the_same_to_stats_for_ranks_that_start_apart(open
         "jtrace stats 1.jtrace --thread 500 --from 0 --to 0.0009"
     )
     assert_selection_agrees(page, ranks)
+
+
+def test_a_file_that_was_cut_has_its_open_calls_in_the_tree(open_page, tmp_path):
+    file = tmp_path / "run.jtrace"
+    with subprocess.Popen([JTRACE, "-q", "-o", file, "--", "cat"], stdin=subprocess.PIPE) as recording:
+        # The copy is of a run that goes on, in which cat waits for input.
+        def copy_with_a_wait():
+            copy = tmp_path / "copy.jtrace"
+            copy.write_bytes(file.read_bytes() if file.exists() else b"")
+            report = subprocess.run(
+                [JTRACE, "stats", copy, "--format", "json"], capture_output=True, check=False
+            )
+            return report.returncode == 0 and json.loads(report.stdout)["unfinished"] and Saved(copy)
+
+        while not (saved := copy_with_a_wait()):
+            assert recording.poll() is None
+            time.sleep(0.2)
+    page = open_page(saved, fragment="#metric=wall")
+    assert_tree_is(page, saved.stats("--report", "call_tree")["call_tree"])
+    expect(
+        page.locator("#flame .call", has_text=re.compile("read|splice|copy_file_range"))
+    ).not_to_have_count(0)

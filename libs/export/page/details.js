@@ -119,7 +119,8 @@ function describeCauses(span) {
     return [element("div", "waker", "Launched by ", launcher, `, ${duration(delay)} earlier.`)];
   }
   const waker = wakerOf(span);
-  if (!waker) return [];
+  const isWait = isSpanOf(span, "idle") || isSpanOf(span, "lock");
+  if (!waker) return isWait ? [element("div", "muted", "The page knows of no thread that ended it.")] : [];
   const who = [threadLink(waker.track, waker.stretch), ...(waker.place ? [" in ", placeLink(waker)] : [])];
   const when = instant(waker.stretch[1], Math.max(1, spans.length[span] / 1000));
   const deed =

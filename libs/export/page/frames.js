@@ -9,7 +9,7 @@ import { addTimes, addTo, noTime, selectedParts, selectedStacks, weigh } from ".
  * @property {number} fn A function, or -1 at the root.
  * @property {number} size Its time by the chosen metric.
  * @property {Times} all
- * @property {Times} own With its traced calls, which have none of their own.
+ * @property {Times} own As in `wall_sum`: with its traced calls and Python libraries, which have none of their own.
  * @property {() => Frame[]} children The largest first, and time in no function last.
  *
  * @typedef {{next: number, times: Times}} Walk A stack's time, and the node that comes next on the way out of it.
@@ -45,7 +45,7 @@ const nodeTimes = derived(["selection"], () => {
   for (const [stack, times] of selectedStacks()) {
     const node = nodeOfStack[stack];
     addTo(all, node, times);
-    addTo(own, isKind(nodes.fn[node], "call") ? nodes.parent[node] : node, times);
+    addTo(own, nodeOfStack[payerOf(stack)], times);
   }
   for (let node = nodes.parent.length - 1; node > 0; node--) {
     const times = all.get(node);

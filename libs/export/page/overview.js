@@ -1,6 +1,6 @@
 // The heading, the notes and the last lines.
 import { byId, element, fill, timeElement } from "./dom.js";
-import { brief, grouped, size } from "./format.js";
+import { brief, duration, grouped, size } from "./format.js";
 import { run } from "./model.js";
 
 /** @type {() => void} */
@@ -17,7 +17,7 @@ function showHeading() {
   /** @type {(count: number) => HTMLElement} */
   const countElement = (count) => element("dd", "", grouped(count));
   const processes = new Set(run.tracks.map((track) => track.process)).size;
-  const isPartOfTime = run.recordedNs < run.durationNs;
+  const isPartOfTime = duration(run.recordedNs) !== duration(run.durationNs);
   /** @type {[string, HTMLElement | false][]} */
   const figures = [
     [isPartOfTime ? "Whole run" : "Wall time", timeElement("dd", "", run.durationNs)],

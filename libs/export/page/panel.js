@@ -5,7 +5,7 @@ import { isKind, neighboursOf } from "./frames.js";
 import { goToSpan, longestSpanIn } from "./links.js";
 import { nameOf, run } from "./model.js";
 import { state, watch } from "./state.js";
-import { functionRows, rowOf, sharesOf, wallOf, weigh } from "./sums.js";
+import { functionRows, meaningOf, metricName, rowOf, sharesOf, wallOf, weigh } from "./sums.js";
 
 /** @typedef {import("./model.js").Times} Times */
 
@@ -102,7 +102,8 @@ function drawPanel() {
   const fn = shownFunction();
   fill(byId("listings"), run.listings.filter((listing) => fn >= 0 && listing.fn === fn).map(listingView));
   if (fn < 0) return fill(byId("panel"), []);
-  const { name, module, meaning } = run.functions[fn];
+  const { name, module } = run.functions[fn];
+  const meaning = meaningOf(fn);
   const { source, all } = rowOf(fn);
   const { callers, callees } = neighboursOf(fn);
   const span = longestSpanIn(fn);
@@ -114,6 +115,8 @@ function drawPanel() {
       meaning ? `Time ${meaning}.` : [source, module].filter(Boolean).join(" · "),
     ),
     functionFigures(fn),
+    weigh(all) < wallOf(all) &&
+      element("p", "hint", `These have all kinds of time. The tree and the lists have only ${metricName()}.`),
     span >= 0 && button("", () => goToSpan(span), "Its longest call in the timeline"),
     !meaning && neighbourList("Callers", callers, weigh(all)),
     !meaning && neighbourList("Callees", callees, weigh(all)),

@@ -1,8 +1,8 @@
 // The two tables that follow the selection.
-import { endOf, rangeOf, run, spans } from "./model.js";
+import { endOf, nameOf, rangeOf, run, spans } from "./model.js";
 import { overlap, tracksIn } from "./selection.js";
 import { derived, state } from "./state.js";
-import { functionRows, wallOf } from "./sums.js";
+import { functionRows, meaningOf, selectedParts, wallOf } from "./sums.js";
 import { kindOf } from "./tracks.js";
 
 /** @typedef {import("./model.js").Table} Table */
@@ -17,13 +17,7 @@ function functionTable() {
     return [name, wallOf(all), wallOf(own), all.cpu, all.wait, all.idle, source, module];
   });
   const times = { total_ns: "Total", self_ns: "Self", cpu_ns: "CPU", wait_ns: "Wait", idle_ns: "Idle" };
-  const parts = [...functionRows().keys()].map((fn) => run.functions[fn]).filter(({ meaning }) => meaning);
-  // Only a thread's whole life has an account, so in a stretch this row holds the other parts too.
-  const notes = state.selection?.stretch
-    ? parts.map(
-        ({ name }) => `${name} is time in no sample of the stretch: queued, in the kernel or in jtrace.`,
-      )
-    : parts.map(({ name, meaning }) => `${name} is time ${meaning}.`);
+  const notes = [...selectedParts().keys()].map((fn) => `${nameOf(fn)} is time ${meaningOf(fn)}.`);
   return {
     name: "wall_sum",
     title: "Functions",

@@ -35,6 +35,9 @@ export const busyOf = (times) => times.cpu + times.wait;
 /** @type {(times: Times) => number} */
 export const wallOf = (times) => busyOf(times) + times.idle;
 
+/** @type {() => string} */
+export const metricName = () => `${state.metric === "cpu" ? "CPU" : state.metric} time`;
+
 /** What the chosen metric counts.
  * @type {(times: Times) => [keyof Times, number][]} */
 export const sharesOf = (times) => COUNTED[state.metric].map((part) => [part, times[part]]);
@@ -51,8 +54,19 @@ export function timesByStack(selection) {
 
 export const selectedStacks = derived(["selection"], () => timesByStack(state.selection));
 
-/** The selected time that is in no function, by the made-up one that stands for it. A thread's account is of its whole
- * life, so in a stretch all that is in no sample is unexplained. */
+/** A thread's account is of its whole life, so in a part of that all that is in no sample is unexplained.
+ * @type {(selection: Selected) => boolean} */
+const hasAccounts = (selection) => !selection.stretch && !run.hasTotals;
+
+/** What a made-up function stands for. Null for any other.
+ * @type {(fn: number) => string | null} */
+export function meaningOf(fn) {
+  if (fn < 0 || fn !== run.unexplained || !state.selection || hasAccounts(state.selection))
+    return run.functions[fn]?.meaning ?? null;
+  return `in no sample of the selection: ${run.hasTotals ? "dropped by --max-size, " : ""}queued, in the kernel or in jtrace`;
+}
+
+/** The selected time that is in no function, by the made-up one that stands for it. */
 export const selectedParts = derived(["selection"], () => {
   /** @type {Map<number, Times>} */
   const parts = new Map();
@@ -61,7 +75,7 @@ export const selectedParts = derived(["selection"], () => {
   if (!selection) {
     for (const [fn, { kind, row }] of run.functions.entries())
       if (kind === "part" && row) parts.set(fn, row.all);
-  } else if (!selection.stretch && !run.hasTotals) {
+  } else if (hasAccounts(selection)) {
     for (const { fn, times } of tracks.flatMap((track) => track.parts)) addTo(parts, fn, times);
   } else if (run.unexplained >= 0) {
     let ns = 0;

@@ -7,7 +7,7 @@ import { isKind, matchedTime, matchingFunctions, pathsTo, rootFrame } from "./fr
 import { goToFunction } from "./links.js";
 import { nameOf, run, samples } from "./model.js";
 import { state, update, watch } from "./state.js";
-import { COUNTED, sharesOf, weigh } from "./sums.js";
+import { COUNTED, meaningOf, sharesOf, weigh } from "./sums.js";
 
 /** @typedef {import("./frames.js").Frame} Frame */
 
@@ -29,7 +29,7 @@ const namedTimes = (times, parts) =>
 
 /** @type {(frame: Frame) => HTMLElement[]} */
 function describeFrame({ fn, size, all, own }) {
-  const meaning = run.functions[fn]?.meaning;
+  const meaning = meaningOf(fn);
   const hasSelf = isKind(fn, "code") && (!state.inverted || weigh(own) > 0);
   const facts = [
     `${duration(size)} (${percent(size, rootFrame().size)})`,

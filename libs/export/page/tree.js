@@ -4,7 +4,7 @@ import { clamp } from "./format.js";
 import { isKind, matchingFunctions, pathsTo, rootFrame } from "./frames.js";
 import { nameOf } from "./model.js";
 import { state, update, watch } from "./state.js";
-import { sharesOf, weigh } from "./sums.js";
+import { metricName, sharesOf, weigh } from "./sums.js";
 import { noSamples } from "./time_flame.js";
 
 /**
@@ -83,9 +83,8 @@ function drawTree() {
       treeRows.findIndex((row) => row.key === cursorKey),
     ),
   );
-  const kind = state.metric === "cpu" ? "CPU" : state.metric;
   byId("tree-status").textContent =
-    `${kind} time${state.selection ? " in the selection" : ""}${state.inverted ? ", inverted" : ""}`;
+    `${metricName()}${state.selection ? " in the selection" : ""}${state.inverted ? ", inverted" : ""}`;
   markTree();
 }
 

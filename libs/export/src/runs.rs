@@ -112,6 +112,13 @@ impl<'run> Source<'run> {
         sink.1
     }
 
+    /// For a file that ends before its run did: the time of the calls that were open, which `replay` does not give.
+    pub fn closing_samples(&self) -> impl Iterator<Item = &'run Sample> {
+        let is_kept =
+            |sample: &&Sample| self.view.keeps(&self.names.path(sample.stack, sample.function, self.view));
+        self.summary.closing_samples.iter().filter(is_kept)
+    }
+
     /// On the axis that all runs share.
     pub fn time(&self, time: u64) -> u64 {
         time.min(MAX_TIME) + self.offset

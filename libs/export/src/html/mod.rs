@@ -139,6 +139,9 @@ fn gather<'run>(
             waits.add(source, event, &mut indexes);
             Ok(())
         })?;
+        for sample in source.closing_samples() {
+            profile.add(source, indexes.tracks.thread(source, sample.thread), sample);
+        }
     }
     let on_timeline =
         Vec::from_iter(spans.statement().into_iter().chain(runs.lack_of_wakers()).chain(waits.statement()));

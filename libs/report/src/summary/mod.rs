@@ -22,7 +22,7 @@ use crate::text::grouped;
 use crate::timing::Timing;
 use jtrace_trace::{
     Call, Digest, DigestsWanted, Domain, Event, FunctionTotal, GroupKey, LONG_CALL_NS, LiveSink,
-    MAX_FUNCTION_ID, Note, OpenWait, Range, Sink, Style, Totals,
+    MAX_FUNCTION_ID, Note, OpenWait, Range, Sample, Sink, Style, Totals,
 };
 use rustc_hash::FxHashSet;
 
@@ -46,6 +46,8 @@ pub struct Summary {
     standings: standings::Standings,
     /// If filters have narrowed this one.
     pub whole: Option<Box<Summary>>,
+    /// What `close` added for the calls that were open. No event holds these.
+    pub closing_samples: Vec<Sample>,
     /// Added up over threads.
     pub(crate) stalled_ns: u64,
     pub(crate) stalled_threads: FxHashSet<u32>,
@@ -190,7 +192,10 @@ impl Summary {
         let sampled_cpu = self.samples.cpu_by_thread();
         for event in self.standings.closing_events(self.latest, &sampled_cpu, &self.definitions) {
             match &event {
-                Event::Sample(sample) => self.samples.add(sample),
+                Event::Sample(sample) => {
+                    self.samples.add(sample);
+                    self.closing_samples.push(sample.clone());
+                }
                 Event::LockWait(wait) => self.locks.add(wait),
                 _ => self.definitions.accept(&event),
             }
@@ -204,6 +209,7 @@ impl Summary {
         self.is_running = true;
         let shown = show(self);
         self.is_running = false;
+        self.closing_samples.clear();
         (self.samples, self.locks, self.definitions.thread_ends) = before;
         shown
     }
