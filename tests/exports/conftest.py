@@ -52,6 +52,7 @@ def scenes(tmp_path_factory):
     commands = {
         "twins": ["sh", "-c", f"{program} work 150; {twin} work 300; true"],
         "build": ["sh", "-c", f"for n in $(seq 40); do {program} work 1 unit$n.c; done"],
+        "gil": [sys.executable, ROOT / "tests/exports/gil_hog.py"],
         "ranges": [sys.executable, ROOT / "tests/exports/overlapping_ranges.py"],
     }
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "target/nvidia/python")}

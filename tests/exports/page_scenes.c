@@ -1,5 +1,6 @@
 // Short scenes, each with something that the page must show truly. The first argument names one.
 #define _GNU_SOURCE
+#include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -7,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -103,6 +105,25 @@ SEEN void relay(void) {
     sem_wait(&brief_is_free);
   }
   pthread_join(others[1], NULL);
+}
+
+// futex: a lock like Rust's, which is unlocked with the same system call that waits for it.
+atomic_int futex_lock;
+
+SEEN void *await_futex(void *unused) {
+  about_to_wait = gettid();
+  while (atomic_exchange(&futex_lock, 2) != 0) syscall(SYS_futex, &futex_lock, FUTEX_WAIT_PRIVATE, 2, NULL);
+  return unused;
+}
+
+SEEN void hold_futex(void) {
+  futex_lock = 1;
+  pthread_t waiter = start("waiter", await_futex);
+  await_blocked(&about_to_wait);
+  NAP(30);
+  futex_lock = 0;
+  syscall(SYS_futex, &futex_lock, FUTEX_WAKE_PRIVATE, 1);
+  pthread_join(waiter, NULL);
 }
 
 // frames, faults and jobs: one of the frames is slow, each time for another reason.
@@ -230,6 +251,7 @@ SEEN void work(int ms) { NAP(ms); }
 int main(int argc, char **argv) {
   const char *scene = argc > 1 ? argv[1] : "";
   if (!strcmp(scene, "relay")) relay();
+  else if (!strcmp(scene, "futex")) hold_futex();
   else if (!strcmp(scene, "crowd")) crowd();
   else if (!strcmp(scene, "shapes")) shapes();
   else if (!strcmp(scene, "memory")) memory();

@@ -166,7 +166,8 @@ def test_a_frame_holds_all_of_its_time_and_only_what_ran_in_it(open_page, scenes
     click_span(page, "render_frame")
     length = milliseconds(page.inner_text("#span-details .facts"))
     assert length == pytest.approx(saved.row("func_sum", "render_frame")["max_ns"] / 1e6, rel=0.01)
-    assert milliseconds(page.inner_text("#flame-status")) == length
+    # Samples stand for the time just before them, so neighbours may overlap a little.
+    assert length <= milliseconds(page.inner_text("#flame-status")) < 1.2 * length
     rows = assert_selection_agrees(page, saved)
     assert "between_frames" not in rows
     assert rows.keys() & {"collect_garbage", "grow_pool", "(page faults)"}
@@ -227,7 +228,9 @@ def test_a_filtered_page_says_so_at_its_top_and_agrees_with_stats(open_page, pip
     assert page.text_content("#filters code").replace("'", "") == " ".join(options)
     assert_same_rows(table(page), pipeline.stats(*options)["wall_sum"])
     drag_along_ruler(page, 0.1, 0.8)
-    assert_selection_agrees(page, pipeline)
+    rows = stats_of_selection(page, pipeline, "wall_sum")["wall_sum"]
+    # A sample that both the export and the selection cut is rounded twice.
+    assert column(page, "total_ns") == pytest.approx({row["name"]: row["total_ns"] for row in rows}, abs=50)
 
 
 def test_the_rulers_times_mean_the_same_to_stats_for_ranks_that_start_apart(open_page, ranks):

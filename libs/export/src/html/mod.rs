@@ -30,6 +30,15 @@ pub const MAX_SPANS: u64 = 200_000;
 /// In a column of indexes.
 const NONE: i64 = -1;
 
+/// Later rules win.
+const STYLES: &[&str] = &[
+    include_str!("../../page/colours.css"),
+    include_str!("../../page/elements.css"),
+    include_str!("../../page/layout.css"),
+    include_str!("../../page/views.css"),
+    include_str!("../../page/narrow.css"),
+];
+
 /// ES modules, each after those that it imports.
 const SCRIPTS: &[&str] = &[
     include_str!("../../page/format.js"),
@@ -178,7 +187,7 @@ pub fn write<'run>(
         let filled = match part {
             _ if index % 2 == 0 => part.into(),
             "title" => escaped(&printable(program.map_or("run", |path| file_name(path)))),
-            "style" => include_str!("../../page/style.css").into(),
+            "style" => STYLES.concat(),
             "first_screen" => escaped(&String::from_utf8_lossy(&first_screen)),
             "data" => packed(&data)?,
             "script" => script(),

@@ -15,6 +15,8 @@ use std::collections::BTreeSet;
 
 /// A thread that waits starts nothing, so its call is among the last few spans that began before any instant of it.
 const SPANS_SEARCHED: usize = 4;
+/// A wait for Python's GIL is a call for every 5 ms.
+const MOST_CALLS_OF_A_WAIT: usize = 4096;
 
 /// page/tracks.js has each one's colour and name.
 pub type Kind = &'static str;
@@ -153,11 +155,12 @@ impl<'run> Spans<'run> {
         self.all.sort_by_key(|span| (span.track, span.start, Reverse(span.end)));
     }
 
-    /// The call that a thread was waiting in, once they are sorted.
-    pub fn call_at(&self, track: usize, time: u64) -> Option<usize> {
-        let begun = self.all.partition_point(|span| (span.track, span.start) <= (track, time));
-        let is_it = |span: &Span| span.track == track && span.may_wait() && time <= span.end;
-        (0..begun).rev().take(SPANS_SEARCHED).find(|index| is_it(&self.all[*index]))
+    /// The calls that a thread may have been waiting in during a stretch, once they are sorted.
+    pub fn calls_during(&self, track: usize, start: u64, end: u64) -> impl Iterator<Item = (usize, &Span)> {
+        let begun_by = |time| self.all.partition_point(|span| (span.track, span.start) <= (track, time));
+        let near = begun_by(start).saturating_sub(SPANS_SEARCHED)..begun_by(end);
+        let spans = near.take(MOST_CALLS_OF_A_WAIT).map(|index| (index, &self.all[index]));
+        spans.filter(move |(_, span)| span.track == track && span.may_wait() && start < span.end)
     }
 
     /// Call it once they are sorted.

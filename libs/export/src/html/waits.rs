@@ -33,6 +33,8 @@ struct Wait {
     track: usize,
     start: u64,
     end: u64,
+    /// Of the wait that this is a part of.
+    whole_ns: u64,
     /// A text.
     object: usize,
     other: Party,
@@ -43,8 +45,15 @@ impl Wait {
         self.end - self.start
     }
 
-    fn call_in(&self, spans: &Spans) -> Option<usize> {
-        spans.call_at(self.track, self.start.midpoint(self.end))
+    /// Its part in each of the calls that it took place in, with that call's index.
+    fn in_calls(&self, spans: &Spans) -> impl Iterator<Item = (usize, Self)> {
+        spans.calls_during(self.track, self.start, self.end).filter_map(|(index, call)| {
+            let part = Self { start: self.start.max(call.start), end: self.end.min(call.end), ..*self };
+            let call_ns = call.end - call.start;
+            // A far longer call is only around the one that waited, which was thinned away.
+            let is_the_wait = call_ns / 2 <= self.whole_ns && part.length() >= call_ns.min(self.length()) / 2;
+            is_the_wait.then_some((index, part))
+        })
     }
 }
 
@@ -69,7 +78,7 @@ pub struct Waits {
 /// Whether it is one wait, or one holder's turn in a wait, and not a sum of several.
 fn has_place_in_time(wait: &LockWait) -> bool {
     let is_whole = wait.waits == 1 && wait.max_ns == wait.total_ns;
-    is_whole || (wait.waits <= 1 && wait.max_ns > wait.total_ns && wait.total_ns >= LEAST_PLACED_NS)
+    is_whole || (wait.waits <= 1 && wait.max_ns >= wait.total_ns && wait.total_ns >= LEAST_PLACED_NS)
 }
 
 impl Waits {
@@ -101,6 +110,7 @@ impl Waits {
             track: indexes.tracks.thread(source, wakeup.wait.thread),
             start,
             end,
+            whole_ns: end - start,
             object: indexes.text(source.object_name(wakeup)),
             other: self.party(source, wakeup.waker_thread, wakeup.waker_stack, indexes),
         };
@@ -119,6 +129,7 @@ impl Waits {
             track: indexes.tracks.thread(source, wait.thread),
             start,
             end,
+            whole_ns: wait.max_ns,
             object: indexes.text(source.names.text(wait.lock)),
             other: self.party(source, wait.holder_thread, wait.holder, indexes),
         };
@@ -138,8 +149,9 @@ impl Waits {
     /// A run that was watched from outside has no calls, so there a lock wait needs a span of its own.
     fn add_missing_spans(&self, spans: &mut Spans) {
         spans.sort();
-        let lacks_call =
-            |hold: &&Wait| hold.call_in(spans).is_none() && spans.thinning.keeps_all_of_length(hold.length());
+        let lacks_call = |hold: &&Wait| {
+            hold.in_calls(spans).next().is_none() && spans.thinning.keeps_all_of_length(hold.length())
+        };
         let span = |&Wait { track, start, end, object, .. }: &Wait| Span {
             track,
             start,
@@ -158,10 +170,9 @@ impl Waits {
     /// Sorts the spans, and gives those that waited the name of what they waited on.
     pub fn describe(self, spans: &mut Spans, data: &mut Value) {
         self.add_missing_spans(spans);
-        let mut wakes =
-            Vec::from_iter(self.wakes.iter().filter_map(|wake| Some((wake.wait.call_in(spans)?, wake))));
-        let mut holds =
-            Vec::from_iter(self.holds.iter().filter_map(|hold| Some((hold.call_in(spans)?, hold))));
+        let last_call = |wake: &Wake| wake.wait.in_calls(spans).last().map(|(span, _)| span);
+        let mut wakes = Vec::from_iter(self.wakes.iter().filter_map(|wake| Some((last_call(wake)?, wake))));
+        let mut holds = Vec::from_iter(self.holds.iter().flat_map(|hold| hold.in_calls(spans)));
         wakes.sort_by_key(|(span, wake)| (*span, wake.time));
         holds.sort_by_key(|(span, hold)| (*span, hold.end));
         for (span, wake) in &wakes {
@@ -174,7 +185,7 @@ impl Waits {
             spans.all[*span].detail = hold.object;
         }
         data["wakes"] =
-            describe_parties(&Vec::from_iter(wakes.iter().map(|(span, wake)| (*span, &wake.wait))));
+            describe_parties(&Vec::from_iter(wakes.iter().map(|(span, wake)| (*span, wake.wait))));
         data["wakes"]["time"] = column(&wakes, |(_, wake)| wake.time).into();
         data["wakes"]["reason"] = column(&wakes, |(_, wake)| wake.reason).into();
         data["holds"] = describe_parties(&holds);
@@ -183,7 +194,7 @@ impl Waits {
     }
 }
 
-fn describe_parties(waits: &[(usize, &Wait)]) -> Value {
+fn describe_parties(waits: &[(usize, Wait)]) -> Value {
     json!({
         "span": column(waits, |(span, _)| *span),
         "track": column(waits, |(_, wait)| index_or_none(wait.other.track)),

@@ -84,14 +84,19 @@ impl Journal {
                 continue;
             }
             let link = &links[node.step as usize];
-            self.add_lock_name(step);
+            self.add_lock_name(step, window);
             self.add_wakeup(step, link);
             self.add_hop(step, link);
         }
     }
 
-    fn add_lock_name(&mut self, step: &Step) {
-        if step.is_wait() && step.medium == Medium::Lock && self.lock_names.len() < self.limit {
+    fn add_lock_name(&mut self, step: &Step, window: &Window) {
+        let is_for_lock = step.is_wait() && step.medium == Medium::Lock;
+        // The calls that unlock a futex look just like those that wait for it.
+        if is_for_lock
+            && self.lock_names.len() < self.limit
+            && window.run.function_name(step.function) != "futex"
+        {
             let call = LockCall { pid: step.pid, function: step.function, address: step.object };
             self.lock_names.insert(call, step.name);
         }
