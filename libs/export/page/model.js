@@ -140,6 +140,10 @@ export const spans = columns(run.spans);
 /** @type {(span: number) => number} */
 export const endOf = (span) => spans.start[span] + spans.length[span];
 
+/** It makes up for earlier time, so its place on the timeline means nothing.
+ * @type {(sample: number) => boolean} */
+export const isBorrowed = (sample) => samples.seenWithin[sample] > 0;
+
 /** @type {(stack: number) => number} */
 export const functionAt = (stack) => places.fn[stacks.place[stack]];
 

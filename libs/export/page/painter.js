@@ -1,7 +1,7 @@
 // Paints the part of the timeline that is in view.
 import { byId } from "./dom.js";
 import { instant } from "./format.js";
-import { endOf, firstIndex, rangeOf, run, samples, spans } from "./model.js";
+import { endOf, firstIndex, isBorrowed, rangeOf, run, samples, spans } from "./model.js";
 import { derived, matches, state } from "./state.js";
 import {
   ACTIVITY_HEIGHT,
@@ -78,6 +78,7 @@ function paintActivity(row) {
   const cpu = new Float32Array(plot.width + 1);
   const wait = new Float32Array(plot.width + 1);
   for (let sample = first; sample < end && samples.start[sample] <= shownTo(); sample++) {
+    if (isBorrowed(sample)) continue;
     const left = (visibleX(samples.start[sample]) - plot.left) / BAR_WIDTH;
     const right = (visibleX(samples.start[sample] + samples.length[sample]) - plot.left) / BAR_WIDTH;
     for (let x = Math.floor(left); x < right; x++) {

@@ -3,7 +3,7 @@ import { navigate } from "./address.js";
 import { describeRow, describeSample, describeSpan } from "./details.js";
 import { byId, showTooltip } from "./dom.js";
 import { clamp } from "./format.js";
-import { endOf, rangeOf, run, samples, spans } from "./model.js";
+import { endOf, isBorrowed, rangeOf, run, samples, spans } from "./model.js";
 import { canvas, MARK_RADIUS, paint } from "./painter.js";
 import { tracksOfProcess } from "./selection.js";
 import { state, update } from "./state.js";
@@ -82,7 +82,8 @@ function underPointer({ offsetX: x, offsetY }) {
 function describeActivity(track, time) {
   const { first, end } = rangeOf(samples.track, track);
   for (let sample = first; sample < end && samples.start[sample] <= time; sample++) {
-    if (time < samples.start[sample] + samples.length[sample]) return describeSample(samples.stack[sample]);
+    if (!isBorrowed(sample) && time < samples.start[sample] + samples.length[sample])
+      return describeSample(samples.stack[sample]);
   }
   return [];
 }
