@@ -104,5 +104,7 @@ def memory_truth() -> None:
         holders = [function for function, size in theirs.items() if size > most / 10 and function in ours]
         worst = max(holders, key=lambda function: abs(ours[function] - theirs[function]))
         difference = 100 * abs(ours[worst] - theirs[worst]) / most
-        beside = f"{len(holders)} functions; {worst}: {ours[worst] / 1e6:.1f} and {theirs[worst] / 1e6:.1f} MB"
+        beside = (
+            f"{len(holders)} functions; {worst}: {ours[worst] / 1e6:.1f} and {theirs[worst] / 1e6:.1f} MB"
+        )
         row(f"{name}: largest difference, of the peak", difference, "%", beside=beside)

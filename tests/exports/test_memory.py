@@ -51,6 +51,7 @@ def test_the_tables_add_up_to_what_was_never_freed(keepers, tmp_path):
     assert all(0 < size <= peak for (size,) in readings)
 
     folder = keepers.export(tmp_path / "run.parquet")
-    assert duckdb.sql(f"SELECT sum(bytes) FROM '{folder}/allocations/**/*.parquet'").fetchone() == (never_freed,)
+    query = f"SELECT sum(bytes) FROM '{folder}/allocations/**/*.parquet'"
+    assert duckdb.sql(query).fetchone() == (never_freed,)
     query = f"SELECT bytes FROM '{folder}/resident/**/*.parquet' ORDER BY time_ns, bytes"
     assert duckdb.sql(query).fetchall() == readings

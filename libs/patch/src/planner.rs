@@ -88,7 +88,7 @@ pub struct ProcessPlans {
     /// The plan that the process is carrying out.
     sent: Option<Attempt>,
     patched: Vec<Patched>,
-    allocator_rows: FxHashSet<usize>,
+    allocator_rows: FxHashSet<u64>,
     has_seen_unwinder: bool,
 }
 
@@ -218,10 +218,8 @@ impl Planner {
         let selection = self.selection(candidate, host)?;
         let mut targets = match candidate.role {
             Role::CudaDriver => selection.driver_targets(),
-            Role::Program | Role::Library if self.wanted.has_allocator() => {
-                selection.allocator_targets(&self.wanted, binary, &mut plans.allocator_rows)
-            }
-            _ => Vec::new(),
+            Role::Program | Role::Library => selection.allocator_targets(&mut plans.allocator_rows),
+            Role::Plugin => Vec::new(),
         };
         let allocator = AllocatorCode::new(candidate, &targets);
         let taken: FxHashSet<u64> = targets.iter().map(|named| named.target.addresses.start).collect();

@@ -8,9 +8,10 @@ use jtrace_protocol::cuda::{DRIVER_CALLS, LINK_BASE};
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
 use jtrace_protocol::record::{TAG_FUNCTION, header};
 use jtrace_symbols::{Binary, SymbolTable};
-use jtrace_table::{FUNCTIONS, Hook};
+use jtrace_table::{Export, FUNCTIONS, Hook};
 use jtrace_trace::{Domain, Function, FunctionId, readable};
 use rustc_hash::FxHashSet;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
 
@@ -42,7 +43,7 @@ impl Wanted {
         self.mode() == PATCH_ANY || self.is_mpi(binary)
     }
 
-    pub fn has_allocator(&self) -> bool {
+    fn has_allocator(&self) -> bool {
         self.allocator || self.memory
     }
 
@@ -56,16 +57,25 @@ pub struct NamedTarget<'name> {
     pub name: &'name str,
 }
 
+/// A function of the allocator or of CUDA's driver, which leads to a stub or wrapper of its own.
+struct Linked {
+    name: &'static str,
+    addresses: Range<u64>,
+    row: u64,
+}
+
 /// What one file offers, worked out once for all processes that load it.
 pub struct Selection {
     symbols: Arc<SymbolTable>,
     code: OnceLock<Option<Code>>,
     functions: Vec<(Chosen, FunctionId)>,
+    linked: Vec<Linked>,
 }
 
 impl Selection {
     pub fn of_driver(binary: &Binary) -> Self {
-        Self { symbols: Arc::new(SymbolTable::read(binary)), code: OnceLock::new(), functions: Vec::new() }
+        let symbols = Arc::new(SymbolTable::read(binary));
+        Self { linked: driver_functions(&symbols), symbols, code: OnceLock::new(), functions: Vec::new() }
     }
 
     /// `None` if the file can have nothing that is wanted. `define` gives each function its id.
@@ -100,11 +110,14 @@ impl Selection {
             found.extend(calls.into_iter().map(|chosen| (chosen, Domain::Mpi)));
         }
         let functions = define_all(found, binary, outcomes, define);
-        Some(Self { symbols, code: OnceLock::new(), functions })
+        let linked = if may_allocate { allocator_functions(wanted, binary, &symbols) } else { Vec::new() };
+        Some(Self { symbols, code: OnceLock::new(), functions, linked })
     }
 
     pub fn code(&self, binary: &Binary) -> Option<&Code> {
-        self.code.get_or_init(|| Code::read(binary, &self.symbols)).as_ref()
+        let chosen = self.functions.iter().map(|(chosen, _)| chosen.addresses.start);
+        let starts = chosen.chain(self.linked.iter().map(|linked| linked.addresses.start));
+        self.code.get_or_init(|| Code::read(binary, &self.symbols, starts.collect())).as_ref()
     }
 
     pub fn chosen_targets(&self) -> impl Iterator<Item = NamedTarget<'_>> {
@@ -115,57 +128,54 @@ impl Selection {
     }
 
     /// `taken_rows` are those that an earlier module defines, and that all callers therefore get from it.
-    ///
-    /// The C++ library's `new` only calls `malloc`, but patching it too gives that call its true caller. Where blocks
-    /// are sampled, a `new` is patched only together with its `delete`.
-    pub fn allocator_targets(
-        &self,
-        wanted: &Wanted,
-        binary: &Binary,
-        taken_rows: &mut FxHashSet<usize>,
-    ) -> Vec<NamedTarget<'static>> {
-        let has_malloc = self.symbols.function_named("malloc").is_some();
-        let mut targets = Vec::new();
-        for export in jtrace_table::symbols(std::env::consts::ARCH) {
-            let row = &FUNCTIONS[export.function];
-            if (row.hook.is_allocator() || (row.hook == Hook::BeginsExit && wanted.memory))
-                && let Some(addresses) = self.symbols.function_named(export.symbol)
-                && binary.has_dynamic_name(export.symbol)
-                && (has_malloc || (row.name() == "new" && !wanted.memory))
-                && taken_rows.insert(export.function)
-            {
-                add_once(
-                    &mut targets,
-                    Target { addresses, route: Route::Row(export.function as u64) },
-                    export.symbol,
-                );
-            }
-        }
-        targets
+    pub fn allocator_targets(&self, taken_rows: &mut FxHashSet<u64>) -> Vec<NamedTarget<'static>> {
+        distinct_targets(self.linked.iter().filter(|linked| taken_rows.insert(linked.row)))
     }
 
     pub fn driver_targets(&self) -> Vec<NamedTarget<'static>> {
-        let mut targets = Vec::new();
-        for ((name, _), index) in DRIVER_CALLS.iter().zip(0..) {
-            for (suffix, per_thread) in [("", 0), ("_ptsz", 1), ("_ptds", 1)] {
-                if let Some(addresses) = self.symbols.function_named(&format!("{name}{suffix}")) {
-                    add_once(
-                        &mut targets,
-                        Target { addresses, route: Route::Row(LINK_BASE + 2 * index + per_thread) },
-                        name,
-                    );
-                }
-            }
-        }
-        targets
+        distinct_targets(self.linked.iter())
     }
 }
 
-/// Of several names for one function, the first counts.
-fn add_once(targets: &mut Vec<NamedTarget<'static>>, target: Target, name: &'static str) {
-    if targets.iter().all(|known| known.target.addresses != target.addresses) {
-        targets.push(NamedTarget { target, name });
+/// The C++ library's `new` only calls `malloc`, but patching it too gives that call its true caller. Where blocks
+/// are sampled, a `new` is patched only together with its `delete`.
+fn allocator_functions(wanted: &Wanted, binary: &Binary, symbols: &SymbolTable) -> Vec<Linked> {
+    let has_malloc = symbols.function_named("malloc").is_some();
+    let is_wanted = |export: &Export| match &FUNCTIONS[export.function] {
+        row if row.hook.is_allocator() => has_malloc || (row.name() == "new" && !wanted.memory),
+        row => row.hook == Hook::BeginsExit && has_malloc && wanted.memory,
+    };
+    let find = |Export { symbol, function, .. }| {
+        let addresses = symbols.function_named(symbol).filter(|_| binary.has_dynamic_name(symbol))?;
+        Some(Linked { name: symbol, addresses, row: function as u64 })
+    };
+    jtrace_table::symbols(std::env::consts::ARCH).filter(is_wanted).filter_map(find).collect()
+}
+
+fn driver_functions(symbols: &SymbolTable) -> Vec<Linked> {
+    let mut found = Vec::new();
+    for ((name, _), index) in DRIVER_CALLS.iter().zip(0..) {
+        for (suffix, per_thread) in [("", 0), ("_ptsz", 1), ("_ptds", 1)] {
+            let row = LINK_BASE + 2 * index + per_thread;
+            let addresses = symbols.function_named(&format!("{name}{suffix}"));
+            found.extend(addresses.map(|addresses| Linked { name, addresses, row }));
+        }
     }
+    found
+}
+
+/// Of several names for one function, the first counts.
+fn distinct_targets<'all>(functions: impl Iterator<Item = &'all Linked>) -> Vec<NamedTarget<'static>> {
+    let mut targets = Vec::<NamedTarget>::new();
+    for Linked { name, addresses, row } in functions {
+        if targets.iter().all(|known| known.target.addresses != *addresses) {
+            targets.push(NamedTarget {
+                target: Target { addresses: addresses.clone(), route: Route::Row(*row) },
+                name,
+            });
+        }
+    }
+    targets
 }
 
 fn mpi_calls(wanted: &Wanted, binary: &Binary, symbols: &SymbolTable) -> Vec<Chosen> {

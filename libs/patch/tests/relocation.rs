@@ -172,9 +172,10 @@ fn check(shapes: &[(Vec<(u8, usize)>, usize)]) -> usize {
     };
     let before = run_all();
 
-    let starts =
-        [HELPER as u64].into_iter().chain(targets.iter().map(|target| target.addresses.start)).collect();
-    let (area, code) = (base + PAGE as u64, Code::new(HELPER as u64, code[HELPER..].to_vec(), starts));
+    let patched = Vec::from_iter(targets.iter().map(|target| target.addresses.start));
+    let starts = [&[HELPER as u64], &patched[..]].concat();
+    let (area, code) =
+        (base + PAGE as u64, Code::new(HELPER as u64, code[HELPER..].to_vec(), starts, patched));
     let plan = trampolines::plan(&code, base, area..area + PAGE as u64, &targets, &|at| {
         Mapping::around(at.start).is_some()
     });

@@ -33,6 +33,12 @@ impl Symbol {
         self.text_at(self.name_offset)
     }
 
+    /// Far quicker than comparing [`Self::name`].
+    fn is_named(&self, name: &str) -> bool {
+        let onward = self.strings.get(self.name_offset as usize..).unwrap_or_default();
+        matches!(onward.get(name.len()), None | Some(0 | b'@')) && onward.starts_with(name.as_bytes())
+    }
+
     fn text_at(&self, offset: u32) -> Cow<'_, str> {
         let onward = self.strings.get(offset as usize..).unwrap_or_default();
         String::from_utf8_lossy(onward.split(|byte| matches!(byte, 0 | b'@')).next().unwrap_or_default())
@@ -70,13 +76,13 @@ impl SymbolTable {
     }
 
     pub fn function_named(&self, name: &str) -> Option<std::ops::Range<u64>> {
-        let symbol = self.functions.iter().find(|symbol| symbol.name() == name && !symbol.is_indirect)?;
+        let symbol = self.functions.iter().find(|symbol| symbol.is_named(name) && !symbol.is_indirect)?;
         Some(symbol.address..symbol.address.saturating_add(symbol.size))
     }
 
     /// Of a function or a variable.
     pub fn extent_of(&self, name: &str) -> Option<std::ops::Range<u64>> {
-        let symbol = self.functions.iter().chain(&self.variables).find(|symbol| symbol.name() == name)?;
+        let symbol = self.functions.iter().chain(&self.variables).find(|symbol| symbol.is_named(name))?;
         Some(symbol.address..symbol.address.saturating_add(symbol.size))
     }
 

@@ -65,7 +65,7 @@ fn branch_target((address, word): (u64, u32)) -> Option<u64> {
         .map(|(_, target)| target)
 }
 
-pub fn add_targets(bytes: &[u8], address: u64, targets: &mut Vec<u64>) {
+pub fn add_targets(bytes: &[u8], address: u64, _patched: &[u64], targets: &mut Vec<u64>) {
     targets.extend(words(bytes, address).filter_map(branch_target));
 }
 

@@ -19,32 +19,31 @@ pub const AREA_BYTES_EACH: usize = 128;
 pub struct Code {
     start: u64,
     bytes: Vec<u8>,
-    /// Sorted: each function's start, and the target of each direct branch or call.
+    /// Sorted: each function's start, and each direct branch or call into the first bytes of one that may be patched.
     entrances: Vec<u64>,
 }
 
 impl Code {
-    pub fn read(binary: &Binary, symbols: &SymbolTable) -> Option<Self> {
+    pub fn read(binary: &Binary, symbols: &SymbolTable, patched: Vec<u64>) -> Option<Self> {
         let addresses = binary.code_addresses()?;
         let starts = symbols
             .functions
             .iter()
             .map(|symbol| symbol.address)
             .filter(|address| addresses.contains(address));
-        Some(Self::new(addresses.start, binary.bytes_at(addresses.clone())?, starts.collect()))
+        Some(Self::new(addresses.start, binary.bytes_at(addresses.clone())?, starts.collect(), patched))
     }
 
     /// `starts` are sorted. Decoding begins afresh at each, so that data between functions misleads little.
-    pub fn new(start: u64, bytes: Vec<u8>, starts: Vec<u64>) -> Self {
+    /// `patched` are those of the functions that plans may be made for.
+    pub fn new(start: u64, bytes: Vec<u8>, starts: Vec<u64>, mut patched: Vec<u64>) -> Self {
+        patched.sort_unstable();
         let bounds: Vec<u64> =
             [start].into_iter().chain(starts.iter().copied()).chain([start + bytes.len() as u64]).collect();
         let mut entrances = starts;
         for pair in bounds.windows(2) {
-            processor::add_targets(
-                &bytes[(pair[0] - start) as usize..(pair[1] - start) as usize],
-                pair[0],
-                &mut entrances,
-            );
+            let function = &bytes[(pair[0] - start) as usize..(pair[1] - start) as usize];
+            processor::add_targets(function, pair[0], &patched, &mut entrances);
         }
         entrances.sort_unstable();
         entrances.dedup();

@@ -24,7 +24,35 @@ fn target(instruction: &Instruction) -> Option<u64> {
     (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
 }
 
-pub fn add_targets(bytes: &[u8], address: u64, targets: &mut Vec<u64>) {
+/// False if no reading of these bytes branches into the first bytes of a patched function. Decoding takes far longer.
+fn may_branch_into(bytes: &[u8], address: u64, patched: &[u64]) -> bool {
+    /// An `endbr64`, and the jump.
+    const FIRST_BYTES: u64 = 4 + JUMP_BYTES as u64;
+    const SHORT_REACH: u64 = 128 + FIRST_BYTES;
+    let has_start_in = |starts: Range<u64>| {
+        patched
+            .get(patched.partition_point(|start| *start < starts.start))
+            .is_some_and(|start| *start < starts.end)
+    };
+    let (Some(first), Some(last)) = (patched.first(), patched.last()) else { return false };
+    let span = *first..last.saturating_add(FIRST_BYTES);
+    // A long branch ends in an opcode and its offset: a call, a jump, a conditional one or `xbegin`.
+    let may_be_long_branch = |(window, end): (&[u8], u64)| {
+        let to =
+            end.wrapping_add_signed(i32::from_le_bytes([window[1], window[2], window[3], window[4]]).into());
+        span.contains(&to)
+            && matches!(window[0], 0xe8 | JUMP | 0x80..=0x8f | 0xf8)
+            && has_start_in(to.saturating_sub(FIRST_BYTES)..to)
+    };
+    has_start_in(address.saturating_sub(SHORT_REACH)..address + bytes.len() as u64 + SHORT_REACH)
+        || bytes.windows(JUMP_BYTES).zip(address + JUMP_BYTES as u64..).any(may_be_long_branch)
+}
+
+/// It may leave out those that are not in the first bytes of a function in `patched`, which is sorted.
+pub fn add_targets(bytes: &[u8], address: u64, patched: &[u64], targets: &mut Vec<u64>) {
+    if !may_branch_into(bytes, address, patched) {
+        return;
+    }
     let (mut decoder, mut instruction) = (decode(bytes, address), Instruction::default());
     while decoder.can_decode() {
         decoder.decode_out(&mut instruction);
@@ -213,5 +241,23 @@ impl Planner<'_> {
             }
         }
         Err("it is shorter than a jump, or a branch lands in its first bytes")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_distant_branch_into_a_patched_functions_first_bytes_is_found() {
+        for opcode in [&[0xe8][..], &[JUMP], &[0x0f, 0x84], &[0xc7, 0xf8]] {
+            for (to, is_needed) in [(0x1001, true), (0x1008, true), (0x1100, false)] {
+                let end = 0x9001 + opcode.len() as i32 + 4;
+                let bytes = [&[0x90], opcode, &(to - end).to_le_bytes()].concat();
+                let mut targets = Vec::new();
+                add_targets(&bytes, 0x9000, &[0x1000, 0x2000], &mut targets);
+                assert_eq!(targets, Vec::from_iter(is_needed.then_some(to as u64)), "{opcode:x?}");
+            }
+        }
     }
 }
