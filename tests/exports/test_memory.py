@@ -52,6 +52,6 @@ def test_the_tables_add_up_to_what_was_never_freed(keepers, tmp_path):
 
     folder = keepers.export(tmp_path / "run.parquet")
     query = f"SELECT sum(bytes) FROM '{folder}/allocations/**/*.parquet'"
-    assert duckdb.sql(query).fetchone() == (never_freed,)
+    assert duckdb.sql(query).fetchall() == [(never_freed,)]
     query = f"SELECT bytes FROM '{folder}/resident/**/*.parquet' ORDER BY time_ns, bytes"
     assert duckdb.sql(query).fetchall() == readings

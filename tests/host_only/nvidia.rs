@@ -132,16 +132,7 @@ fn our_declarations_match_the_headers_of_cuda_11_12_and_13() {
                 .output()
                 .unwrap()
         };
-        let includes = [
-            "stddef.h",
-            "cupti_callbacks.h",
-            "cupti_activity.h",
-            "cupti_driver_cbid.h",
-            "cupti_runtime_cbid.h",
-            "generated_cuda_meta.h",
-        ]
-        .map(|name| format!("#include <{name}>\n"))
-        .concat();
+        let includes = ["stddef.h", "cupti.h"].map(|name| format!("#include <{name}>\n")).concat();
         std::fs::write(sandbox.path("check.c"), &includes).unwrap();
         let expanded = compile("-E check.c");
         assert!(expanded.status.success(), "{}", String::from_utf8_lossy(&expanded.stderr));

@@ -55,10 +55,10 @@ OWN_FRAME void appended() {
 }
 
 OWN_FRAME void mapped() {
-  auto map = [](size_t bytes, int access) { return (char *)use(mmap(0, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)); };
-  map(100 * MB, PROT_NONE);
-  munmap(map(20 * MB, PROT_READ | PROT_WRITE) + MB, 4 * MB);
-  use(mremap(map(MB, PROT_READ | PROT_WRITE), MB, 8 * MB, MREMAP_MAYMOVE));
+#define MAP(bytes, access) (char *)use(mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))
+  MAP(100 * MB, PROT_NONE);
+  munmap(MAP(20 * MB, PROT_READ | PROT_WRITE) + MB, 4 * MB);
+  use(mremap(MAP(MB, PROT_READ | PROT_WRITE), MB, 8 * MB, MREMAP_MAYMOVE));
   SAY(HELD);
 }
 

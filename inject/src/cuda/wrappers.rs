@@ -64,11 +64,15 @@ pub fn are_linked() -> bool {
 #[inline(never)]
 fn wrap(index: usize, arguments: &Arguments) -> i32 {
     static LAST_CORRELATION: AtomicU32 = AtomicU32::new(0);
-    let (thread, index) = (thread::current(), index % LINKS);
-    let (name, does) = DRIVER_CALLS[index / 2];
+    const UNKNOWN_ERROR: i32 = 999;
+    let thread = thread::current();
+    // Only the wrappers that have both are ever linked.
+    let (Some(&(name, does)), Some(moved)) = (DRIVER_CALLS.get(index / 2), REALS.get(index)) else {
+        return UNKNOWN_ERROR;
+    };
     let [a, b, c, d, e, f, g, h, i, j, k] = *arguments;
     // SAFETY: `link` stored the moved function, which gets the arguments that its caller gave.
-    let real = || unsafe { core::mem::transmute::<usize, Real>(REALS[index].load(Relaxed)) }(a, b, c, d, e, f, g, h, i, j, k);
+    let real = || unsafe { core::mem::transmute::<usize, Real>(moved.load(Relaxed)) }(a, b, c, d, e, f, g, h, i, j, k);
     let correlation = LAST_CORRELATION.fetch_add(1, Relaxed).wrapping_add(1);
     let site = if does == Does::Launch {
         a
