@@ -136,3 +136,11 @@ fn allocations_are_counted_by_caller_with_glibcs_allocator_or_the_programs_own()
     let reports = sandbox.trace(&["-t", "osrt,malloc"], &[&sandbox.build("hazards/own_malloc.c")]);
     assert!(reports.calls("malloc_sum", "malloc") >= 200 && reports.calls("osrt_sum", "mmap") >= 200);
 }
+
+#[test]
+fn a_library_with_no_room_near_it_is_patched_in_its_own_gap() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&["-f", "work@crowded"], &[&sandbox.build("programs/crowded.c")]);
+    assert_eq!(reports.stdout, "1225 1\n1225 1\n");
+    assert_eq!(reports.calls("func_sum", "work"), 102, "{}", reports.info());
+}

@@ -21,6 +21,8 @@ fn kernels_and_copies_are_timed_and_tied_to_their_callers() {
     let trace = sandbox.reports(&["--report", "cuda_gpu_trace"]);
     assert_eq!(trace.row("cuda_gpu_trace", "sharpen()")["block"], "4 5 6");
 
+    assert_eq!(sandbox.trace(&[], &[&program, "from_library"]).calls("cuda_gpu_kern_sum", "from_library"), 4);
+
     let reports = sandbox.trace(&["--cuda", "cupti"], &[&program]);
     assert!(reports.rows("cuda_gpu_kern_sum").is_empty() && reports.calls("osrt_sum", "printf") == 1);
     reports.notes_say("CUDA was not traced");

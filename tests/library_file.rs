@@ -37,6 +37,7 @@ fn the_library_exports_the_table_and_little_else() {
     let others = [
         "InitializeInjection",
         "InitializeInjectionNvtx2",
+        "InitializeInjectionNvtxExtension",
         "__asan_default_options",
         "__gmon_start__",
         "jtrace_preloaded",

@@ -76,12 +76,17 @@ impl Entry {
         self.known_real().unwrap_or_else(|| self.find_real())
     }
 
+    /// Of the real function.
+    pub fn symbol_and_version(&self) -> (&'static [u8], &'static [u8]) {
+        // SAFETY: a string constant.
+        let mut parts = unsafe { bytes_at(self.target) }.split(|byte| *byte == b'@');
+        (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+    }
+
     #[cold]
     #[inline(never)]
     fn find_real(&self) -> usize {
-        // SAFETY: a string constant.
-        let mut parts = unsafe { bytes_at(self.target) }.split(|byte| *byte == b'@');
-        let (symbol, version) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let (symbol, version) = self.symbol_and_version();
         // A miss is not kept: on an old glibc, librt may be opened later.
         let Some((real, _)) = loader::next_definition(symbol, version) else {
             return missing as *const () as usize;

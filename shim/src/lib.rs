@@ -43,8 +43,8 @@ pub struct Host {
     pub start: fn() -> Option<session::Session>,
     /// The process is about to end with this `waitpid`-style status.
     pub ending: fn(status: i32),
-    /// The program is about to become a client of CUPTI.
-    pub yield_cupti: fn(),
+    /// The program is about to become a client of CUPTI. Returns the handle of a copy that only we asked for, or 0.
+    pub yield_cupti: fn() -> usize,
     /// For a `Step::Link` that names no row: returns what is to stand in for the function moved to `real`.
     pub link: fn(code: u64, real: usize) -> Option<usize>,
 }

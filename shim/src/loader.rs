@@ -102,8 +102,12 @@ pub fn is_glibc() -> bool {
 /// The definition that a caller would have reached without us, and its object. `version` is empty or the
 /// part after `GLIBC_`.
 pub fn next_definition(name: &[u8], version: &[u8]) -> Option<(usize, &'static Object)> {
-    let mut later = objects().skip_while(|object| !object.is_ours()).skip(1);
-    later.find_map(|object| Some((object.definition(name, version)?, object)))
+    later_objects().find_map(|object| Some((object.definition(name, version)?, object)))
+}
+
+/// Those that come after this library.
+pub fn later_objects() -> impl Iterator<Item = &'static Object> {
+    objects().skip_while(|object| !object.is_ours()).skip(1)
 }
 
 /// glibc's own definition, whoever else interposes it.

@@ -56,10 +56,11 @@ unsafe fn take_step(thread: &Thread, step: Step, address: usize, length: usize, 
                 return core::slice::from_raw_parts(address as *const u8, length)
                     == core::slice::from_raw_parts(bytes, length);
             }
-            Step::Map => {
-                // Only a hint, which never replaces a mapping; kernels before 4.17 have no safer flag.
-                let (access, flags) =
-                    ((PROT_READ | PROT_WRITE | PROT_EXEC) as usize, (MAP_PRIVATE | MAP_ANONYMOUS) as usize);
+            Step::Map | Step::MapOver => {
+                // Otherwise only a hint, which never replaces a mapping; kernels before 4.17 have no safer flag.
+                let replaces = if step == Step::MapOver { libc::MAP_FIXED } else { 0 };
+                let access = (PROT_READ | PROT_WRITE | PROT_EXEC) as usize;
+                let flags = (MAP_PRIVATE | MAP_ANONYMOUS | replaces) as usize;
                 let mapped = sys::raw(libc::SYS_mmap, [address, length, access, flags, usize::MAX]);
                 if mapped > 0 && mapped as usize != address {
                     sys::unmap(mapped as usize, length);

@@ -165,3 +165,26 @@ fn the_cpp_header_and_the_python_package_give_ranges() {
     let reports = sandbox.trace(&[], &["/usr/bin/python3", "-c", python]);
     assert_eq!(["data:load", "hi"].map(|name| reports.calls("nvtx_sum", name)), [5, 5]);
 }
+
+#[test]
+fn payload_calls_give_ranges_and_the_rest_is_noted() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&[], &[&sandbox.build("host_only/payloads.c")]);
+    let names = ["cam:frame", "cam:upload", "cam:(payload)"];
+    assert_eq!(names.map(|name| reports.row("nvtx_sum", name)["timed_calls"].as_u64()), [Some(3); 3]);
+    reports.notes_say("messages and values are not read");
+    reports.notes_say("counters");
+}
+
+#[test]
+fn a_program_gets_its_own_release_of_cupti_and_an_old_one_is_flushed_only_at_exit() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("host_only/cuptis.c");
+    let reports = sandbox.trace(&["--cupti", "toolkit/libcupti.so.13"], &[&program, "profile"]);
+    assert_eq!(reports.stdout, "subscribed to 12\n");
+    reports.notes_say("began to use CUPTI itself");
+    assert_eq!(
+        sandbox.jtrace(&["-q", "--cupti", "libcupti.so.10.2", &program]).success().stderr,
+        "last flush\n"
+    );
+}

@@ -19,6 +19,7 @@ int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes);
 int cuProfilerStart(void), cuProfilerStop(void), cuCtxSynchronize(void);
 int cuMemAlloc_v2(char **, size_t), cuMemAllocManaged(char **, size_t, unsigned), cuMemHostAlloc(char **, size_t, unsigned);
 int cuMemAllocPitch_v2(char **, size_t *pitch, size_t width, size_t height, unsigned), cuMemFree_v2(char *);
+int cuLibraryGetKernel(Kernel **, void *, const char *), cuKernelGetFunction(Kernel **, Kernel *);
 
 #ifdef DRIVER
 static volatile long gpu_ns;
@@ -63,7 +64,10 @@ int cuEventCreate(long **event, unsigned flags) { return *event = malloc(sizeof 
 int cuEventRecord(long *event, void *stream) { return *event = gpu_ns, 0; }
 int cuEventSynchronize(long *event) { return 0; }
 int cuEventElapsedTime(float *ms, long *from, long *to) { return *ms = (*to - *from) / 1e6, 0; }
-int cuFuncGetName(const char **name, Kernel *kernel) { return *name = kernel->symbol, 0; }
+int cuFuncGetName(const char **name, Kernel *kernel) { return *name = kernel->symbol, !*name; }
+// As before CUDA 12.3, these kernels cannot be asked for their names.
+int cuLibraryGetKernel(Kernel **kernel, void *library, const char *name) { return calls += 5, *kernel = calloc(1, sizeof **kernel), 0; }
+int cuKernelGetFunction(Kernel **function, Kernel *kernel) { return *function = malloc(sizeof *kernel), **function = *kernel, 0; }
 int cuPointerGetAttribute(int *type, int attribute, void *address) { return *type = 2, address != ON_DEVICE; }
 #else
 static int sum;
@@ -86,10 +90,16 @@ __attribute__((noinline)) void make_buffers(void) {
     sum += cuMemHostAlloc(&block, 2000000, 0);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
     Kernel blur = {"_Z4blurPfi", 250000}, sharpen = {"_Z7sharpenv", 2000000};
     static char picture[1000000];
     cuInit(0);
+    if (count > 1) {
+        Kernel *kernel, *function;
+        cuLibraryGetKernel(&kernel, NULL, arguments[1]);
+        cuKernelGetFunction(&function, kernel);
+        return launch(function, 4), 0;
+    }
     make_buffers();
     cuMemcpyHtoD_v2(ON_DEVICE, picture, sizeof picture);
     launch(&blur, 3000);

@@ -19,6 +19,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 const CANNOT_LOAD: i32 = -1;
 
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+/// The handle of the CUPTI that we loaded, unless the program had loaded it already.
+static OWN_COPY: AtomicUsize = AtomicUsize::new(0);
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 /// A buffer to use again, whose pages need not be faulted in.
 static SPARE: AtomicUsize = AtomicUsize::new(0);
@@ -33,11 +35,11 @@ pub unsafe fn start(path: *const c_char) -> Result<(), i32> {
     let (dlopen, _) = loader::next_definition(b"dlopen", b"").ok_or(CANNOT_LOAD)?;
     // SAFETY: each call as CUPTI's documentation has it.
     unsafe {
-        if core::mem::transmute::<usize, extern "C" fn(*const c_char, i32) -> usize>(dlopen)(
-            path,
-            libc::RTLD_LAZY,
-        ) == 0
-        {
+        let had_cupti = loader::objects().any(|object| object.file_name().starts_with(b"libcupti"));
+        let dlopen = core::mem::transmute::<usize, extern "C" fn(*const c_char, i32) -> usize>(dlopen);
+        let handle = dlopen(path, libc::RTLD_LAZY);
+        OWN_COPY.store(if had_cupti { 0 } else { handle }, Relaxed);
+        if handle == 0 {
             // The message is not the program's to find.
             loader::next_definition(b"dlerror", b"")
                 .map(|(dlerror, _)| core::mem::transmute::<usize, extern "C" fn() -> usize>(dlerror)());
@@ -64,12 +66,20 @@ fn stop() {
     }
 }
 
-pub fn yield_to_program() {
+pub fn yield_to_program() -> usize {
     if !IS_TAKEN.swap(true, Relaxed) && SUBSCRIBER.load(Relaxed) != 0 {
         flusher::exclusively(stop);
         flusher::finish();
         send(CuptiYielded {}, b"");
     }
+    OWN_COPY.load(Relaxed)
+}
+
+/// Before CUDA 11.1 a flush waits for every stream, which would change how the program runs.
+pub fn flush_synchronises() -> bool {
+    const VERSION_OF_11_1: u32 = 14;
+    // SAFETY: it only stores a number.
+    unsafe { get!(cuptiGetVersion -> u32) }.is_ok_and(|version| version < VERSION_OF_11_1)
 }
 
 pub fn flush(is_last: bool) {

@@ -30,7 +30,7 @@ pub fn exclusively(work: impl FnOnce()) {
 }
 
 fn flush(is_last: bool) {
-    // SAFETY: `start` stored such a function before it set `PID`.
+    // SAFETY: `flush_at_exit` stored such a function before it set `PID`.
     let flush = unsafe { core::mem::transmute::<usize, Flush>(FLUSH.load(Relaxed)) };
     flush(is_last);
 }
@@ -60,17 +60,20 @@ extern "C" fn run(_: usize) -> usize {
     0
 }
 
-pub fn start(flush: Flush) {
-    type Create = unsafe extern "C" fn(*mut usize, usize, extern "C" fn(usize) -> usize, usize) -> i32;
+pub fn flush_at_exit(flush: Flush) {
     type AtExit = unsafe extern "C" fn(extern "C" fn(), usize, usize) -> i32;
     FLUSH.store(flush as usize, Relaxed);
     PID.store(sys::getpid(), Release);
-    // SAFETY: the types are the functions' own. Exit handlers run in reverse, so ours runs before the driver's.
-    unsafe {
-        loader::glibc::<AtExit>("__cxa_atexit").map(|at_exit| at_exit(finish, 0, 0));
-        // Only glibc's own signals, 32 and 33, may come to this thread.
-        let mask = sys::swap_signal_mask(!(3 << 31));
-        loader::glibc::<Create>("pthread_create").map(|create| create(&mut 0, 0, run, 0));
-        sys::swap_signal_mask(mask);
-    }
+    // SAFETY: the type is the function's own. Exit handlers run in reverse, so ours runs before the driver's.
+    unsafe { loader::glibc::<AtExit>("__cxa_atexit").map(|at_exit| at_exit(finish, 0, 0)) };
+}
+
+/// Does the same flush from time to time.
+pub fn start_thread() {
+    type Create = unsafe extern "C" fn(*mut usize, usize, extern "C" fn(usize) -> usize, usize) -> i32;
+    // Only glibc's own signals, 32 and 33, may come to this thread.
+    let mask = sys::swap_signal_mask(!(3 << 31));
+    // SAFETY: the type is the function's own.
+    unsafe { loader::glibc::<Create>("pthread_create").map(|create| create(&mut 0, 0, run, 0)) };
+    sys::swap_signal_mask(mask);
 }

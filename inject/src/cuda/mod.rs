@@ -77,14 +77,19 @@ extern "C" fn InitializeInjection() -> i32 {
         // SAFETY: the reply is a path.
         match thread.ask(session, asked, |path| unsafe { cupti::start(path.cast()) }) {
             Some(Ok(())) => {
-                send(UsingCupti {}, b"");
-                flusher::start(cupti::flush);
+                let flushes_often = !cupti::flush_synchronises();
+                send(UsingCupti { flushes_often }, b"");
+                flusher::flush_at_exit(cupti::flush);
+                if flushes_often {
+                    flusher::start_thread();
+                }
             }
             failure => {
                 send(WantsEvents { cupti_error: failure.and_then(Result::err).unwrap_or(0) }, b"");
                 jtrace_shim::patch_new_modules(thread, session);
                 if wrappers::are_linked() {
-                    flusher::start(events::flush);
+                    flusher::flush_at_exit(events::flush);
+                    flusher::start_thread();
                 }
             }
         }

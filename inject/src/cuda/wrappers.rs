@@ -7,7 +7,7 @@ use super::{KERNELS, begin_call, memory, on_profiler_call, send};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::cuda::activity::{self, copy, kernel};
 use jtrace_protocol::cuda::{DRIVER_CALLS, Does, LINK_BASE, WRAPPED_BASE};
-use jtrace_protocol::message::KernelNamed;
+use jtrace_protocol::message::{KernelAliased, KernelNamed};
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::thread;
 
@@ -101,6 +101,10 @@ fn wrap(index: usize, arguments: &Arguments) -> i32 {
     if does == Does::NamesKernel && result == 0 {
         // SAFETY: the driver has just stored the one and read the other.
         unsafe { send(KernelNamed { kernel: (a as *const u64).read() }, bytes_at(c as _)) };
+    }
+    if does == Does::AliasesKernel && result == 0 {
+        // SAFETY: the driver has just stored it.
+        send(KernelAliased { kernel: unsafe { (a as *const u64).read() }, same_as: b as u64 }, b"");
     }
     thread.end_foreign(result);
     if result == 0 {

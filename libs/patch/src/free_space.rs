@@ -1,6 +1,7 @@
 //! Where in a process trampolines can go without getting in its way.
 
 use crate::trampolines::REACH;
+use jtrace_symbols::Binary;
 use nix::unistd::{SysconfVar, sysconf};
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -48,13 +49,28 @@ impl Occupied {
             && self.0.iter().all(|used| used.end <= wanted.start || wanted.end <= used.start)
     }
 
-    /// Below the module if that will do, since a program's heap is above it.
-    pub(crate) fn area_near(&self, module: &Range<u64>, bytes: usize) -> Option<Range<u64>> {
+    /// Below the code if that will do, since a program's heap is above it.
+    pub(crate) fn area_near(&self, code: &Range<u64>, bytes: usize) -> Option<Range<u64>> {
         let bytes = pages(&(0..bytes as u64)).end;
         let starts = self.0.iter().flat_map(|used| [used.start.checked_sub(bytes), Some(used.end)]).flatten();
         let areas = starts.filter_map(|start| Some(start..start.checked_add(bytes)?));
-        let near = areas.filter(|area| area.end.max(module.end) - area.start.min(module.start) < REACH);
-        near.filter(|area| self.is_free(area))
-            .min_by_key(|area| (area.start > module.start, area.start.abs_diff(module.start)))
+        areas
+            .filter(|area| is_within_reach(area, code) && self.is_free(area))
+            .min_by_key(|area| (area.start > code.start, area.start.abs_diff(code.start)))
     }
+}
+
+fn is_within_reach(area: &Range<u64>, code: &Range<u64>) -> bool {
+    area.end.max(code.end) - area.start.min(code.start) < REACH
+}
+
+/// The largest of a library's own gaps, for when its neighbours leave no room. On AArch64 it has about 60 KB.
+pub fn area_inside(binary: &Binary, bias: u64, code: &Range<u64>) -> Option<Range<u64>> {
+    let whole_pages = |gap: Range<u64>| {
+        let around = |address: u64| pages(&(address.wrapping_add(bias)..address.wrapping_add(bias)));
+        around(gap.start).end..around(gap.end).start
+    };
+    let usable =
+        binary.gaps().map(whole_pages).filter(|area| !area.is_empty() && is_within_reach(area, code));
+    usable.max_by_key(|area| area.end - area.start)
 }

@@ -1,6 +1,6 @@
 //! Answers a process's requests for patch plans, one module at a time.
 
-use crate::free_space::Occupied;
+use crate::free_space::{Occupied, area_inside};
 use crate::notes::Outcomes;
 use crate::selection::{NamedTarget, Selection, Wanted};
 use crate::steps::{self, AllocatorCode, Patches, Steps};
@@ -262,7 +262,7 @@ impl Planner {
         targets: Vec<NamedTarget>,
         mut occupied: Occupied,
     ) -> Option<Patches> {
-        let Candidate { binary, bias, addresses, role } = candidate;
+        let Candidate { binary, bias, role, .. } = candidate;
         let (targets, names): (Vec<_>, Vec<_>) =
             targets.into_iter().map(|named| (named.target, named.name)).unzip();
         let mut refuse_all = |reason| names.iter().for_each(|name| self.outcomes.refuse(name, reason));
@@ -271,7 +271,14 @@ impl Planner {
             refuse_all("its library was linked without start files, and may have been running already");
             return None;
         }
-        let area = occupied.area_near(addresses, 4096 + AREA_BYTES_EACH * targets.len());
+        let start = targets.iter().map(|target| target.addresses.start).min()?;
+        let end = targets.iter().map(|target| target.addresses.end).max()?;
+        let span = start.wrapping_add(*bias)..end.wrapping_add(*bias);
+        // The kernel maps the program and the dynamic linker, and leaves their gaps to others.
+        let owns_gaps = *role != Role::Program && !binary.name().starts_with("ld-");
+        let area = occupied
+            .area_near(&span, 4096 + AREA_BYTES_EACH * targets.len())
+            .or_else(|| area_inside(binary, *bias, &span).filter(|_| owns_gaps));
         let Some((code, area)) = selection.code(binary).zip(area) else {
             refuse_all("there was no room near it");
             return None;

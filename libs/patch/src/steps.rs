@@ -46,6 +46,8 @@ pub struct Patches {
     pub allocator: AllocatorCode,
     origins: Vec<(u64, u64)>,
     writes: Vec<Write>,
+    /// What fills the area, if that is inside the module and so goes when the module is closed.
+    inner_area: Steps,
 }
 
 impl Patches {
@@ -66,25 +68,30 @@ pub fn apply(steps: &mut Steps, plan: Plan, area: u64, binary: &Binary, bias: u6
         .dedup_by(|next, kept| (next.start <= kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
     let memory: Vec<_> =
         [pages(&(area..area + plan.area.len() as u64))].into_iter().chain(landings).collect();
-    memory.iter().for_each(|pages| steps.add_range(Step::Map, pages));
-    steps.add_bytes(Step::Write, area, &plan.area);
+    let is_inside = binary.extent.contains(&area.wrapping_sub(bias));
+    let mut inner_area = Steps::default();
+    memory[1..].iter().for_each(|pages| steps.add_range(Step::Map, pages));
     plan.landings.iter().for_each(|(address, bytes)| steps.add_bytes(Step::Write, *address, bytes));
-    [(area, LINK_FUNCTIONS)]
-        .iter()
-        .chain(&plan.links)
-        .for_each(|(address, row)| steps.add(Step::Link, *address, *row));
-    memory.iter().for_each(|pages| steps.add_range(Step::Close, pages));
-    let patches =
-        Patches { memory, allocator: AllocatorCode::default(), origins: plan.origins, writes: plan.writes };
+    memory[1..].iter().for_each(|pages| steps.add_range(Step::Close, pages));
+    let area_steps = if is_inside { &mut inner_area } else { &mut *steps };
+    area_steps.add_range(if is_inside { Step::MapOver } else { Step::Map }, &memory[0]);
+    area_steps.add_bytes(Step::Write, area, &plan.area);
+    for (address, row) in [(area, LINK_FUNCTIONS)].iter().chain(&plan.links) {
+        area_steps.add(Step::Link, *address, *row);
+    }
+    area_steps.add_range(Step::Close, &memory[0]);
+    let allocator = AllocatorCode::default();
+    let patches = Patches { memory, allocator, origins: plan.origins, writes: plan.writes, inner_area };
     reapply(steps, &patches, binary, bias);
     patches
 }
 
-/// The trampolines outlive their file, and serve a new copy of it at the same address.
+/// Trampolines outside their file outlive it, and serve a new copy of it at the same address.
 pub fn reapply(steps: &mut Steps, patches: &Patches, binary: &Binary, bias: u64) {
     let code = binary.code_addresses().unwrap_or_default();
     let code = pages(&(code.start.wrapping_add(bias)..code.end.wrapping_add(bias)));
     patches.writes.iter().for_each(|write| steps.add_bytes(Step::Expect, write.address, &write.old));
+    steps.0.extend(&patches.inner_area.0);
     steps.add_range(Step::Open, &code);
     patches.writes.iter().for_each(|write| steps.add_bytes(Step::Write, write.address, &write.new));
     steps.add_range(Step::Close, &code);

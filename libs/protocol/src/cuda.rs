@@ -104,6 +104,8 @@ pub enum Does {
     Unmaps,
     /// Stores a kernel through argument 0, for the name in argument 2.
     NamesKernel,
+    /// Stores through argument 0 another handle for the kernel in argument 1.
+    AliasesKernel,
     UnloadsKernels,
     /// May destroy a context, and with it our events.
     EndsContext {
@@ -118,7 +120,7 @@ use Does::*;
 
 /// Wrapped where CUPTI cannot be used, each with its `_ptsz` or `_ptds` form for per-thread default streams.
 #[rustfmt::skip]
-pub const DRIVER_CALLS: [(&str, Does); 60] = [
+pub const DRIVER_CALLS: [(&str, Does); 61] = [
     ("cuLaunchKernel", Launch), ("cuLaunchCooperativeKernel", Launch), ("cuLaunchKernelEx", LaunchByConfig),
     ("cuGraphLaunch", LaunchGraph),
     ("cuMemcpy", Copy { bytes: 2, stream: 0 }), ("cuMemcpyAsync", Copy { bytes: 2, stream: 3 }),
@@ -136,7 +138,7 @@ pub const DRIVER_CALLS: [(&str, Does); 60] = [
     ("cuMemsetD32_v2", Memset { width: 4, stream: 0 }), ("cuMemsetD32Async", Memset { width: 4, stream: 3 }),
     ("cuMemsetD2D8_v2", Memset2d { width: 1, stream: 0 }), ("cuMemsetD2D8Async", Memset2d { width: 1, stream: 5 }),
     ("cuMemsetD2D32_v2", Memset2d { width: 4, stream: 0 }), ("cuMemsetD2D32Async", Memset2d { width: 4, stream: 5 }),
-    ("cuModuleGetFunction", NamesKernel), ("cuLibraryGetKernel", NamesKernel),
+    ("cuModuleGetFunction", NamesKernel), ("cuLibraryGetKernel", NamesKernel), ("cuKernelGetFunction", AliasesKernel),
     ("cuModuleUnload", UnloadsKernels), ("cuLibraryUnload", UnloadsKernels),
     ("cuCtxDestroy_v2", EndsContext { waits: true }),
     ("cuDevicePrimaryCtxReset", EndsContext { waits: true }), ("cuDevicePrimaryCtxReset_v2", EndsContext { waits: true }),

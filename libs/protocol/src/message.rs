@@ -257,11 +257,12 @@ messages! {
         Remapped { registers: Registers, old_address: u64, old_bytes: u64, since_ticks: u64, address: u64, bytes: u64 }
         /// From now on the process only clears up: `exit` has been called, or Python is being finalised.
         ExitBegan { is_only_python: bool }
-        UsingCupti {}
+        UsingCupti { flushes_often: bool }
         /// The program has begun to use CUPTI itself.
         CuptiYielded {}
         /// The text is its symbol.
         KernelNamed { kernel: u64 }
+        KernelAliased { kernel: u64, same_as: u64 }
         CuptiClock { now_ns: u64, dropped_records: u64 }
         /// The text is the start of one of CUPTI's activity records.
         GpuActivity { kernel: u64 }

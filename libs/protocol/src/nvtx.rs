@@ -17,6 +17,10 @@ numbered! {
         Category,
         /// The handle is a tid.
         Thread,
+        /// The program has begun to use the extension for payloads.
+        UsesPayloads,
+        /// It has used another extension, or submitted events with times of its own.
+        UsesUnknown,
     }
 }
 

@@ -39,6 +39,8 @@ numbered! {
         Expect,
         /// Fails unless fresh memory can be mapped exactly there.
         Map,
+        /// Maps fresh memory over a gap between a library's segments, which the dynamic linker keeps unusable.
+        MapOver,
         /// Makes code writable, and leaves it executable.
         Open,
         /// Has bytes.

@@ -156,7 +156,7 @@ impl Binary {
         self.code.iter().find(|addresses| addresses.contains(&address)).cloned()
     }
 
-    pub(crate) fn is_code(&self, address: u64) -> bool {
+    pub fn is_code(&self, address: u64) -> bool {
         self.code_section_at(address).is_some()
     }
 
@@ -214,6 +214,12 @@ impl Binary {
         let size = |segment: &&Segment| segment.offsets.end - segment.offsets.start;
         let segment = self.segments.iter().filter(|segment| segment.is_code).max_by_key(size)?;
         Some(segment.address..segment.address.checked_add(size(&segment))?)
+    }
+
+    /// What lies between its loaded segments.
+    pub fn gaps(&self) -> impl Iterator<Item = Range<u64>> {
+        let gap = |pair: &[Segment]| pair[0].address.saturating_add(pair[0].bytes_in_memory)..pair[1].address;
+        self.segments.windows(2).map(gap)
     }
 
     /// From its dynamic section to its end, where its variables are.

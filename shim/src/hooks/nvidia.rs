@@ -3,7 +3,7 @@
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::text::bytes_at;
-use crate::{HOST, thread};
+use crate::{HOST, loader, thread};
 use core::sync::atomic::Ordering::Relaxed;
 use jtrace_protocol::{cuda, nvtx};
 
@@ -26,10 +26,14 @@ pub extern "C" fn post_getenv(result: usize, frame: &mut Frame) -> usize {
     session.map_or(0, |session| session.library.as_ptr() as usize)
 }
 
-/// Only one client of CUPTI fits in a process.
+/// Only one client of CUPTI fits in a process. If the program has brought another release, the call is meant for that.
 pub extern "C" fn pre_cupti(_: &mut Frame, entry: &Entry) -> usize {
-    (HOST.yield_cupti)();
-    entry.real()
+    let own_copy = (HOST.yield_cupti)();
+    let mut others =
+        loader::later_objects().filter(|object| core::ptr::from_ref(*object) as usize != own_copy);
+    others
+        .find_map(|object| object.definition(entry.symbol_and_version().0, b""))
+        .unwrap_or_else(|| entry.real())
 }
 
 /// # Safety

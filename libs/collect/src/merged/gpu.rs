@@ -45,6 +45,7 @@ struct ProcessGpu {
     bias_ns: Option<u64>,
     missing: u64,
     is_unflushed: bool,
+    flushes_seldom: bool,
     contexts: Numbers,
     streams: Numbers,
 }
@@ -80,13 +81,20 @@ impl Gpu {
         let gpu = self.processes.entry(source.process).or_default();
         let activity = Activity(&fact.text);
         match fact.message {
-            Message::UsingCupti(_) => gpu.is_unflushed = true,
+            Message::UsingCupti(cupti) => {
+                gpu.is_unflushed = true;
+                gpu.flushes_seldom = !cupti.flushes_often;
+            }
             Message::GpuFlushed(_) => gpu.is_unflushed = false,
             Message::CuptiYielded(_) => notes.say_gap("the program began to use CUPTI itself, so CUDA is missing from then on. --cuda events works beside it."),
             Message::KernelNamed(named) => {
                 let symbol = readable(&fact.text);
                 let names = [demangle::short(&symbol), demangle::full(&symbol), symbol];
                 gpu.kernels.insert(named.kernel, names.map(|name| texts.id(TextKind::Kernel, name.as_bytes())));
+            }
+            Message::KernelAliased(alias) => {
+                let names = gpu.kernels.get(&alias.same_as).copied();
+                gpu.kernels.extend(names.map(|names| (alias.kernel, names)));
             }
             Message::CuptiClock(clock) => {
                 gpu.clock_offset = source.time.wrapping_sub(clock.now_ns);
@@ -141,7 +149,7 @@ impl Gpu {
     }
 
     pub fn end_process(&mut self, process: ProcessId) {
-        let Some(ProcessGpu { bias_ns, why_not_cupti, missing, is_unflushed, .. }) =
+        let Some(ProcessGpu { bias_ns, why_not_cupti, missing, is_unflushed, flushes_seldom, .. }) =
             self.processes.remove(&process)
         else {
             return;
@@ -155,7 +163,11 @@ impl Gpu {
                 "{missing} kernels or copies are missing: they had not finished at exit, or found no buffer."
             ));
         }
-        if is_unflushed {
+        if is_unflushed && flushes_seldom {
+            notes.say_gap(
+                "a CUDA process ended abruptly, so its last thousands of kernels and copies may be missing.",
+            );
+        } else if is_unflushed {
             notes.say_gap(format!(
                 "a CUDA process ended abruptly, so GPU work from about its last {FLUSH_MS} ms is missing."
             ));

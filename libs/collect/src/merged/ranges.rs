@@ -132,6 +132,10 @@ impl Ranges {
                 Arc::make_mut(names).categories.insert((domain, fact.message.attributes.category), name);
             }
             Kind::Thread => _ = thread_names.insert(handle as u32, text_of(fact)),
+            Kind::UsesPayloads => tables.notes.say(
+                "ranges and marks from NVTX's payload calls go by their schema's name. Their messages and values are not read.",
+            ),
+            Kind::UsesUnknown => tables.notes.say("NVTX's counters, memory regions and deferred events are not recorded."),
         }
         if pushed.len() > MOST_OPEN {
             pushed.drain(..MOST_OPEN / 2).for_each(|begun| begun.abandon(source.time, out));

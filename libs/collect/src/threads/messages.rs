@@ -193,6 +193,7 @@ impl Trackers {
             Message::UsingCupti(_)
             | Message::CuptiYielded(_)
             | Message::KernelNamed(_)
+            | Message::KernelAliased(_)
             | Message::CuptiClock(_)
             | Message::GpuActivity(_)
             | Message::EventBias(_)

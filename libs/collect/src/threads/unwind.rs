@@ -150,12 +150,18 @@ fn move_to_real_code(registers: &mut Registers, context: &mut Context) -> bool {
     if !registers.interrupted {
         registers.pc = space.past_thunk(&context.layout, registers.pc);
     }
-    if context.layout.find(registers.address()).is_some() {
+    // Trampolines may be in a gap of their module, and nothing returns to them.
+    let mapped = context.layout.find(registers.address());
+    if mapped.is_some_and(|mapped| {
+        !registers.interrupted || mapped.module.binary.is_code(mapped.in_file(registers.pc))
+    }) {
         return true;
     }
+    let is_in_module = mapped.is_some();
     match space.patches_at(registers.pc).map(|patches| patches.origin(registers.pc)) {
         Some(Some(origin)) => registers.pc = origin,
         Some(None) => return false,
+        None if is_in_module => {}
         None => context.look_for_new_code(),
     }
     true

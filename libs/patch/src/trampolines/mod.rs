@@ -99,7 +99,7 @@ struct Planner<'code> {
 
 type Outcome<Value = ()> = Result<Value, &'static str>;
 
-/// `area` is free memory within [`REACH`] of all the code. `is_free` tells whether other addresses are.
+/// `area` is free memory within [`REACH`] of the targets. `is_free` tells whether other addresses are.
 pub fn plan(
     code: &Code,
     bias: u64,

@@ -8,7 +8,8 @@ use iced_x86::{
 };
 use std::ops::Range;
 
-pub const REACH: u64 = 1 << 30;
+/// Of a jump, less a margin.
+pub const REACH: u64 = 2047 << 20;
 
 const JUMP: u8 = 0xe9;
 const JUMP_BYTES: usize = 5;

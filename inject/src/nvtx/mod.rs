@@ -1,5 +1,7 @@
 //! NVTX, versions 2 and 3. Each module with a copy of it hands us its table of functions to fill.
 
+mod extensions;
+
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use jtrace_protocol::message::Nvtx;
 use jtrace_protocol::nvtx::{self, Kind, NARROW, WIDE, name_hash};
@@ -29,6 +31,7 @@ struct Attributes {
 enum Name<'program> {
     Narrow(usize),
     Wide(usize),
+    Registered(u64),
     Described(Option<&'program Attributes>),
 }
 
@@ -62,6 +65,7 @@ fn send(kind: Kind, domain: u64, mut handle: u64, category: u32, name: Name) -> 
     let (message_type, message) = match name {
         Name::Narrow(text) => (1, text),
         Name::Wide(text) => (2, text),
+        Name::Registered(handle) => (3, handle as usize),
         Name::Described(Some(given)) if usize::from(given.size) >= size_of::<Attributes>() => {
             attributes = nvtx::Attributes {
                 category: given.category,
