@@ -72,11 +72,18 @@ fn check_with_each_sampler(name: &str) {
     let (sandbox, source) = (Sandbox::new(), source_of(name));
     let mut option_sets: Vec<_> =
         samplers(&sandbox).into_iter().map(|sampler| vec![format!("--sample={sampler}")]).collect();
-    if !patterns(&source).is_empty() {
-        option_sets
-            .extend(option_sets.clone().into_iter().map(|options| [options, patterns(&source)].concat()));
+    let with_patterns = |options: &Vec<String>| [options.clone(), patterns(&source)].concat();
+    let memory = vec!["--trace=memory".to_string()];
+    if std::env::var_os("JTRACE_TEST_PREBUILT").is_some() {
+        // A run is slow on the other machines, so there each one tries several things at once.
+        option_sets = option_sets.iter().map(with_patterns).collect();
+        option_sets.last_mut().unwrap().extend(memory);
+    } else {
+        if !patterns(&source).is_empty() {
+            option_sets.extend(Vec::from_iter(option_sets.iter().map(with_patterns)));
+        }
+        option_sets.push(memory);
     }
-    option_sets.push(vec!["--trace=memory".into()]);
     check(&sandbox, &source, &sandbox.build(&source), &option_sets);
 }
 

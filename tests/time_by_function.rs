@@ -145,7 +145,11 @@ fn a_deadlock_ended_by_ctrl_c_shows_where_each_thread_stood() {
         .spawn()
         .unwrap();
     sandbox.wait_for_file("ready");
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    wait_until("both holders in the file", || {
+        let locks =
+            sandbox.jtrace(&["stats", "run.jtrace", "--report", "lock_sum", "--format", "csv"]).stdout;
+        locks.matches(",take_both,take_both,").count() == 2
+    });
     std::fs::write(sandbox.path("hide"), "").unwrap();
     std::thread::sleep(std::time::Duration::from_millis(200));
     send(-(child.id() as i32), libc::SIGINT);

@@ -27,8 +27,8 @@ const PREFIXES: [&str; 22] = [
     "crypto",
     "cvfast",
 ];
-const STEMS: [&str; 8] =
-    ["malloc", "calloc", "realloc", "memalign", "posixmemalign", "alloc", "strdup", "memdup"];
+const STEMS: [&str; 9] =
+    ["malloc", "zalloc", "calloc", "realloc", "memalign", "posixmemalign", "alloc", "strdup", "memdup"];
 const SUFFIXES: [&str; 12] = ["", "0", "n", "0n", "z", "2", "64", "zero", "zeroed", "raw", "rawnn", "usable"];
 /// What a wrapper calls on its way to the allocator is few frames, whatever their names.
 const MOST_FRAMES: usize = 6;

@@ -5,7 +5,8 @@ use crate::report::Report;
 use crate::stacks::{Name, Place};
 use crate::summary::Summary;
 use crate::table::{Cell, Columns, Table};
-use crate::text::command_line;
+use crate::tally::total;
+use crate::text::{command_line, size};
 use crate::view::View;
 use jtrace_trace::{Estimate, MemoryKind};
 use rustc_hash::FxHashMap;
@@ -28,7 +29,7 @@ pub const MEMORY_SUM: Report = Report::new("memory_sum", "Memory by Function", |
         .with("module", "", |row| row.caller.name.module)
         .with("called_from", "Called From", |row| describe_callers(&row.callers));
     let rows = rows(runs, view);
-    let note = footnote(runs, &rows);
+    let note = footnote(runs, &rows, view);
     let table = Table::new(columns, rows).with_text_last();
     note.into_iter().fold(table, |table, note| table.with_footnote(0, note))
 });
@@ -98,14 +99,34 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<MemoryRow<'run>> {
     rows
 }
 
-pub fn footnote(runs: &[Summary], rows: &[MemoryRow]) -> Option<String> {
+/// For a run in which most of the largest process was in no row.
+fn note_on_unseen(run: &Summary, rows: &[MemoryRow]) -> Option<String> {
+    const LEAST_UNSEEN_BYTES: u64 = 32_000_000;
+    let anonymous = memory::sizes(run).first()?.anonymous.highest(0).1;
+    let seen = total(rows.iter().map(|row| row.bytes.at_peak.bytes));
+    (seen < anonymous / 2 && anonymous - seen >= LEAST_UNSEEN_BYTES).then(|| {
+        format!(
+            "These are {} of the {} that it had. The rest was not seen to be allocated.",
+            size(seen),
+            size(anonymous)
+        )
+    })
+}
+
+/// `rows` are all that there are.
+pub fn footnote(runs: &[Summary], rows: &[MemoryRow], view: &View) -> Option<String> {
     if !runs.iter().any(|run| run.definitions.run.has_allocations) {
         return Some("Record with --trace memory to get these rows.".into());
     }
-    let notes = [
-        (rows.iter().any(|row| row.kind == MemoryKind::Mapped), "Mapped bytes need not be resident."),
-        (rows.iter().any(|row| row.processes > 1), "Rows add up processes, each at its own end and peak."),
-    ];
-    let notes = Vec::from_iter(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note));
+    let mut notes = Vec::new();
+    if rows.iter().any(|row| row.kind == MemoryKind::Mapped) {
+        notes.push("Mapped bytes need not be resident.".into());
+    }
+    if rows.iter().any(|row| row.processes > 1) {
+        notes.push("Rows add up processes, each at its own end and peak.".into());
+    }
+    if let ([run], None) = (runs, &view.focus) {
+        notes.extend(note_on_unseen(run, rows).filter(|_| run.whole.is_none()));
+    }
     (!notes.is_empty()).then(|| notes.join(" "))
 }

@@ -29,6 +29,7 @@ fn cells([live, peak, allocated, error, pattern]: [&str; 5]) -> String {
 pub fn holders(runs: &[Summary], view: &View, width: usize) -> Option<Section> {
     let mut rows = memory::rows(runs, view);
     let row_count = rows.len();
+    let footnote = memory::footnote(runs, &rows, view);
     rows.truncate(MOST_ROWS);
     let longest = rows.iter().map(|row| name(row).chars().count()).max()?;
     let name_width = longest.max(HEADING.len()).min(width - CELLS_WIDTH);
@@ -50,7 +51,7 @@ pub fn holders(runs: &[Summary], view: &View, width: usize) -> Option<Section> {
         rows: rows.iter().map(line).collect(),
         row_count,
         report: MEMORY_SUM.name,
-        foot: memory::footnote(runs, &rows).map_or(Vec::new(), |note| wrapped(&note, width, " ", " ")),
+        foot: footnote.map_or(Vec::new(), |note| wrapped(&note, width, " ", " ")),
         weight: 12,
     })
 }

@@ -6,7 +6,7 @@ use crate::reports::memory::{describe_callers, error_percent};
 use crate::stacks::Place;
 use crate::summary::Summary;
 use crate::tally::total;
-use crate::text::{counted, duration, file_name, growth_rate, rough_duration, shortened, size};
+use crate::text::{duration, file_name, growth_rate, rough_duration, shortened, size};
 use crate::view::View;
 use jtrace_trace::{Estimate, MemoryKind};
 use rustc_hash::FxHashMap;
@@ -41,6 +41,8 @@ struct Case<'run, 'rows> {
     size: &'rows Size<'run>,
     /// The largest first.
     holdings: &'rows [Holding<'run>],
+    /// A runtime may map far more than it ever touches.
+    uses_its_mappings: bool,
     is_traced: bool,
     is_only_process: bool,
 }
@@ -94,13 +96,9 @@ impl<'run> Case<'run, '_> {
         candidate(problem, bytes, holding.place, lines, advice)
     }
 
-    /// A runtime may map far more than it ever touches.
     fn real_holdings(&self) -> impl Iterator<Item = &Holding<'run>> {
-        let most_mapped = self.size.peak_bytes.unwrap_or(0).saturating_mul(2);
-        self.holdings.iter().filter(move |holding| {
-            !holding.place.is_stand_in()
-                && (holding.kind != MemoryKind::Mapped || holding.bytes.weight().0 <= most_mapped)
-        })
+        let is_real = |holding: &&Holding| holding.kind != MemoryKind::Mapped || self.uses_its_mappings;
+        self.holdings.iter().filter(is_real).filter(|holding| !holding.place.is_stand_in())
     }
 
     fn killed(&self) -> Candidate<'run> {
@@ -249,9 +247,13 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
             by_process.entry(holding.process).or_default().push(holding);
         }
         for size in &memory::sizes(run) {
+            let holdings = by_process.get(&size.process.id).map_or(&[][..], Vec::as_slice);
+            let mapped = holdings.iter().filter(|holding| holding.kind == MemoryKind::Mapped);
+            let mapped_bytes = total(mapped.map(|holding| holding.bytes.weight().0));
             let case = Case {
                 size,
-                holdings: by_process.get(&size.process.id).map_or(&[], Vec::as_slice),
+                holdings,
+                uses_its_mappings: mapped_bytes / 2 <= size.peak_bytes.unwrap_or(0),
                 is_traced: run.definitions.run.has_allocations,
                 is_only_process: runs.len() == 1 && run.definitions.processes.len() == 1,
             };
@@ -271,7 +273,9 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
         }
     }
     let with_count = |(Candidate { mut finding, .. }, others): (Candidate<'run>, u64)| {
-        finding.lines.extend((others != 0).then(|| format!("and likewise in {}", counted(others, "other"))));
+        finding
+            .lines
+            .extend((others != 0).then(|| format!("and likewise in {others} more of the run's processes")));
         finding
     };
     kept.into_iter().map(with_count).collect()
