@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 #[test]
-fn a_program_that_cannot_run_gets_envs_status_and_a_mend() {
+fn a_program_that_cannot_run_gets_envs_status_and_a_advice() {
     let sandbox = Sandbox::new();
     sandbox
         .shell("touch plain; mkdir folder; printf '#!/bin/sh\\r\\n' >dos; cp dos here; chmod +x dos here")
         .success();
-    for (program, status, mend) in [
+    for (program, status, advice) in [
         ("nowhere", 127, "not found"),
         ("ls -l", 127, "separate words"),
         ("here", 127, "write ./here"),
@@ -19,7 +19,7 @@ fn a_program_that_cannot_run_gets_envs_status_and_a_mend() {
         ("./folder", 126, "it is a folder"),
     ] {
         assert_eq!(
-            sandbox.jtrace(&["-o", "run.jtrace", "--", program]).says(mend).status.code(),
+            sandbox.jtrace(&["-o", "run.jtrace", "--", program]).says(advice).status.code(),
             Some(status)
         );
         assert!(!sandbox.path("run.jtrace").exists());
@@ -30,7 +30,7 @@ fn a_program_that_cannot_run_gets_envs_status_and_a_mend() {
 fn bad_options_are_refused_before_the_program_starts() {
     let sandbox = Sandbox::new();
     sandbox.shell("echo precious >old").success();
-    for (option, value, mend) in [
+    for (option, value, advice) in [
         ("output", "old", "--force"),
         ("output", "no/folder", "make its folder"),
         ("output", "/proc/version/x", "cannot write"),
@@ -49,7 +49,7 @@ fn bad_options_are_refused_before_the_program_starts() {
             format!("LD_PRELOAD=$(jtrace lib) {variable}"),
         ] {
             assert_eq!(
-                sandbox.shell(&format!("{command} touch ran")).says(mend).status.code(),
+                sandbox.shell(&format!("{command} touch ran")).says(advice).status.code(),
                 Some(125),
                 "{command}"
             );

@@ -84,6 +84,10 @@ fn a_programs_own_allocator_keeps_its_registers_and_its_arenas() {
         "{}",
         reports.json["memory_sum"]
     );
+
+    let timed = sandbox.trace(&["-t", "malloc"], &[&program]);
+    assert_eq!(timed.stdout, reports.stdout);
+    assert_eq!(timed.row_where("malloc_callers", "caller", "give_back")["calls"], 24_000);
 }
 
 #[test]

@@ -34,7 +34,7 @@ def test_the_name_and_the_format_follow_from_each_other(hostile, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "mend"),
+    ("arguments", "advice"),
     [
         ("run.jtrace -o old.html", "--force"),
         ("run.jtrace -o run.jtrace --format html --force", "would replace the run"),
@@ -46,11 +46,11 @@ def test_the_name_and_the_format_follow_from_each_other(hostile, tmp_path):
         ("/dev/stdin -o new.html", "cannot be a pipe"),
     ],
 )
-def test_a_mistake_gets_its_mend_and_changes_nothing(hostile, tmp_path, arguments, mend):
+def test_a_mistake_gets_its_advice_and_changes_nothing(hostile, tmp_path, arguments, advice):
     shutil.copy(hostile.files[0], tmp_path / "run.jtrace")
     (tmp_path / "old.html").write_text("kept")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert mend in jtrace("export", *arguments.split(), cwd=tmp_path, status=125, input="").stderr
+    assert advice in jtrace("export", *arguments.split(), cwd=tmp_path, status=125, input="").stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -117,6 +117,9 @@ unsafe extern "C" {
     pub(crate) fn jtrace_stub_allocate_slowly();
     pub(crate) fn jtrace_stub_resize();
     pub(crate) fn jtrace_stub_free();
+    pub(crate) fn jtrace_stub_free_slowly();
+    fn jtrace_saving_start();
+    fn jtrace_saving_end();
     fn jtrace_thunks();
     pub(crate) fn jtrace_empty_function();
     pub(crate) fn jtrace_sync_code(start: usize, end: usize);
@@ -131,6 +134,14 @@ pub(crate) fn stub_call() -> usize {
 
 pub(crate) fn stub_jump() -> usize {
     jtrace_stub_jump as *const () as usize
+}
+
+/// The real caller, if the call came through one of the stubs that save all registers.
+#[inline(always)]
+pub(crate) fn caller_behind_saving(frame: &Frame) -> Option<usize> {
+    let stubs = jtrace_saving_start as *const () as usize..jtrace_saving_end as *const () as usize;
+    // SAFETY: such a stub keeps it in the second word of its frame.
+    stubs.contains(&frame.return_address).then(|| unsafe { frame.stack_arguments().add(1).read() })
 }
 
 pub(crate) fn function_enter() -> usize {

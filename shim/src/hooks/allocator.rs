@@ -4,10 +4,10 @@ use super::timed;
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::memory::sampled_blocks::{self, Block};
-use crate::session::Session;
+use crate::session::{self, Session};
 use crate::stacks::caller_registers;
 use crate::thread::{self, Thread};
-use crate::{arch, functions, memory};
+use crate::{arch, functions, loader, memory};
 use core::sync::atomic::Ordering::Relaxed;
 use jtrace_protocol::memory::{FOLLOWED, Kind};
 use jtrace_protocol::message::{Allocated, ExitBegan, Freed};
@@ -16,10 +16,16 @@ use jtrace_table::{Allocation, Subject};
 
 /// The stub that a patched function of the allocator is to jump to.
 pub fn stub_for(allocation: Allocation, size: Subject) -> usize {
-    if memory::session().is_none_or(|session| session.control.times_allocator.load(Relaxed) != 0) {
+    let is_timed =
+        session::current().is_some_and(|session| session.control.times_allocator.load(Relaxed) != 0);
+    let allocator = loader::objects().find(|object| object.definition(b"malloc", b"").is_some());
+    // No caller of glibc's functions counts on a register that the ordinary stub changes.
+    if is_timed && allocator.is_some_and(loader::Object::is_glibc) {
         return arch::stub_call();
     }
     let stub = match (allocation, size) {
+        (Allocation::Frees, _) if is_timed => arch::jtrace_stub_free_slowly,
+        _ if is_timed => arch::jtrace_stub_allocate_slowly,
         (Allocation::Frees, _) => arch::jtrace_stub_free,
         (Allocation::Resizes, Subject::Number(1)) => arch::jtrace_stub_resize,
         (Allocation::Resizes, _) => arch::jtrace_stub_allocate_slowly,
@@ -85,9 +91,18 @@ fn begin(frame: &mut Frame, entry: &Entry, resizes: bool) -> usize {
         None => sampler.bytes_left.set(u64::MAX),
     }
     pending.keep(frame);
-    match entry.subject {
-        Subject::Product(_) => timed::pre_any(frame, entry),
-        _ => timed::pre_argument(frame, entry),
+    begin_timing(frame, entry)
+}
+
+fn begin_timing(frame: &mut Frame, entry: &Entry) -> usize {
+    match (arch::caller_behind_saving(frame), entry.subject) {
+        (Some(caller), _) => {
+            (frame.token, frame.start) =
+                thread::current().enter_from(caller, entry.function, &|| size_asked(frame));
+            entry.real()
+        }
+        (None, Subject::Product(_)) => timed::pre_any(frame, entry),
+        (None, _) => timed::pre_argument(frame, entry),
     }
 }
 
@@ -105,7 +120,7 @@ pub extern "C" fn pre_free(frame: &mut Frame, entry: &Entry) -> usize {
     {
         report_free(thread::current(), frame.args[0], session.now());
     }
-    timed::pre_argument(frame, entry)
+    begin_timing(frame, entry)
 }
 
 pub extern "C" fn post_returned(result: usize, frame: &mut Frame) -> usize {

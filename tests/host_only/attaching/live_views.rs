@@ -8,7 +8,7 @@ struct Terminal<'test>(&'test Sandbox);
 impl<'test> Terminal<'test> {
     fn open(sandbox: &'test Sandbox) -> Self {
         let terminal = Self(sandbox);
-        // Unlike bash, dash does not mend a terminal's modes by itself.
+        // Unlike bash, dash does not restore a terminal's modes by itself.
         terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "env PS1='ready> ' dash -i"]);
         terminal.await_text(&["ready>"]);
         terminal

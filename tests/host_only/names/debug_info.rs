@@ -116,7 +116,7 @@ fn debug_information_is_found_by_build_id() {
 
 #[test]
 fn less_debug_information_costs_only_names_and_says_how_to_get_them() {
-    for (script, name, mend) in [
+    for (script, name, advice) in [
         ("strip -g built", "spin", "with -g"),
         ("strip built", "built+0x", "is stripped"),
         (
@@ -127,7 +127,7 @@ fn less_debug_information_costs_only_names_and_says_how_to_get_them() {
     ] {
         let (sandbox, reports) = spin_after(script);
         assert!(hottest(&reports).starts_with(name), "{script}: {}", hottest(&reports));
-        assert!(sandbox.jtrace(&["stats", "run.jtrace"]).stdout.contains(mend), "{script}");
+        assert!(sandbox.jtrace(&["stats", "run.jtrace"]).stdout.contains(advice), "{script}");
     }
 }
 

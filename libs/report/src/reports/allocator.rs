@@ -49,9 +49,14 @@ pub fn caller_rows<'run>(runs: &'run [Summary], view: &View) -> Vec<CallerRow<'r
     for Summary { definitions: run, chosen, .. } in runs {
         let is_allocation = |(edge, _): &(&Edge, _)| run.is_in_domain(edge.function, Domain::Allocator);
         for (edge, sum) in chosen.edges.iter().filter(is_allocation) {
-            let path = run.path(edge.caller, 0, view);
+            let name = run.function_name(edge.function);
+            let mut path = run.path(edge.caller, 0, view);
+            // A direct call to the program's own allocator looks like one that went on by a tail call.
+            if path.places.len() > 1 {
+                path.places.pop_if(|place| place.name.function == name);
+            }
             if view.keeps(&path) {
-                sums.entry((path.leaf(), run.function_name(edge.function))).or_default().merge(sum);
+                sums.entry((path.leaf(), name)).or_default().merge(sum);
             }
         }
     }

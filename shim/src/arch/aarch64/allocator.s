@@ -1,4 +1,4 @@
-// The allocator's stubs for `--trace memory`; see memory/mod.rs. A program with its own allocator may keep values in
+// The allocator's stubs; see hooks/allocator.rs and memory/mod.rs. A program with its own allocator may keep values in
 // any register that this leaves alone, so the stubs change none but x16, x17 and the result.
 //
 // x17 holds the Entry.
@@ -75,7 +75,7 @@ jtrace_private jtrace_stub_free
     .cfi_startproc
     jtrace_borrow_registers
     jtrace_look_up_block
-    jtrace_leave_unless ne, jtrace_free_saving
+    jtrace_leave_unless ne, jtrace_stub_free_slowly
     .cfi_endproc
 
 // `one` is str or ldr, and `pair` is stp or ldp.
@@ -94,7 +94,7 @@ jtrace_private jtrace_stub_free
     .endr
 .endm
 
-// Goes through the ordinary stub, with all registers kept in a frame.
+// Goes through the ordinary stub, with all registers kept in a frame. Its second word is the caller's address.
 .macro jtrace_saving name, has_result
 jtrace_private \name
     .cfi_startproc
@@ -120,5 +120,7 @@ jtrace_private \name
     .cfi_endproc
 .endm
 
+jtrace_label jtrace_saving_start
 jtrace_saving jtrace_stub_allocate_slowly, 1
-jtrace_saving jtrace_free_saving, 0
+jtrace_saving jtrace_stub_free_slowly, 0
+jtrace_label jtrace_saving_end

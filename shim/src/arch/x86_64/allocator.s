@@ -1,4 +1,4 @@
-// The allocator's stubs for `--trace memory`; see memory/mod.rs. A program with its own allocator may keep values in
+// The allocator's stubs; see hooks/allocator.rs and memory/mod.rs. A program with its own allocator may keep values in
 // any register that this leaves alone, so the stubs change none but the result.
 //
 // r11 holds the Entry. The trampoline has put the caller's r11 just below the stack, and these put rax and rcx below that.
@@ -76,7 +76,14 @@ jtrace_private jtrace_stub_allocate_slowly
     jmp jtrace_allocate_saving
     .cfi_endproc
 
-// Goes through the ordinary stub, with the three borrowed registers and all others kept in a frame.
+jtrace_private jtrace_stub_free_slowly
+    .cfi_startproc
+    jtrace_borrow_registers
+    jmp jtrace_free_saving
+    .cfi_endproc
+
+// Goes through the ordinary stub, with the three borrowed registers and all others kept in a frame. Its second word is
+// the caller's address.
 .macro jtrace_saving name, has_result
 jtrace_private \name
     .cfi_startproc
@@ -90,15 +97,17 @@ jtrace_private \name
     .irp register, rdi, rsi, rdx, r8, r9, r10
     push \register
     .endr
-    sub rsp, 256
+    sub rsp, 16 + 256
     and rsp, -16
+    mov rcx, [rbp + 32]
+    mov [rsp + 8], rcx
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    movaps [rsp + 16 * \n], xmm\n
+    movaps [rsp + 16 + 16 * \n], xmm\n
     .endr
     mov rcx, [rbp + 8]
     call jtrace_stub_call
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    movaps xmm\n, [rsp + 16 * \n]
+    movaps xmm\n, [rsp + 16 + 16 * \n]
     .endr
     lea rsp, [rbp - 48]
     .irp register, r10, r9, r8, rdx, rsi, rdi
@@ -118,5 +127,7 @@ jtrace_private \name
     .cfi_endproc
 .endm
 
+jtrace_label jtrace_saving_start
 jtrace_saving jtrace_allocate_saving, 1
 jtrace_saving jtrace_free_saving, 0
+jtrace_label jtrace_saving_end
