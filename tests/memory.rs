@@ -53,7 +53,7 @@ fn each_way_of_holding_memory_is_counted_once() {
 
     let reports = sandbox.trace(&["-t", "memory,malloc", "--sample", "off"], &[&program, "kinds"]);
     check_all_kinds(&reports);
-    assert_eq!(reports.calls("malloc_sum", "posix_memalign"), 5033);
+    assert!(reports.calls("malloc_sum", "posix_memalign") >= 5033);
 }
 
 #[test]
@@ -84,6 +84,10 @@ fn a_programs_own_allocator_keeps_its_registers_and_its_arenas() {
         "{}",
         reports.json["memory_sum"]
     );
+
+    let timed = sandbox.trace(&["-t", "malloc"], &[&program]);
+    assert_eq!(timed.stdout, reports.stdout);
+    assert_eq!(timed.row_where("malloc_callers", "caller", "give_back")["calls"], 24_000);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::{KERNELS, begin_call, memory, on_profiler_call, send};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::cuda::activity::{self, copy, kernel};
 use jtrace_protocol::cuda::{DRIVER_CALLS, Does, LINK_BASE, WRAPPED_BASE};
-use jtrace_protocol::message::KernelNamed;
+use jtrace_protocol::message::{KernelAliased, KernelNamed};
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::thread;
 
@@ -64,11 +64,15 @@ pub fn are_linked() -> bool {
 #[inline(never)]
 fn wrap(index: usize, arguments: &Arguments) -> i32 {
     static LAST_CORRELATION: AtomicU32 = AtomicU32::new(0);
-    let (thread, index) = (thread::current(), index % LINKS);
-    let (name, does) = DRIVER_CALLS[index / 2];
+    const UNKNOWN_ERROR: i32 = 999;
+    let thread = thread::current();
+    // Only the wrappers that have both are ever linked.
+    let (Some(&(name, does)), Some(moved)) = (DRIVER_CALLS.get(index / 2), REALS.get(index)) else {
+        return UNKNOWN_ERROR;
+    };
     let [a, b, c, d, e, f, g, h, i, j, k] = *arguments;
     // SAFETY: `link` stored the moved function, which gets the arguments that its caller gave.
-    let real = || unsafe { core::mem::transmute::<usize, Real>(REALS[index].load(Relaxed)) }(a, b, c, d, e, f, g, h, i, j, k);
+    let real = || unsafe { core::mem::transmute::<usize, Real>(moved.load(Relaxed)) }(a, b, c, d, e, f, g, h, i, j, k);
     let correlation = LAST_CORRELATION.fetch_add(1, Relaxed).wrapping_add(1);
     let site = if does == Does::Launch {
         a
@@ -97,6 +101,10 @@ fn wrap(index: usize, arguments: &Arguments) -> i32 {
     if does == Does::NamesKernel && result == 0 {
         // SAFETY: the driver has just stored the one and read the other.
         unsafe { send(KernelNamed { kernel: (a as *const u64).read() }, bytes_at(c as _)) };
+    }
+    if does == Does::AliasesKernel && result == 0 {
+        // SAFETY: the driver has just stored it.
+        send(KernelAliased { kernel: unsafe { (a as *const u64).read() }, same_as: b as u64 }, b"");
     }
     thread.end_foreign(result);
     if result == 0 {
