@@ -20,7 +20,7 @@ PATH_PIXELS = """() => {
 }"""
 DETAILS_ALONG_LANE = """() => {
     const seen = new Set();
-    for (const key of [...Array(100).fill('ArrowLeft'), ...Array(100).fill('ArrowRight')]) {
+    for (const key of [...Array(100).fill('ArrowLeft'), ...Array(200).fill('ArrowRight')]) {
         document.querySelector('#timeline').dispatchEvent(new KeyboardEvent('keydown', { key }));
         seen.add(document.querySelector('#span-details').innerText);
     }
