@@ -32,6 +32,8 @@ fn a_cut_file_gives_its_whole_chunks_and_a_foreign_one_is_refused() {
     let bytes = std::fs::read(sandbox.path("run.jtrace")).unwrap();
     std::fs::write(sandbox.path("run.jtrace"), &bytes[..bytes.len() / 2]).unwrap();
     sandbox.jtrace(&["stats", "run.jtrace"]).success().says("it was cut");
+    let export = sandbox.jtrace(&["export", "run.jtrace", "--format", "folded", "-o", "-"]).success();
+    assert!(!export.stderr.contains("--delay"), "{}", export.stderr);
     assert!((1..200_000).contains(&sandbox.reports(&[]).calls("osrt_sum", "getppid")));
     assert_eq!(sandbox.jtrace(&["stats", "deeds"]).says("not a jtrace file").status.code(), Some(125));
 }

@@ -38,9 +38,9 @@ pub fn note_focus(run: &mut Summary, view: &View) {
     }
 }
 
-/// Whether `--delay`, `--duration` or a capture range kept recording off for some of the run.
+/// Whether `--delay`, `--duration` or a capture range kept recording off for some of the run. A cut file does not tell.
 pub fn is_partly_recorded(run: &Summary) -> bool {
-    run.recorded_ns() < run.duration_ns()
+    run.definitions.end.as_ref().is_some_and(|end| end.recorded_ns < end.duration_ns)
 }
 
 /// Repeats the notes of this module on stderr, for output that has no place for notes.
