@@ -89,10 +89,12 @@ def memory_truth() -> None:
     outside = 100 * are_within.count(False) / len(are_within)
     row("estimates outside their stated error", outside, "%", 5, f"of {len(are_within)}")
 
+    # A line break in an argument spoils heaptrack's file, which then has wrong stacks.
+    Path("arrays.py").write_text(NUMPY)
     programs = {
         "GStreamer": GSTREAMER.split(),
-        "sqlite3": ["sqlite3", ":memory:", SQL],
-        "numpy": ["/usr/bin/python3", "-c", NUMPY],
+        "sqlite3": ["sqlite3", ":memory:", SQL.replace("\n", " ")],
+        "numpy": ["/usr/bin/python3", "arrays.py"],
     }
     for name, command in programs.items():
         theirs = peaks_by_heaptrack(command)
