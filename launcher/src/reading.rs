@@ -129,7 +129,9 @@ impl Reader {
         reports: &[&Report],
     ) -> anyhow::Result<(Summary, Extra)> {
         let mut summary = Summary::for_reports(reports);
-        self.journal_size.inspect(|size| summary.keep_journal(*size));
+        if let Some(size) = self.journal_size {
+            summary.keep_journal(size);
+        }
         let mut extra = Extra::default();
         let reading = self.read(path, offset, &mut Both(&mut summary, &mut extra))?;
         summary.close();

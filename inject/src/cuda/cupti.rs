@@ -103,10 +103,12 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8) {
                 && name() == suffix
         };
         // The runtime's allocations come down to the driver's too, whose first arguments are a word each.
-        let deed = (domain == DRIVER_DOMAIN).then(|| memory::deed_of(name)).flatten();
+        let does = if domain == DRIVER_DOMAIN { memory::what_call_does(name) } else { None };
         let argument = |position| (pointer(callback::ARGUMENTS) as *const usize).add(position).read();
         if data.cast::<u32>().read() == 0 {
-            deed.inspect(|does| memory::before_call(*does, argument));
+            if let Some(does) = does {
+                memory::before_call(does, argument);
+            }
             begin_call(
                 thread,
                 function,
@@ -120,7 +122,11 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8) {
         } else {
             let result = (pointer(callback::RESULT) as *const i32).as_ref().copied().unwrap_or(0);
             thread.end_foreign(result);
-            deed.filter(|_| result == 0).inspect(|does| memory::after_call(*does, argument));
+            if let Some(does) = does
+                && result == 0
+            {
+                memory::after_call(does, argument);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use jtrace_protocol::message::Freed;
 use jtrace_shim::{memory, thread};
 
 /// What the driver's function of this name does, if memory is traced.
-pub fn deed_of(name: impl Fn() -> &'static [u8]) -> Option<Does> {
+pub fn what_call_does(name: impl Fn() -> &'static [u8]) -> Option<Does> {
     let name = memory::session().map(|_| name()).filter(|name| name.starts_with(b"cuMem"))?;
     let name = name.strip_suffix(b"_ptsz").unwrap_or(name);
     DRIVER_CALLS.iter().find(|(known, _)| known.as_bytes() == name).map(|(_, does)| *does)

@@ -6,7 +6,7 @@ use jtrace_report::reports::unfinished::{self, UnfinishedRow};
 use jtrace_report::reports::{findings, locks, loops, run_info, threads, wall};
 use jtrace_report::stacks::{Name, Place};
 use jtrace_report::tally::{Tally, total};
-use jtrace_report::text::{counted, duration, file_name, percent, printable};
+use jtrace_report::text::{counted, duration, percent, printable, program_name};
 use jtrace_report::{Summary, View, profile};
 use jtrace_trace::Standing;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -73,7 +73,7 @@ impl Picture {
     pub fn of(summary: &Summary, standings: &FxHashMap<u32, Standing>, view: &View, is_last: bool) -> Self {
         let (threads, cpu_ns) = thread_sheet(summary, standings, view);
         let run = &summary.definitions;
-        let program = run.run.command.first().map_or("", |path| file_name(path));
+        let program = program_name(&run.run.command).unwrap_or("");
         let state = match &run.end {
             None if is_last => "its recording has stopped".into(),
             Some(end) if !end.is_left_running => run_info::status(summary),

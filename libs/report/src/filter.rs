@@ -2,7 +2,7 @@
 
 use crate::definitions::Definitions;
 use crate::placing::Placing;
-use crate::text::{command_line, file_name};
+use crate::text::{command_line, program_name};
 use globset::GlobSet;
 use jtrace_trace::{
     Allocation, Calls, Change, Event, LockWait, Resident, RunEnd, Sample, Sink, Snapshot, Step, Steps,
@@ -46,16 +46,16 @@ impl Selection {
 
     fn includes(&self, thread: &Thread, run: &Definitions) -> bool {
         let end = run.thread_ends.get(&thread.id).map_or(u64::MAX, |end| end.time);
-        self.names(thread, run) && thread.start < self.time.end && self.time.start <= end
+        self.matches_by_name(thread, run) && thread.start < self.time.end && self.time.start <= end
     }
 
-    fn names(&self, thread: &Thread, run: &Definitions) -> bool {
+    fn matches_by_name(&self, thread: &Thread, run: &Definitions) -> bool {
         let matches =
             |set: &GlobSet, texts: &[&str]| set.is_empty() || texts.iter().any(|text| set.is_match(text));
         let process = run.process_of(thread.id);
         let pid = process.map_or(0, |process| process.pid);
         let command = process.map_or(&[][..], |process| &process.command);
-        let program = command.first().map_or("", |path| file_name(path));
+        let program = program_name(command).unwrap_or("");
         matches(&self.processes, &[&pid.to_string(), program, &command_line(command)])
             && matches(&self.threads, &[&thread.tid.to_string(), run.own_thread_name(thread.id)])
     }
@@ -83,16 +83,11 @@ impl<'sink> Filter<'sink> {
     /// A thread's name is known only at its end, so this needs the definitions from a first reading.
     pub fn new(selection: &Selection, run: &'sink Definitions, sink: &'sink mut dyn Sink) -> Self {
         let chosen = run.threads.values().filter(|thread| selection.includes(thread, run));
+        let named = run.threads.values().filter(|thread| selection.matches_by_name(thread, run));
         let narrowing = Narrowing {
             threads: Some(chosen.clone().map(|thread| thread.id).collect()),
             processes: Some(chosen.map(|thread| thread.process).collect()),
-            holders: run
-                .threads
-                .values()
-                .filter(|thread| selection.names(thread, run))
-                .map(|thread| thread.id)
-                .collect::<FxHashSet<_>>()
-                .into(),
+            holders: Some(named.map(|thread| thread.id).collect()),
             time: selection.time.clone(),
             keeps_accounts: selection.time == ALL_TIME && !run.has_totals,
         };

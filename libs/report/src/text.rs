@@ -34,6 +34,11 @@ fn with_unit(ns: u64, limits: &[f64]) -> String {
     format!("{value:.*} {unit}", limits.iter().filter(|limit| value < **limit).count())
 }
 
+/// The program's name without its folder. `None` for an empty command.
+pub fn program_name(command: &[String]) -> Option<&str> {
+    command.first().map(|path| file_name(path))
+}
+
 /// In thousands, with a decimal below ten.
 pub fn size(bytes: u64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];

@@ -18,9 +18,9 @@ use jtrace_table::{Allocation, Subject};
 pub fn stub_for(allocation: Allocation, size: Subject) -> usize {
     let is_timed =
         session::current().is_some_and(|session| session.control.times_allocator.load(Relaxed) != 0);
-    let allocator = loader::objects().find(|object| object.definition(b"malloc", b"").is_some());
+    let allocator = || loader::objects().find(|object| object.definition(b"malloc", b"").is_some());
     // No caller of glibc's functions counts on a register that the ordinary stub changes.
-    if is_timed && allocator.is_some_and(loader::Object::is_glibc) {
+    if is_timed && allocator().is_some_and(loader::Object::is_glibc) {
         return arch::stub_call();
     }
     let stub = match (allocation, size) {

@@ -18,13 +18,8 @@ pub fn describe<'run>(runs: &Runs<'run>, functions: &Functions<'run>, data: &mut
     data["findings"] = rows.iter().map(|row| finding(row, &savings, functions)).collect();
     data["savingsMeaning"] =
         json!(if savings.ending == Ending::FromOutside { "sooner by up to" } else { "saves up to" });
-    data["findingsPreamble"] = json!(preamble(&savings).filter(|_| rows.iter().any(is_about_time)));
+    data["findingsPreamble"] = json!(preamble(&savings).filter(|_| rows.iter().any(Finding::is_about_time)));
     data["listings"] = listings(runs, &rows).iter().map(|each| listing(each, functions)).collect();
-}
-
-/// The others are about memory.
-fn is_about_time(finding: &Finding) -> bool {
-    finding.ns != 0
 }
 
 fn finding<'run>(finding: &Finding<'run>, savings: &Savings, functions: &Functions<'run>) -> Value {
@@ -32,7 +27,7 @@ fn finding<'run>(finding: &Finding<'run>, savings: &Savings, functions: &Functio
     let saving = (gain_ns != 0)
         .then(|| json!({"time": rough_duration(gain_ns), "percent": percent(gain_ns, savings.length_ns)}));
     let name = finding.place.name;
-    let function = if is_about_time(finding) { functions.find(name) } else { functions.find_any(name) };
+    let function = if finding.is_about_time() { functions.find(name) } else { functions.find_any(name) };
     json!({
         "kind": finding.kind,
         "name": printable(finding.place.name.function),

@@ -5,7 +5,7 @@
 use super::functions::Functions;
 use crate::runs::{Source, stream_name};
 use jtrace_report::account;
-use jtrace_report::text::{command_line, file_name, printable};
+use jtrace_report::text::{command_line, printable, program_name};
 use jtrace_trace::{GpuWork, Process};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -86,7 +86,7 @@ impl Tracks {
         }
         heading.is_only_a_fork =
             known.is_none() && parent.is_some_and(|parent| parent.command == image.command);
-        heading.program = printable(image.command.first().map_or("(unknown)", |path| file_name(path)));
+        heading.program = printable(program_name(&image.command).unwrap_or("(unknown)"));
         heading.commands.push(printable(&command_line(&image.command)));
         self.heading_indexes.insert((source.index, image.id), index);
         index

@@ -8,7 +8,7 @@ use crate::{Destination, Runs};
 use anyhow::Context;
 use inserter::{Inserter, int, maybe};
 use jtrace_report::interner::Interner;
-use jtrace_report::text::{command_line, file_name};
+use jtrace_report::text::{command_line, program_name};
 use jtrace_trace::{Allocation, Calls, Event, GpuKind, GpuWork, Range, Resident, Sample, Style};
 use rusqlite::types::Value;
 use rusqlite::{Connection, Result};
@@ -128,7 +128,7 @@ impl<'db, 'run> Tables<'db, 'run> {
         let processes: BTreeMap<_, _> =
             in_order.into_values().map(|process| (process.pid, process)).collect();
         for (pid, process) in processes {
-            let program = process.command.first().map_or("", |path| file_name(path));
+            let program = program_name(&process.command).unwrap_or("");
             let texts = [program.into(), command_line(&process.command), source.names.run.host.clone()];
             let ids = [int(global_id(source, (pid, 0))), int(pid)];
             self.add(

@@ -3,10 +3,10 @@
 use super::costs::lasting_name;
 use super::side::repeats;
 use crate::memory;
-use crate::reports::memory::rows;
+use crate::reports::memory::{name_with_kind, rows};
 use crate::summary::Summary;
 use crate::view::View;
-use jtrace_trace::{Estimate, MemoryKind};
+use jtrace_trace::Estimate;
 use std::collections::BTreeMap;
 use std::slice::from_ref;
 
@@ -39,11 +39,7 @@ impl Side {
                     .add(estimate)
             };
             for row in job.iter().flat_map(|run| rows(from_ref(*run), &View::default())) {
-                let name = lasting_name(row.caller.name);
-                let name = match row.kind {
-                    MemoryKind::Heap => name.to_string(),
-                    kind => format!("{name} [{}]", kind.name()),
-                };
+                let name = name_with_kind(&lasting_name(row.caller.name), row.kind);
                 add(("live_memory", name.clone()), row.bytes.live);
                 add(("peak_memory", name), row.bytes.at_peak);
             }

@@ -44,7 +44,8 @@ impl Series {
             Some(last) if !begins_group => *last = longer(*last, round),
             _ => self.rounds.push(round),
         }
-        if self.rounds.len() > if loops > MANY_LOOPS { MOST_ROUNDS_AMONG_MANY } else { MOST_ROUNDS } {
+        let most_rounds = if loops > MANY_LOOPS { MOST_ROUNDS_AMONG_MANY } else { MOST_ROUNDS };
+        if self.rounds.len() > most_rounds {
             self.rounds = self.rounds.chunks(2).map(|pair| longer(pair[0], pair[pair.len() - 1])).collect();
             self.halvings += 1;
         }

@@ -31,10 +31,15 @@ impl Growth {
             };
             LAST_PARTS.into_iter().find_map(within)
         };
+        if let Some(growth) = until(life.end) {
+            return Some(growth);
+        }
         let (top_time, top) = levels.highest(part_of(life, 75));
         let has_cleared_up = levels.at(life.end) < top / 10 * 9;
-        until(life.end)
-            .or_else(|| Some(Self { is_freed_at_end: true, ..until(top_time).filter(|_| has_cleared_up)? }))
+        if !has_cleared_up {
+            return None;
+        }
+        until(top_time).map(|growth| Self { is_freed_at_end: true, ..growth })
     }
 
     /// Each quarter of the time must have its share, counting only bytes that then stay.

@@ -71,6 +71,11 @@ impl MemoryRow<'_> {
     }
 }
 
+/// `parse [device]`. The heap goes without saying.
+pub fn name_with_kind(name: &str, kind: MemoryKind) -> String {
+    if kind == MemoryKind::Heap { name.into() } else { format!("{name} [{}]", kind.name()) }
+}
+
 pub fn describe_callers(callers: &[Name]) -> String {
     Vec::from_iter(callers.iter().map(|name| name.function)).join(" < ")
 }

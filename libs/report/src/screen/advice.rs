@@ -70,7 +70,7 @@ pub fn what_to_fix(runs: &[Summary], view: &View, most_lines: usize) -> Vec<Stri
     };
     let mut lines =
         vec![format!("What to fix{heading:>0$}", width - "What to fix".len()).trim_end().to_string()];
-    let is_about_time = findings.iter().any(|finding| finding.ns != 0);
+    let is_about_time = findings.iter().any(|finding| finding.is_about_time());
     let preamble = preamble(savings).filter(|_| is_about_time);
     lines.extend(preamble.into_iter().flat_map(|text| wrapped(text, width, " ", " ")));
     let is_whole = most_lines == usize::MAX;

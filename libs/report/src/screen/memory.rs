@@ -7,7 +7,6 @@ use crate::reports::memory::{self, MEMORY_SUM, MemoryRow};
 use crate::summary::Summary;
 use crate::text::{size, wrapped};
 use crate::view::View;
-use jtrace_trace::MemoryKind;
 
 const MOST_ROWS: usize = 8;
 const HEADING: &str = "Memory held by";
@@ -19,7 +18,7 @@ fn name(row: &MemoryRow) -> String {
         Some(named) => format!("(under {})", named.function),
         None => row.caller.name.function.into(),
     };
-    if row.kind == MemoryKind::Heap { name } else { format!("{name} [{}]", row.kind.name()) }
+    memory::name_with_kind(&name, row.kind)
 }
 
 fn cells([live, peak, allocated, error, pattern]: [&str; 5]) -> String {

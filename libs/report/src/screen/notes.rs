@@ -10,7 +10,7 @@ use crate::reports::run_info::RunRow;
 use crate::stacks::Name;
 use crate::summary::Summary;
 use crate::tally::Tally;
-use crate::text::{command_line, duration, file_name, grouped, percent, rough_duration, shortened};
+use crate::text::{command_line, duration, grouped, percent, program_name, rough_duration, shortened};
 use crate::view::View;
 use jtrace_trace::UNKNOWN_CODE;
 use jtrace_trace::{Domain, GENERATED_CODE, Toolchain};
@@ -74,7 +74,7 @@ pub fn queued(threads: &AllThreads, recorded_ns: u64) -> Option<String> {
 
 pub fn killed_for_memory(runs: &[Summary]) -> Option<String> {
     let largest = runs.iter().flat_map(memory::sizes).find(|size| size.is_killed_for_memory)?.process;
-    let program = largest.command.first().map_or("a process", |path| file_name(path));
+    let program = program_name(&largest.command).unwrap_or("a process");
     Some(format!("the kernel killed {} (pid {}) for lack of memory.", shortened(program, 40), largest.pid))
 }
 

@@ -69,6 +69,11 @@ impl<'run> Finding<'run> {
         }
     }
 
+    /// The others are about memory.
+    pub fn is_about_time(&self) -> bool {
+        self.ns != 0
+    }
+
     pub fn saves_ns(&self) -> Option<u64> {
         if let Worth::Saves(ns) = self.worth { Some(ns) } else { None }
     }

@@ -6,7 +6,7 @@ use crate::reports::memory::{describe_callers, error_percent};
 use crate::stacks::Place;
 use crate::summary::Summary;
 use crate::tally::total;
-use crate::text::{duration, file_name, growth_rate, rough_duration, shortened, size};
+use crate::text::{duration, growth_rate, program_name, rough_duration, shortened, size};
 use crate::view::View;
 use jtrace_trace::{Estimate, MemoryKind};
 use rustc_hash::FxHashMap;
@@ -54,7 +54,13 @@ fn candidate<'run>(
     lines: Vec<String>,
     advice: &str,
 ) -> Candidate<'run> {
-    let kind = ["killed", "leak", "growth", "peak", "cache"][problem as usize];
+    let kind = match problem {
+        Problem::Killed => "killed",
+        Problem::Leak => "leak",
+        Problem::Growth => "growth",
+        Problem::Peak => "peak",
+        Problem::Cache => "cache",
+    };
     Candidate { problem, bytes, finding: Finding::new(kind, place, 0, lines, advice) }
 }
 
@@ -74,7 +80,7 @@ impl<'run> Case<'run, '_> {
 
     fn program(&self) -> String {
         let process = self.size.process;
-        let name = shortened(process.command.first().map_or("a process", |path| file_name(path)), 40);
+        let name = shortened(program_name(&process.command).unwrap_or("a process"), 40);
         if self.is_only_process { name } else { format!("{name} (pid {})", process.pid) }
     }
 
@@ -260,6 +266,11 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
             candidates.extend(case.candidates(view));
         }
     }
+    gravest(candidates)
+}
+
+/// Of those that are alike in several processes, the largest stands for all.
+fn gravest<'run>(mut candidates: Vec<Candidate<'run>>) -> Vec<Finding<'run>> {
     candidates.sort_by_key(|candidate| (candidate.problem, Reverse(candidate.bytes)));
     let mut kept = Vec::<(Candidate, u64)>::new();
     for candidate in candidates {
