@@ -10,6 +10,7 @@ mod by_hand;
 mod cuda;
 mod deep_bind;
 mod environment;
+mod imports;
 mod nvtx;
 mod start;
 

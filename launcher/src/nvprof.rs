@@ -186,6 +186,7 @@ pub fn nvprof(
     }
     let mut options = cli::options_from_variables()?;
     options.nvprof = Some(switches.layout());
+    options.cuda_calls = crate::options::CudaCalls::All;
     options.output = switches.export_profile;
     options.force = switches.force_overwrite;
     options.log_file = switches.log_file;

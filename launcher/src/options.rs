@@ -25,6 +25,12 @@ pub enum Python {
     Off,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CudaCalls {
+    Auto,
+    All,
+}
+
 #[derive(Args)]
 pub struct RunOptions {
     /// Also save the run. %p is the pid, %h the host, %r the MPI or Slurm rank, %q{NAME} a variable
@@ -68,11 +74,16 @@ pub struct RunOptions {
     /// SIGUSR1 sent to jtrace until the next (signal)
     #[arg(long, value_name = "WHAT", value_parser = values::capture_range)]
     pub capture_range: Option<CaptureRange>,
-    /// How to time the GPU. Events need no permission, and read a few microseconds too long
+    /// How to time the GPU. Events need no permission, and may be off by a few microseconds
     #[arg(long, value_name = "HOW", default_value = "auto", value_parser = Keyword(vec![
         ("auto", cupti::Mode::Auto), ("cupti", cupti::Mode::Cupti), ("events", cupti::Mode::Events),
     ]))]
     pub cuda: cupti::Mode,
+    /// Which CUDA calls to trace. Auto traces a call that only asks a question for its first 10,000 times
+    #[arg(long, value_name = "WHICH", default_value = "auto", value_parser = Keyword(vec![
+        ("auto", CudaCalls::Auto), ("all", CudaCalls::All),
+    ]))]
+    pub cuda_calls: CudaCalls,
     /// The libcupti.so to use, instead of searching for one
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = values::path())]
     pub cupti: Option<std::path::PathBuf>,
@@ -185,6 +196,7 @@ impl RunOptions {
                     })
                     .transpose()?,
             },
+            traces_all_cuda_calls: self.cuda_calls == CudaCalls::All,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
             clock: self.clock,

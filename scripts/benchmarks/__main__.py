@@ -55,6 +55,7 @@ PARTS = {
         agreement.stacks,
         agreement.patched,
         gpu.gpu,
+        gpu.gpu_savings,
     )
 }
 

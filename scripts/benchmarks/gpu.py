@@ -1,37 +1,123 @@
-"""What tracing costs a CUDA program."""
+"""What tracing costs a CUDA program, and how true its savings are."""
 
 import json
+import os
 import shutil
+import statistics
 import sys
+from collections.abc import Callable, Mapping
 
-from .measure import HERE, ROOT, best, jtrace, printed, report, row, run
+from .measure import HERE, ROOT, ROUNDS, Command, Run, best, jtrace, printed, report, row, run, wall
 
-MODES = {"cupti": 3.5, "events": 8.0}
+TESTS = ROOT / "tests/gpu"
+# The most that each may add to a launch in microseconds, and to the model's step in percent.
+MODES = {"cupti": (3.5, 25.0), "events": (8.0, 30.0)}
+# Each problem of the pipeline, with the kind and the function of its finding.
+PROBLEMS = {
+    "decode": ("cpu", "decode_frame"),
+    "pageable": ("copy", "upload_frame"),
+    "allocation": ("allocation", "use_scratch"),
+    "launches": ("launch", "normalise"),
+    "sync": ("sync", "clean_frame"),
+    "kernel": ("kernel", "detect<1>(int)"),
+}
+
+
+def has_gpu() -> bool:
+    if not shutil.which("nvcc"):
+        print("  NOT MEASURED: it needs a GPU, nvcc and PyTorch")
+        return False
+    print(" ", run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]).stdout.strip())
+    return True
+
+
+def each_way(*command: str) -> dict[str, Command]:
+    """Untraced, and in each mode. A traced run is saved under its mode's name."""
+    traced = {mode: [*jtrace("--cuda", mode, "--force", "-o", f"{mode}.jtrace"), *command] for mode in MODES}
+    return {"plain": command, **traced}
+
+
+def medians(commands: Mapping[str, Command], figure: Callable[[Run], float], rounds: int) -> dict[str, float]:
+    """A step's time also depends on where its threads happen to run, so the least is no truer than the rest."""
+    results = [{name: figure(run(command)) for name, command in commands.items()} for _ in range(rounds)]
+    for name in commands:
+        print(f"    {name}:", *(f"{result[name]:.4g}" for result in results))
+    return {name: statistics.median(result[name] for result in results) for name in commands}
+
+
+def build_pipeline() -> None:
+    run(["nvcc", "-O2", "-g", "-arch=native", str(TESTS / "pipeline.cu"), "-o", "pipeline"])
 
 
 def gpu() -> None:
-    """time added to a kernel launch and to a PyTorch model"""
-    if not shutil.which("nvcc"):
-        print("  NOT MEASURED: it needs a GPU, nvcc and PyTorch")
-        return
-    print(" ", run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]).stdout.strip())
-    run(["nvcc", "-O2", "-arch=native", str(HERE / "launches.cu"), "-o", "launches"])
-    tracers = {mode: jtrace("--cuda", mode, "--force", "-o", f"{mode}.jtrace") for mode in MODES}
-    launch = best(
-        {name: [*prefix, "./launches"] for name, prefix in {"plain": [], **tracers}.items()}, printed
-    )
-    row("an empty launch", launch["plain"], "us")
-    for mode, target in MODES.items():
-        seen = sum(kernel["calls"] for kernel in report(f"{mode}.jtrace", "cuda_gpu_kern_sum"))
-        row(
-            f"added with {mode}", launch[mode] - launch["plain"], "us", target, f"{seen:,} of 110,000 kernels"
-        )
+    """time added to a kernel launch, to a CUDA pipeline and to a PyTorch model"""
+    if has_gpu():
+        launch_cost()
+        pipeline_cost()
+        model_cost()
 
-    model = [sys.executable, str(ROOT / "tests/gpu/model.py")]
-    commands = {name: [*prefix, *model, "plain", "100"] for name, prefix in {"plain": [], **tracers}.items()}
-    commands["torch"] = [*model, "profiled", "100"]
-    step = best(commands, lambda result: float(json.loads(result.stdout)["seconds"]), rounds=1)
+
+def launch_cost() -> None:
+    run(["nvcc", "-O2", "-arch=native", str(HERE / "launches.cu"), "-o", "launches"])
+    launch = best(each_way("./launches"), printed, rounds=3)
+    row("an empty launch", launch["plain"], "us")
+    for mode, (target, _) in MODES.items():
+        kernels = report(f"{mode}.jtrace", "cuda_gpu_kern_sum")
+        seen = f"{sum(kernel['calls'] for kernel in kernels):,} of 110,000 kernels of {kernels[0]['avg_ns']:.0f} ns"
+        row(f"added with {mode}", launch[mode] - launch["plain"], "us", target, seen)
+
+
+def pipeline_cost() -> None:
+    build_pipeline()
+    seconds = medians(each_way("./pipeline", "worse-launches"), wall, ROUNDS)
+    for mode in MODES:
+        measured = 100 * (seconds[mode] / seconds["plain"] - 1)
+        info = report(f"{mode}.jtrace", "run_info")[0]
+        stated = 100 * info["added_ns"] / (info["duration_ns"] - info["added_ns"])
+        factor = max(stated / measured, measured / stated)
+        beside = f"{stated:.1f}% against {measured:.1f}%"
+        row(f"the pipeline's stated cost is off with {mode} by", factor, "times", 1.5, beside)
+
+
+def model_cost() -> None:
+    # Without compiled modules, each run would spend most of its time on imports.
+    os.environ["PYTHONPYCACHEPREFIX"] = os.path.abspath("pycache")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    model = [sys.executable, str(TESTS / "model.py")]
+    commands = {**each_way(*model, "plain", "60"), "torch": [*model, "profiled", "20"]}
+    step = medians(commands, lambda result: float(json.loads(result.stdout)["seconds"]), ROUNDS)
     slowed = {name: 100 * (seconds / step["plain"] - 1) for name, seconds in step.items()}
     row("a step of the model", step["plain"] * 1000, "ms")
+    row("slowed by torch.profiler", slowed["torch"], "%")
+    for mode, (_, target) in MODES.items():
+        row(f"slowed with {mode}", slowed[mode], "%", target)
+    kernel_ns = {
+        mode: sum(kernel["total_ns"] for kernel in report(f"{mode}.jtrace", "cuda_gpu_kern_sum")) for mode in MODES
+    }
+    ratio = kernel_ns["events"] / kernel_ns["cupti"]
+    row("its kernel time by events differs from CUPTI's by", 100 * abs(ratio - 1), "%", 10, f"{ratio:.3f} times")
+
+
+def gpu_savings() -> None:
+    """the savings that are promised on a CUDA pipeline, against making each fix"""
+    if has_gpu():
+        build_pipeline()
+        for worst in os.environ.get("PROBLEMS", " ".join(PROBLEMS)).split():
+            compare_savings(["./pipeline", f"worse-{worst}"])
+
+
+def compare_savings(scene: list[str]) -> None:
+    fixed = {name: [*scene, f"fix-{name}"] for name in PROBLEMS}
+    seconds = best({"plain": scene, **fixed}, printed, rounds=min(ROUNDS, 2))
+    truth = {name: seconds["plain"] - seconds[name] for name in PROBLEMS}
+    print(f"  {scene[1]}, {seconds['plain']:.2f} s:", *(f"{name} {saved:.2f}" for name, saved in truth.items()))
     for mode in MODES:
-        row(f"slowed with {mode}", slowed[mode], "%", slowed["torch"], "the target is torch.profiler's")
+        run(each_way(*scene)[mode])
+        findings = report(f"{mode}.jtrace", "findings")
+        saves = {(finding["kind"], finding["function"]): (finding["saves_ns"] or 0) / 1e9 for finding in findings}
+        promised = {name: saves.get(key, 0) for name, key in PROBLEMS.items()}
+        is_best = next(iter(saves)) == PROBLEMS[max(truth, key=truth.__getitem__)]
+        error = 100 * max(abs(promised[name] - truth[name]) for name in PROBLEMS) / seconds["plain"]
+        beside = " ".join(f"{saved:.2f}" for saved in promised.values())
+        beside += "; the best fix is first" if is_best else "; MISSED: the best fix is not first"
+        row(f"the worst saving is off with {mode} by", error, "points", 10, beside)

@@ -13,7 +13,7 @@
 
 pub mod arch;
 mod entry;
-mod foreign;
+pub mod foreign;
 mod frame;
 mod functions;
 mod hooks;

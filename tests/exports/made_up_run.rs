@@ -74,7 +74,7 @@ fn main() -> anyhow::Result<()> {
                 name: names[0].clone(),
                 account,
                 start_function: thread - 1,
-                cpu_ns: 0,
+                ..ThreadEnd::default()
             }
             .into(),
         );

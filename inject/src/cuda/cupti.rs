@@ -1,19 +1,17 @@
-//! CUPTI: callbacks time the runtime's and the driver's calls, and activity records the GPU's work.
+//! Starts and stops CUPTI, and passes on its records of the GPU's work.
 
+use super::callbacks::{DRIVER_DOMAIN, RUNTIME_DOMAIN, on_call};
 use super::driver::{call, get};
-use super::{KERNELS, begin_call, flusher, memory, on_profiler_call, send};
+use super::{KERNELS, flusher, send};
 use core::ffi::c_char;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
-use jtrace_protocol::cuda::activity::{self, callback, copy, kernel};
-use jtrace_protocol::cuda::{DRIVER_BASE, RUNTIME_BASE, WRAPPED_BASE};
+use jtrace_protocol::cuda::activity::{self, copy, kernel};
 use jtrace_protocol::message::{CuptiClock, CuptiYielded, GpuActivity, KernelNamed};
 use jtrace_protocol::nvtx::name_hash;
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::{loader, sys, thread};
 
 const KINDS: [u32; 4] = [activity::KERNEL, activity::COPY, activity::MEMSET, activity::PEER_COPY];
-const DRIVER_DOMAIN: u32 = 1;
-const RUNTIME_DOMAIN: u32 = 2;
 /// A buffer comes back only when all work in it has finished, so a small one holds less back.
 const BUFFER_BYTES: usize = 256 << 10;
 const CANNOT_LOAD: i32 = -1;
@@ -24,6 +22,10 @@ static OWN_COPY: AtomicUsize = AtomicUsize::new(0);
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 /// A buffer to use again, whose pages need not be faulted in.
 static SPARE: AtomicUsize = AtomicUsize::new(0);
+
+pub fn subscriber() -> usize {
+    SUBSCRIBER.load(Relaxed)
+}
 
 pub fn is_taken() -> bool {
     IS_TAKEN.load(Relaxed)
@@ -85,50 +87,6 @@ pub fn flush_synchronises() -> bool {
 pub fn flush(is_last: bool) {
     // SAFETY: takes a flag, which forces out unfinished records too.
     _ = unsafe { call!(cuptiActivityFlushAll, is_last) };
-}
-
-unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8) {
-    let (base, end) =
-        if domain == RUNTIME_DOMAIN { (RUNTIME_BASE, DRIVER_BASE) } else { (DRIVER_BASE, WRAPPED_BASE) };
-    let Some(function) = base.checked_add(id as u16).filter(|function| *function < end) else { return };
-    let thread = thread::current();
-    // SAFETY: fields of CUPTI's callback data; the result is there at the exit.
-    unsafe {
-        let pointer = |offset| data.add(offset).cast::<usize>().read();
-        let name = || bytes_at(pointer(callback::FUNCTION_NAME) as _);
-        // Both `cuProfilerStart` and `cudaProfilerStart` come down to the driver's.
-        let is_profiler = |suffix: &[u8]| {
-            domain == DRIVER_DOMAIN
-                && (pointer(callback::FUNCTION_NAME) as *const u8).add(2).read() == b'P'
-                && name() == suffix
-        };
-        // The runtime's allocations come down to the driver's too, whose first arguments are a word each.
-        let does = if domain == DRIVER_DOMAIN { memory::what_call_does(name) } else { None };
-        let argument = |position| (pointer(callback::ARGUMENTS) as *const usize).add(position).read();
-        if data.cast::<u32>().read() == 0 {
-            if let Some(does) = does {
-                memory::before_call(does, argument);
-            }
-            begin_call(
-                thread,
-                function,
-                name,
-                pointer(callback::SYMBOL_NAME),
-                data.add(callback::CORRELATION).cast::<u32>().read(),
-            );
-            if is_profiler(b"cuProfilerStart") || is_profiler(b"cuProfilerStop") {
-                on_profiler_call(thread, is_profiler(b"cuProfilerStart"));
-            }
-        } else {
-            let result = (pointer(callback::RESULT) as *const i32).as_ref().copied().unwrap_or(0);
-            thread.end_foreign(result);
-            if let Some(does) = does
-                && result == 0
-            {
-                memory::after_call(does, argument);
-            }
-        }
-    }
 }
 
 extern "C" fn give_buffer(buffer: &mut usize, bytes: &mut usize, most_records: &mut usize) {

@@ -4,16 +4,22 @@
 //! places them in time by an event of its own that it has just waited for.
 
 use super::driver::{call, get};
-use super::{flusher, send};
+use super::work::Work;
+use super::{budget, flusher, now, send};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
-use jtrace_protocol::cuda::activity::BYTES_READ;
-use jtrace_protocol::message::{EventBias, GpuTimed, GpuUntimed};
-use jtrace_shim::{Unshared, session};
+use jtrace_protocol::message::{
+    EventGap, EventsRecorded, GpuCollected, GpuEstimated, GpuTimed, GpuUntimed, LaunchTicks,
+};
+use jtrace_shim::Unshared;
 
 const TIMERS: usize = 16384;
 /// The flushing thread is woken early each time this many have been claimed.
 const HURRY_EVERY: usize = 1024;
 const CONTEXTS: usize = 16;
+/// How often the gap between two events is measured: for a new context, and at each later flush.
+const FIRST_GAPS: usize = 32;
+const LATER_GAPS: usize = 2;
+const ANCHOR_TRIES: usize = 3;
 const NOT_READY: i32 = 600;
 const NON_BLOCKING: usize = 1;
 const RELAXED_CAPTURE: u32 = 2;
@@ -22,18 +28,12 @@ const FREE: u8 = 0;
 const CLAIMED: u8 = 1;
 const PENDING: u8 = 2;
 
-/// What is known of the work at its launch.
-pub struct Work {
-    pub kernel: u64,
-    /// In the layout of CUPTI's records.
-    pub record: [u8; BYTES_READ],
-}
-
 struct Timer {
     /// That of the events, or 0 if there are none yet.
     context: usize,
     events: [usize; 2],
     work: Work,
+    launch: LaunchTicks,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +43,8 @@ struct Anchor {
     events: [usize; 2],
     /// When the first event was last seen to pass, or 0 if not in this flush.
     time: u64,
+    /// The least time that it has taken to learn that an event has passed.
+    least_delay: u64,
 }
 
 /// A timer belongs to whoever moved its state to `CLAIMED`, or while `PENDING` to the holder of the flusher's lock.
@@ -52,7 +54,7 @@ static STATES: [AtomicU8; TIMERS] = [const { AtomicU8::new(FREE) }; _];
 /// Mapped at first use, so that it does not count against the address space of programs without CUDA.
 static POOL: AtomicUsize = AtomicUsize::new(0);
 static ANCHORS: Unshared<[Anchor; CONTEXTS]> =
-    Unshared::new([Anchor { context: 0, stream: 0, events: [0; 2], time: 0 }; _]);
+    Unshared::new([Anchor { context: 0, stream: 0, events: [0; 2], time: 0, least_delay: 0 }; _]);
 /// Where to look for a free timer. Each flush resets it, so that few events are ever made.
 static NEXT: AtomicUsize = AtomicUsize::new(0);
 static UNTIMED: AtomicU64 = AtomicU64::new(0);
@@ -94,27 +96,54 @@ unsafe fn destroy(events: &mut [usize; 2]) {
     }
 }
 
-/// Runs `launch` between two events on its stream.
-pub fn time(context: usize, stream: usize, work: Work, launch: impl FnOnce() -> i32) -> i32 {
+/// Runs `launch`, between two events on its stream if the budget allows.
+pub fn time(work: Work, launch: impl FnOnce() -> i32) -> i32 {
+    let entered = now();
+    if !budget::wants_timed(work.shape, entered) {
+        let result = launch();
+        if result == 0 {
+            send(GpuEstimated { kernel: work.kernel, shape: work.shape }, &work.record);
+        }
+        return result;
+    }
+    let Some((index, timer)) = begin_timer(work) else {
+        let result = launch();
+        UNTIMED.fetch_add((result == 0).into(), Relaxed);
+        return result;
+    };
+    let began = now();
+    let result = launch();
+    let launched = now();
+    // SAFETY: the timer's events are of the current context.
+    let is_timed = result == 0 && unsafe { call!(cuEventRecord, timer.events[1], timer.work.stream) }.is_ok();
+    let ended = now();
+    timer.launch = LaunchTicks { began, launched, ended };
+    set_state(index, if is_timed { PENDING } else { FREE });
+    UNTIMED.fetch_add((result == 0 && !is_timed).into(), Relaxed);
+
+    let ticks = began.wrapping_sub(entered).wrapping_add(ended.wrapping_sub(launched));
+    budget::pay(ticks, ended);
+    send(EventsRecorded { ticks }, b"");
+    result
+}
+
+/// Claims a timer, and records its first event.
+fn begin_timer(work: Work) -> Option<(usize, &'static mut Timer)> {
+    let index = claim()?;
     // SAFETY: the timer is ours once claimed, and its events are of the current context.
-    let begun = claim().filter(|index| unsafe {
-        let timer = timer(*index);
-        if timer.context != context {
+    unsafe {
+        let timer = timer(index);
+        if timer.context != work.context {
             destroy(&mut timer.events);
-            (timer.context, timer.events) =
-                (context, [(); 2].map(|()| get!(cuEventCreate -> usize, 0).unwrap_or(0)));
+            timer.context = work.context;
+            timer.events = [(); 2].map(|()| get!(cuEventCreate -> usize, 0).unwrap_or(0));
         }
         timer.work = work;
-        call!(cuEventRecord, timer.events[0], stream).inspect_err(|_| set_state(*index, FREE)).is_ok()
-    });
-    let result = launch();
-    let is_timed = begun.is_some_and(|index| {
-        // SAFETY: as above.
-        result == 0 && unsafe { call!(cuEventRecord, timer(index).events[1], stream) }.is_ok()
-    });
-    begun.inspect(|index| set_state(*index, if is_timed { PENDING } else { FREE }));
-    UNTIMED.fetch_add((result == 0 && !is_timed).into(), Relaxed);
-    result
+        call!(cuEventRecord, timer.events[0], timer.work.stream)
+            .inspect_err(|_| set_state(index, FREE))
+            .ok()?;
+        Some((index, timer))
+    }
 }
 
 /// # Safety
@@ -130,20 +159,43 @@ impl Anchor {
     unsafe fn refresh(&mut self) -> Result<(), i32> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.stream == 0 {
+            let is_new = self.stream == 0;
+            if is_new {
                 self.stream = get!(cuStreamCreate -> usize, NON_BLOCKING)?;
                 self.events = [get!(cuEventCreate -> usize, 0)?, get!(cuEventCreate -> usize, 0)?];
-                for _ in 0..5 {
-                    self.events.into_iter().try_for_each(|event| call!(cuEventRecord, event, self.stream))?;
-                    call!(cuEventSynchronize, self.events[1])?;
-                    send(EventBias { ns: elapsed_ns(self.events[0], self.events[1])? as u64 }, b"");
+                self.least_delay = u64::MAX;
+            }
+            for _ in 0..if is_new { FIRST_GAPS } else { LATER_GAPS } {
+                call!(cuEventRecord, self.events[0], self.stream)?;
+                self.pass(self.events[1])?;
+                send(EventGap { ns: elapsed_ns(self.events[0], self.events[1])? as u64 }, b"");
+            }
+            // A long delay may have come before the event or after it, so then the time is not known well.
+            for _ in 0..ANCHOR_TRIES {
+                let (seen, delay) = self.pass(self.events[0])?;
+                self.time = seen.wrapping_sub(self.least_delay);
+                if delay / 2 <= self.least_delay {
+                    break;
                 }
             }
-            call!(cuEventRecord, self.events[0], self.stream)?;
-            call!(cuEventSynchronize, self.events[0])?;
         }
-        self.time = session::current().map_or(0, session::Session::now);
         Ok(())
+    }
+
+    /// Records an event and waits for it. Returns when it was seen to have passed, and how long that took.
+    ///
+    /// # Safety
+    /// Its context must be current, and the event one of its own.
+    unsafe fn pass(&mut self, event: usize) -> Result<(u64, u64), i32> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(cuEventRecord, event, self.stream)?;
+            let recorded = now();
+            call!(cuEventSynchronize, event)?;
+            let seen = now();
+            self.least_delay = self.least_delay.min(seen.wrapping_sub(recorded));
+            Ok((seen, seen.wrapping_sub(recorded)))
+        }
     }
 }
 
@@ -167,13 +219,14 @@ unsafe fn anchor_of(context: usize) -> Result<Anchor, i32> {
 /// Under the flusher's lock. `gives_up` counts work that has not finished as untimed.
 fn collect(waits: bool, gives_up: bool) {
     let mut mode = RELAXED_CAPTURE;
+    let mut until_ticks = now();
     // SAFETY: pending timers and the anchors are ours under the lock.
     unsafe {
         // Otherwise our calls would break a capture that another thread has under way.
         _ = call!(cuThreadExchangeStreamCaptureMode, &raw mut mode);
         (*ANCHORS.get()).iter_mut().for_each(|anchor| anchor.time = 0);
         for index in (0..TIMERS).filter(|index| STATES[*index].load(Acquire) == PENDING) {
-            let Timer { context, events: [start, end], work } = timer(index);
+            let Timer { context, events: [start, end], work, launch } = timer(index);
             if waits {
                 _ = call!(cuEventSynchronize, *end);
             }
@@ -181,6 +234,8 @@ fn collect(waits: bool, gives_up: bool) {
                 anchor_of(*context).and_then(|anchor| {
                     Ok(GpuTimed {
                         kernel: work.kernel,
+                        shape: work.shape,
+                        launch: *launch,
                         anchor_ticks: anchor.time,
                         ns_before_anchor: elapsed_ns(*start, anchor.events[0])?,
                         duration_ns: duration as u64,
@@ -188,8 +243,14 @@ fn collect(waits: bool, gives_up: bool) {
                 })
             };
             match elapsed_ns(*start, *end).and_then(placed) {
-                Ok(timed) => send(timed, &work.record),
-                Err(NOT_READY) if !gives_up => continue,
+                Ok(timed) => {
+                    send(timed, &work.record);
+                    budget::learn(&timed);
+                }
+                Err(NOT_READY) if !gives_up => {
+                    until_ticks = until_ticks.min(launch.launched);
+                    continue;
+                }
                 Err(_) => _ = UNTIMED.fetch_add(1, Relaxed),
             }
             set_state(index, FREE);
@@ -197,6 +258,7 @@ fn collect(waits: bool, gives_up: bool) {
         _ = call!(cuThreadExchangeStreamCaptureMode, &raw mut mode);
     }
     NEXT.store(0, Relaxed);
+    send(GpuCollected { until_ticks }, b"");
     if let untimed @ 1.. = UNTIMED.swap(0, Relaxed) {
         send(GpuUntimed { pieces: untimed }, b"");
     }

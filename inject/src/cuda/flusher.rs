@@ -1,9 +1,9 @@
 //! The thread that passes finished GPU work on, and the last flush at exit.
 
-use super::send;
+use super::{send, while_program_waits};
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
 use jtrace_protocol::cuda::FLUSH_MS;
-use jtrace_protocol::message::GpuFlushed;
+use jtrace_protocol::message::{GpuFlushed, HelperThread};
 use jtrace_shim::{loader, sys, thread};
 
 /// Takes whether it is the last one.
@@ -37,7 +37,7 @@ fn flush(is_last: bool) {
 
 pub extern "C" fn finish() {
     exclusively(|| {
-        flush(true);
+        while_program_waits(|| flush(true));
         PID.store(0, Relaxed);
         send(GpuFlushed {}, b"");
     });
@@ -52,6 +52,7 @@ pub fn hurry() {
 extern "C" fn run(_: usize) -> usize {
     // SAFETY: a C string.
     unsafe { sys::raw(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"jtrace".as_ptr() as usize]) };
+    send(HelperThread {}, b"");
     while PID.load(Relaxed) != 0 {
         sys::futex_wait(&HURRY, 0, FLUSH_MS * 1000);
         HURRY.store(0, Relaxed);

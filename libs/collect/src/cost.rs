@@ -4,6 +4,7 @@
 
 use crate::clock::{Clock, monotonic_ns};
 use crate::shared_memory::PAGE;
+use jtrace_protocol::cuda::{Purpose, WRAPPED_BASE};
 use nix::time::{ClockId, clock_gettime};
 use std::hint::black_box;
 use std::sync::OnceLock;
@@ -23,9 +24,8 @@ pub struct Effort {
     pub interruptions: u64,
     /// Context switches that perf events saw.
     pub switches: u64,
-    pub cuda_calls: u64,
-    pub cuda_launches: u64,
-    pub event_pairs: u64,
+    /// What CUPTI, or the wrappers and their events, added to CUDA calls.
+    pub cuda_ns: u64,
     pub threads: u64,
     pub forks: u64,
     pub programs: u64,
@@ -104,6 +104,16 @@ impl Costs {
         self.call_ns() / 2.0
     }
 
+    pub fn cuda_call_ns(&self, number: u16, purpose: Purpose) -> u64 {
+        let cycles = match purpose {
+            _ if number >= WRAPPED_BASE => 600.0,
+            Purpose::Query => 1500.0,
+            Purpose::StartsWork => 6500.0,
+            _ => 3000.0,
+        };
+        (cycles * self.cycle_ns()) as u64
+    }
+
     /// The part that is on the thread's own CPU clock and in none of its calls or samples.
     pub fn unsampled_ns(&self, effort: &Effort) -> u64 {
         let calls = effort.timed_calls as f64 * (self.call_ns() - self.bias_ns());
@@ -127,13 +137,9 @@ impl Costs {
             + 4 * effort.threads
             + 48 * effort.forks
             + 110 * effort.programs;
-        let cycles = 3000 * effort.cuda_calls + 4500 * effort.cuda_launches + 12_000 * effort.event_pairs;
         let in_calls = effort.timed_calls as f64 * self.bias_ns();
         let in_faults = if faults == 0 { 0.0 } else { faults as f64 * self.fault_ns() };
-        let rest = in_calls
-            + in_faults
-            + system_calls as f64 * self.system_call_ns
-            + cycles as f64 * self.cycle_ns();
+        let rest = in_calls + in_faults + system_calls as f64 * self.system_call_ns + effort.cuda_ns as f64;
         self.unsampled_ns(effort).saturating_add(rest as u64)
     }
 }

@@ -210,8 +210,17 @@ pub struct NvtxFact {
 pub struct GpuFact {
     pub message: Message,
     pub text: Vec<u8>,
-    /// For `GpuTimed`, its anchor in nanoseconds.
-    pub anchor_ns: u64,
+    /// In nanoseconds, the instant that the message has in ticks: an anchor, or how far work has been collected.
+    pub instant: u64,
+    pub event_times: EventTimes,
+}
+
+/// A `LaunchTicks` in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct EventTimes {
+    pub began: u64,
+    pub launched: u64,
+    pub ended: u64,
 }
 
 /// What a thread did since a time, for the estimate of what tracing cost.

@@ -39,6 +39,8 @@ pub enum CaptureRange {
 pub struct Settings {
     pub capture_range: Option<CaptureRange>,
     pub cuda: crate::cupti::Choice,
+    /// Otherwise frequent queries stop being traced.
+    pub traces_all_cuda_calls: bool,
     pub trace: Trace,
     pub functions: Vec<Pattern>,
     pub skip: GlobSet,

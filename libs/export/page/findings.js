@@ -23,6 +23,8 @@ const FINDING_KINDS = {
   file: { name: "File", table: "file_sum" },
   import: { name: "Import", table: "import_sum" },
   sync: { name: "GPU wait", table: "cuda_api_sum" },
+  launch: { name: "Launches", table: "cuda_gpu_kern_sum" },
+  allocation: { name: "Allocation", table: "cuda_api_sum" },
   copy: { name: "Copy", table: "cuda_gpu_mem_time_sum" },
   gpu: { name: "Idle GPU", table: "cuda_gpu_kern_sum" },
   kernel: { name: "Kernel", table: "cuda_gpu_kern_sum", isComputing: true },

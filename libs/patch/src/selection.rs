@@ -4,7 +4,7 @@ use crate::choice::{self, Chosen, Pattern};
 use crate::notes::Outcomes;
 use crate::trampolines::{Code, Route, Target};
 use globset::GlobSet;
-use jtrace_protocol::cuda::{DRIVER_CALLS, LINK_BASE};
+use jtrace_protocol::cuda::{DRIVER_CALLS, DriverCall, LINK_BASE};
 use jtrace_protocol::plan::{MPI_PREFIX, PATCH_ANY, PATCH_MPI, PATCH_NONE};
 use jtrace_protocol::record::{TAG_FUNCTION, header};
 use jtrace_symbols::{Binary, SymbolTable};
@@ -154,9 +154,10 @@ fn allocator_functions(wanted: &Wanted, binary: &Binary, symbols: &SymbolTable) 
 
 fn driver_functions(symbols: &SymbolTable) -> Vec<Linked> {
     let mut found = Vec::new();
-    for ((name, _), index) in DRIVER_CALLS.iter().zip(0..) {
-        for (suffix, per_thread) in [("", 0), ("_ptsz", 1), ("_ptds", 1)] {
-            let row = LINK_BASE + 2 * index + per_thread;
+    for (index, (name, _)) in DRIVER_CALLS.iter().enumerate() {
+        for suffix in ["", "_ptsz", "_ptds"] {
+            let row =
+                LINK_BASE + DriverCall { row: index, is_per_thread: !suffix.is_empty() }.number() as u64;
             let addresses = symbols.function_named(&format!("{name}{suffix}"));
             found.extend(addresses.map(|addresses| Linked { name, addresses, row }));
         }

@@ -62,6 +62,10 @@ pub struct Control {
     pub clock: AtomicU32,
     pub traces_nvtx: AtomicU32,
     pub traces_cuda: AtomicU32,
+    /// How often a CUDA query is traced, or 0 for no limit.
+    pub most_cuda_queries: AtomicU32,
+    /// 1 for each that has been named and that `--skip` matches.
+    pub skipped_cuda_functions: [AtomicU8; crate::cuda::FUNCTIONS],
     /// What starts and ends recording: 0, [`CAPTURE_PROFILER`], or the `nvtx::name_hash` of a range.
     pub capture_range: AtomicU64,
     /// See `plan`.

@@ -18,7 +18,7 @@ pub mod record;
 pub mod ring;
 
 /// Raised whenever `layout`, `record` or `message` changes.
-pub const VERSION: u64 = 7;
+pub const VERSION: u64 = 8;
 
 /// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
 pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";

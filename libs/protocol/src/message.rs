@@ -5,7 +5,7 @@
 use crate::fields::Fields;
 use crate::layout::Owner;
 use crate::record::MAX_FIELDS;
-use crate::{memory, nvtx, plan, python};
+use crate::{cuda, memory, nvtx, plan, python};
 
 pub trait Body: Fields {
     const KIND: u16;
@@ -56,6 +56,9 @@ macro_rules! messages {
 fields! {
     /// What unwinding starts from. `lr` is 0 where there is none.
     Registers { pc: u64, sp: u64, fp: u64, lr: u64 }
+
+    /// When the first event had been recorded, the work launched, and the second event recorded.
+    LaunchTicks { began: u64, launched: u64, ended: u64 }
 
     /// The kernel's counts for a thread so far. All are 0 if a seccomp filter bars asking for them.
     Usage {
@@ -164,6 +167,8 @@ messages! {
         WantsEvents { cupti_error: i32 }
         /// The text is its name.
         CudaFunctionNamed { function: u16 }
+        /// It has been asked so often that it is traced no more.
+        CudaQueryRetired { function: u16 }
         /// The module that was just mapped is a CPython whose frames will be read.
         PythonFound {
             minor: u32,
@@ -266,11 +271,28 @@ messages! {
         CuptiClock { now_ns: u64, dropped_records: u64 }
         /// The text is the start of one of CUPTI's activity records.
         GpuActivity { kernel: u64 }
+        /// The open call orders work or waits for it. The stream is numbered as in that work's records.
+        GpuOrdered { order: cuda::Order, stream: u32, event: u64 }
         /// The time between two events with nothing in between.
-        EventBias { ns: u64 }
+        EventGap { ns: u64 }
+        /// The open call has spent this long on recording events.
+        EventsRecorded { ticks: u64 }
         /// Work that was timed with events. The text is as for `GpuActivity`, without times.
-        GpuTimed { kernel: u64, anchor_ticks: u64, ns_before_anchor: i64, duration_ns: u64 }
+        GpuTimed {
+            kernel: u64,
+            shape: u64,
+            launch: LaunchTicks,
+            anchor_ticks: u64,
+            ns_before_anchor: i64,
+            duration_ns: u64,
+        }
+        /// Work that has just been launched with no events, since its shape is known to be short. The text is the same.
+        GpuEstimated { kernel: u64, shape: u64 }
+        /// All timed work that was launched before this has been passed on.
+        GpuCollected { until_ticks: u64 }
         GpuUntimed { pieces: u64 }
+        /// This thread works for jtrace, and is none of the program's.
+        HelperThread {}
         /// All GPU work that will come has come.
         GpuFlushed {}
     }

@@ -102,6 +102,8 @@ pub struct Table<'run> {
     pub row_count: usize,
     cells_at: Box<dyn Fn(usize) -> Vec<Cell> + 'run>,
     pub footnotes: Vec<Footnote>,
+    /// Stands for all of them where there is no room.
+    pub brief_footnote: &'static str,
     /// Aligned text has the columns of text after those of numbers, so that long names push nothing aside.
     pub text_last: bool,
 }
@@ -111,7 +113,7 @@ impl<'run> Table<'run> {
         let Columns { columns, readers } = columns;
         let row_count = rows.len();
         let cells_at = Box::new(move |index| readers.iter().map(|read| read(&rows[index])).collect());
-        Self { columns, row_count, cells_at, footnotes: Vec::new(), text_last: false }
+        Self { columns, row_count, cells_at, footnotes: Vec::new(), brief_footnote: "", text_last: false }
     }
 
     /// For rows that are too large to be held all at once.
@@ -125,7 +127,7 @@ impl<'run> Table<'run> {
             let row = row_at(index);
             readers.iter().map(|read| read(&row)).collect()
         });
-        Self { columns, row_count, cells_at, footnotes: Vec::new(), text_last: false }
+        Self { columns, row_count, cells_at, footnotes: Vec::new(), brief_footnote: "", text_last: false }
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Vec<Cell>> {
@@ -143,6 +145,10 @@ impl<'run> Table<'run> {
 
     pub(crate) fn with_text_last(self) -> Self {
         Self { text_last: true, ..self }
+    }
+
+    pub(crate) fn with_brief_footnote(self, brief_footnote: &'static str) -> Self {
+        Self { brief_footnote, ..self }
     }
 
     pub(crate) fn with_footnote(mut self, row: usize, text: impl Into<String>) -> Self {

@@ -87,6 +87,7 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             name: text,
             account: flag.then_some(account),
             start_function: b,
+            is_helper: r % 8 == 7,
         }
         .into(),
         7 => Counted { thread: a, time: p, function: b, calls: q, caller: c, file: d, bytes: r }.into(),
@@ -149,6 +150,11 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             caller: b,
             bytes: r,
             source_kind: c,
+            copy_kind: d,
+            thread: a % 4,
+            correlation: c % 3,
+            stream_key: d % 2,
+            error_ns: s,
             ranges: vec![range],
             ..GpuWork::default()
         }
@@ -177,14 +183,15 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
                 amount: r,
                 queued_ns: s,
                 faults: r as u32,
+                tracing_ns: s as u32,
                 thread: (a + turn as u32 * d) % 4,
                 pid: b % 2,
                 stack: b,
                 function: c,
                 site: d,
                 name: a,
-                action: Action::try_from(((u64::from(kind) + turn * (q % 5)) % 10) as i32).unwrap(),
-                medium: Medium::try_from((5 * c + d) as i32 % 17).unwrap(),
+                action: Action::try_from(((u64::from(kind) + turn * (q % 5)) % 16) as i32).unwrap(),
+                medium: Medium::try_from((5 * c + d) as i32 % 19).unwrap(),
             };
             Steps::pack(&Vec::from_iter((0..[1, 3, 40][(r % 3) as usize]).map(step))).into()
         }

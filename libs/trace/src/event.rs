@@ -173,6 +173,9 @@ pub struct Function {
     pub transfer: i32,
     #[prost(string, tag = "5")]
     pub module: String,
+    /// Its later calls were not traced. A function is defined again to say so.
+    #[prost(bool, tag = "6")]
+    pub is_cut_short: bool,
 }
 
 /// Which report a function's calls belong to. The `domain` field is compared as a number, so that a
@@ -261,6 +264,9 @@ pub struct ThreadEnd {
     /// A [`Stack`] of one frame: the function that the thread was started with. 0 for a process's first thread.
     #[prost(uint32, tag = "6")]
     pub start_function: u32,
+    /// The thread worked for jtrace, as CUPTI's do. It has no calls or samples, and is in no report.
+    #[prost(bool, tag = "7")]
+    pub is_helper: bool,
 }
 
 /// Calls that were counted and not timed, since the thread's previous such event.

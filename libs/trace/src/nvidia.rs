@@ -111,9 +111,23 @@ pub struct GpuWork {
     pub static_shared_bytes: u32,
     #[prost(uint32, tag = "24")]
     pub dynamic_shared_bytes: u32,
+    /// What steps know its stream by. Unlike `stream`, it is not meant for people.
+    #[prost(uint32, tag = "25")]
+    pub stream_key: u32,
+    /// It was not timed. Its duration is that of like work, and its start follows from its launch.
+    #[prost(bool, tag = "26")]
+    pub is_estimated: bool,
+    /// How far off its duration may be, if it is from CUDA events.
+    #[prost(uint64, tag = "27")]
+    pub error_ns: u64,
 }
 
 impl GpuWork {
+    pub fn is_copy_of_pageable_memory(&self) -> bool {
+        const PAGEABLE: u32 = 1;
+        self.kind() == GpuKind::Copy && [self.source_kind, self.destination_kind].contains(&PAGEABLE)
+    }
+
     /// The `Text` by which reports tell overloads apart.
     pub fn fullest_name(&self) -> u32 {
         if self.full_name == 0 { self.name } else { self.full_name }

@@ -35,6 +35,16 @@ pub enum Action {
     IsInterrupted = 8,
     /// The wait was still open when the thread or the recording ended.
     StillWaits = 9,
+    /// These six are CUDA calls, whose `time` is their end. For the first, the `object` is the work's correlation.
+    StartsGpuWork = 10,
+    /// For a stream or an event, or with no medium for all of its process's work.
+    AwaitsGpu = 11,
+    /// The event marks the work so far on the stream that is the `amount`.
+    RecordsGpuEvent = 12,
+    /// Later work on the stream that is the `amount` waits for the event.
+    OrdersGpuStream = 13,
+    AllocatesForGpu = 14,
+    FreesForGpu = 15,
 }
 
 /// What a step's `object` is.
@@ -71,6 +81,10 @@ pub enum Medium {
     Input = 15,
     /// A device, or a server that is not traced.
     Reply = 16,
+    /// The `stream_key` of its work.
+    GpuStream = 17,
+    /// Its handle.
+    GpuEvent = 18,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug, Default)]
@@ -83,6 +97,8 @@ pub struct Step {
     /// The time that the thread was preempted, and its page faults, since its previous step.
     pub queued_ns: u64,
     pub faults: u32,
+    /// The part of a CUDA call's duration that tracing added.
+    pub tracing_ns: u32,
     pub thread: u32,
     pub pid: u32,
     pub stack: u32,
@@ -102,6 +118,10 @@ impl Step {
 
     pub fn is_wait(&self) -> bool {
         matches!(self.action, Action::Waits | Action::TimesOut | Action::IsInterrupted | Action::StillWaits)
+    }
+
+    pub fn is_gpu_call(&self) -> bool {
+        (Action::StartsGpuWork as i32..=Action::FreesForGpu as i32).contains(&(self.action as i32))
     }
 }
 
@@ -161,6 +181,7 @@ columns! {
     "11" function: u32 uint32,
     "12" site: u32 uint32,
     "13" name: u32 uint32,
+    "14" tracing_ns: u32 uint32,
 }
 
 #[cfg(test)]

@@ -184,6 +184,11 @@ pub struct WorkTotal {
     pub callers: Vec<Share>,
     #[prost(message, repeated, tag = "7")]
     pub ranges: Vec<Share>,
+    /// How many pieces were estimated, and the greatest `error_ns` of any.
+    #[prost(uint64, tag = "8")]
+    pub estimated: u64,
+    #[prost(uint64, tag = "9")]
+    pub error_ns: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

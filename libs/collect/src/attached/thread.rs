@@ -326,6 +326,7 @@ impl Watched {
         };
         let owned_ns = used.cpu_ns + used.queued_ns + placed_ns + unplaced_ns + stopped_ns;
         let end = ThreadEnd {
+            is_helper: false,
             thread: self.id.0,
             // The kernel's totals and our clock are read a moment apart.
             time: self.end.unwrap_or(now).max(self.start + owned_ns),

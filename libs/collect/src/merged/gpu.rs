@@ -1,5 +1,6 @@
 //! Ties each piece of GPU work to the call that launched it, and says what is missing.
 
+use super::gpu_events::{EventClock, Piece};
 use super::gpu_records::Activity;
 use crate::emitted::Emitted;
 use crate::facts::{GpuFact, Source};
@@ -41,13 +42,18 @@ struct ProcessGpu {
     /// What to add to CUPTI's times.
     clock_offset: u64,
     why_not_cupti: String,
-    /// The least that was measured, since other work may have come between two events.
-    bias_ns: Option<u64>,
+    events: EventClock,
     missing: u64,
     is_unflushed: bool,
     flushes_seldom: bool,
     contexts: Numbers,
     streams: Numbers,
+}
+
+impl ProcessGpu {
+    fn numbered(&mut self, work: GpuWork) -> GpuWork {
+        GpuWork { context: self.contexts.of(work.context), stream: self.streams.of(work.stream), ..work }
+    }
 }
 
 pub struct Gpu {
@@ -100,7 +106,7 @@ impl Gpu {
                 gpu.clock_offset = source.time.wrapping_sub(clock.now_ns);
                 gpu.missing = gpu.missing.saturating_add(clock.dropped_records);
             }
-            Message::EventBias(bias) => gpu.bias_ns = Some(bias.ns.min(gpu.bias_ns.unwrap_or(u64::MAX))),
+            Message::EventGap(gap) => gpu.events.add_gap(gap.ns),
             Message::GpuUntimed(untimed) => gpu.missing = gpu.missing.saturating_add(untimed.pieces),
             Message::GpuActivity(recorded) => {
                 let Some(times) = activity.times() else { return gpu.missing = gpu.missing.saturating_add(1) };
@@ -108,17 +114,26 @@ impl Gpu {
                 self.pass_on(work, recorded.kernel, source.process, out);
             }
             Message::GpuTimed(timed) => {
-                let work = activity.work(texts);
                 let work = GpuWork {
-                    start: fact.anchor_ns.saturating_sub_signed(timed.ns_before_anchor),
+                    start: fact.instant.saturating_sub_signed(timed.ns_before_anchor),
                     duration: timed.duration_ns,
-                    context: gpu.contexts.of(work.context),
-                    stream: gpu.streams.of(work.stream),
-                    ..work
+                    ..gpu.numbered(activity.work(texts))
                 };
-                self.pass_on(work, timed.kernel, source.process, out);
+                gpu.events.add_timed(work, timed.kernel, timed.shape, &fact.event_times);
             }
+            Message::GpuEstimated(estimated) => {
+                let work = gpu.numbered(activity.work(texts));
+                gpu.events.add_estimated(work, estimated.kernel, estimated.shape, source.time);
+            }
+            Message::GpuCollected(_) => self.settle(source.process, fact.instant, source.time, out),
             _ => {}
+        }
+    }
+
+    fn settle(&mut self, process: ProcessId, until: u64, now: u64, out: &mut Vec<Emitted>) {
+        let pieces = self.processes.get_mut(&process).map(|gpu| gpu.events.settle(until, now));
+        for Piece { work, kernel, .. } in pieces.unwrap_or_default() {
+            self.pass_on(work, kernel, process, out);
         }
     }
 
@@ -148,15 +163,25 @@ impl Gpu {
         }
     }
 
-    pub fn end_process(&mut self, process: ProcessId) {
-        let Some(ProcessGpu { bias_ns, why_not_cupti, missing, is_unflushed, flushes_seldom, .. }) =
+    pub fn end_process(&mut self, process: ProcessId, out: &mut Vec<Emitted>) {
+        self.settle(process, u64::MAX, 0, out);
+        let Some(ProcessGpu { events, why_not_cupti, missing, is_unflushed, flushes_seldom, .. }) =
             self.processes.remove(&process)
         else {
             return;
         };
         let notes = &self.tables.notes;
-        if let Some(bias) = bias_ns.map(|ns| ns as f64 / 1e3) {
-            notes.say(format!("GPU times are from CUDA events ({why_not_cupti}). Each is too long by at least {bias:.1} us, as measured, and on an idle stream by its launch too."));
+        if let Some(error_us) = events.error_ns().map(|ns| ns as f64 / 1e3) {
+            let estimates = match events.estimated {
+                0 => String::new(),
+                count => format!(
+                    " To save time, {}% of the launches, all short, were estimated from like ones.",
+                    (100 * count).div_ceil(count + events.timed)
+                ),
+            };
+            notes.say(format!(
+                "GPU times are from CUDA events ({why_not_cupti}), so each may be off by {error_us:.0} us.{estimates}"
+            ));
         }
         if missing != 0 {
             notes.say_gap(format!(
@@ -198,7 +223,12 @@ mod tests {
                 text[offset] = value;
             }
             gpu.take(
-                &GpuFact { message: Message::GpuActivity(GpuActivity { kernel: 0 }), text, anchor_ns: 0 },
+                &GpuFact {
+                    message: Message::GpuActivity(GpuActivity { kernel: 0 }),
+                    text,
+                    instant: 0,
+                    event_times: Default::default(),
+                },
                 source(50, 2),
                 &mut out,
             );

@@ -93,6 +93,13 @@ impl Activity<'_> {
 
     fn placed(self, work: GpuWork, device_at: usize, correlation_at: usize) -> GpuWork {
         let [device, context, stream] = [0, 4, 8].map(|after| self.word(device_at + after));
-        GpuWork { device, context, stream, correlation: self.word(correlation_at), ..work }
+        GpuWork {
+            device,
+            context,
+            stream,
+            stream_key: stream,
+            correlation: self.word(correlation_at),
+            ..work
+        }
     }
 }

@@ -5,6 +5,7 @@
 mod blocks;
 mod coroutines;
 mod gpu;
+mod gpu_events;
 mod gpu_records;
 mod lock_waits;
 mod locks;
@@ -156,7 +157,7 @@ impl Merged {
             What::ProcessEnded { exited_pid, ended_at } => {
                 exited_pid.inspect(|pid| self.locks.exit_process(*pid, time));
                 self.ranges.end_process(process, ended_at, out);
-                self.gpu.end_process(process);
+                self.gpu.end_process(process, out);
                 self.blocks.end_process(process);
                 self.coroutines.end_process(process, out);
             }

@@ -80,6 +80,7 @@ pub struct Processes {
     replies: FxHashMap<ThreadId, Arc<Replies>>,
     news: Vec<News>,
     sampler: Sampler,
+    skip: globset::GlobSet,
     /// No thread's work will ask about a time before this.
     pub horizon: Moment,
 }
@@ -111,6 +112,7 @@ impl Processes {
             replies: FxHashMap::default(),
             news: Vec::new(),
             sampler: settings.sampler,
+            skip: settings.skip.clone(),
             horizon: Moment::default(),
             tables,
         }
@@ -236,8 +238,11 @@ impl Processes {
                 self.news.push(News::TimesGpuWithEvents(process.id, fallback.reason));
             }
             Message::CudaFunctionNamed(named) => {
-                self.tables.functions.define_cuda(named.function, &readable(text))
+                if self.tables.functions.define_cuda(named.function, &readable(text), &self.skip) {
+                    self.recording.skip_cuda_function(named.function);
+                }
             }
+            Message::CudaQueryRetired(retired) => self.tables.functions.cut_short(retired.function),
             Message::PythonFound(found) => {
                 process.set_python(python::Python::new(found, &process.space.latest_layout()).map(Arc::new));
                 if self.sampler == Sampler::Perf {

@@ -65,6 +65,9 @@ impl Recording {
         control.capture_range.store(trigger, Relaxed);
         control.traces_nvtx.store((settings.trace.nvtx || trigger > CAPTURE_PROFILER).into(), Relaxed);
         control.traces_cuda.store((settings.trace.cuda || trigger == CAPTURE_PROFILER).into(), Relaxed);
+        control
+            .most_cuda_queries
+            .store(if settings.traces_all_cuda_calls { 0 } else { cuda::MOST_QUERIES }, Relaxed);
         control.follows_descriptors.store(settings.trace.os.into(), Relaxed);
         control.times_allocator.store(settings.trace.allocator.into(), Relaxed);
         let switch_of = |number| if is_recorded(number, settings) { on } else { switch::OFF };
@@ -78,6 +81,10 @@ impl Recording {
             total_ns: 0,
             is_over: false,
         }
+    }
+
+    pub fn skip_cuda_function(&self, number: u16) {
+        self.control.skipped_cuda_functions[usize::from(number) % cuda::FUNCTIONS].store(1, Relaxed);
     }
 
     /// At the end of the run it stays as it was, for the threads whose last records are yet to be read.

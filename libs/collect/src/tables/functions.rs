@@ -2,15 +2,23 @@
 
 use super::catalog::{self, CATALOG, NUMBERS};
 use super::{Definitions, lock};
-use jtrace_protocol::cuda::DRIVER_BASE;
+use globset::GlobSet;
+use jtrace_protocol::cuda::{DRIVER_BASE, Purpose};
 use jtrace_table::Effect;
 use jtrace_trace::{Domain, Function, FunctionId, GIL_WAIT, MAX_FUNCTION_ID, PAGE_FAULTS, Transfer};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::*};
 use std::sync::{Mutex, OnceLock};
 
 /// Ids that chosen functions must leave for all others.
 const RESERVED_IDS: usize = 2 * NUMBERS;
+
+#[derive(Clone, Copy)]
+pub struct CudaFunction {
+    pub purpose: Purpose,
+    /// Its calls give steps and launches, and are left out otherwise.
+    pub is_skipped: bool,
+}
 
 pub struct Functions {
     definitions: Definitions,
@@ -18,8 +26,8 @@ pub struct Functions {
     defined: Mutex<Vec<Function>>,
     /// By function number, or 0 before its first use.
     ids: Box<[AtomicU32]>,
-    /// By function number: it is a CUDA call that may start work on the GPU.
-    launches: Box<[AtomicBool]>,
+    /// By function number.
+    cuda: Box<[OnceLock<CudaFunction>]>,
     /// By id: the domain of a chosen function, or 0. It is made when the first is chosen.
     chosen_domains: OnceLock<Box<[AtomicU8]>>,
     reading_twins: Mutex<FxHashMap<u16, FunctionId>>,
@@ -33,7 +41,7 @@ impl Functions {
             definitions,
             defined: Mutex::default(),
             ids: (0..NUMBERS).map(|_| AtomicU32::new(0)).collect(),
-            launches: (0..NUMBERS).map(|_| AtomicBool::new(false)).collect(),
+            cuda: (0..NUMBERS).map(|_| OnceLock::new()).collect(),
             chosen_domains: OnceLock::new(),
             reading_twins: Mutex::default(),
             page_faults: OnceLock::new(),
@@ -71,20 +79,35 @@ impl Functions {
         FunctionId(place.load(Relaxed))
     }
 
-    pub fn define_cuda(&self, number: u16, symbol: &str) {
-        let Some(launches) = self.launches.get(usize::from(number)).filter(|_| CATALOG.info(number).is_cuda)
-        else {
-            return;
+    /// Returns whether `skip` matches it.
+    pub fn define_cuda(&self, number: u16, symbol: &str, skip: &GlobSet) -> bool {
+        let Some(known) = self.cuda.get(usize::from(number)).filter(|_| CATALOG.info(number).is_cuda) else {
+            return false;
         };
         // What follows an underscore is a version, or the kind of default stream.
         let name = symbol.trim_start_matches('_').split('_').next().unwrap_or(symbol).to_string();
-        launches.store(["Launch", "Memcpy", "Memset"].iter().any(|verb| name.contains(verb)), Relaxed);
+        let function =
+            CudaFunction { purpose: Purpose::of(name.as_bytes()), is_skipped: skip.is_match(&name) };
         let domain = if number < DRIVER_BASE { Domain::CudaRuntime } else { Domain::CudaDriver };
         self.define_number(number, || Function { name, domain: domain.into(), ..Function::default() });
+        known.get_or_init(|| function).is_skipped
     }
 
-    pub fn launches_gpu_work(&self, number: u16) -> bool {
-        self.launches[usize::from(number) % NUMBERS].load(Relaxed)
+    /// `None` for a function that is not CUDA's.
+    pub fn cuda(&self, number: u16) -> Option<CudaFunction> {
+        self.cuda[usize::from(number) % NUMBERS].get().copied()
+    }
+
+    /// Says that a CUDA function's later calls are not traced.
+    pub fn cut_short(&self, number: u16) {
+        if self.cuda(number).is_none() {
+            return;
+        }
+        let index = self.id(number).0 as usize - 1;
+        let function = &mut lock(&self.defined)[index];
+        if !std::mem::replace(&mut function.is_cut_short, true) {
+            self.definitions.send(function.clone());
+        }
     }
 
     /// `None` once there are no more ids.

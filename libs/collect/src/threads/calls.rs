@@ -12,6 +12,7 @@ use super::steps::StepTracker;
 use crate::facts::{LockFact, What};
 use crate::processes::file_names::FileUse;
 use crate::tables::catalog::{CATALOG, Info, class_of};
+use jtrace_protocol::cuda::Purpose;
 use jtrace_protocol::message::LocksFile;
 use jtrace_protocol::record::{Enter, Exit};
 use jtrace_protocol::ring::Cursor;
@@ -225,7 +226,8 @@ impl CallTracker {
             self.python.enter(&mut call, self.open.is_empty(), &mut self.steps, account, context);
         }
         call.lock = self.locks.enter(&call, told.file_lock, context);
-        if info.is_cuda && context.tables().functions.launches_gpu_work(enter.site.function()) {
+        let cuda = context.tables().functions.cuda(enter.site.function());
+        if cuda.is_some_and(|function| function.purpose == Purpose::StartsWork) {
             context.tell(time, What::GpuLaunch { correlation: enter.subject as u32, stack: call.stack });
         }
         self.interrupt_innermost(time, account, context);
@@ -290,7 +292,10 @@ impl CallTracker {
             Some(_) => {}
             None => self.chosen.add_nested(call.duration, context.run.chosen_cost.get().around),
         }
-        self.ended.push(Call { parent: self.chosen.current().0, ..call });
+        if !context.tables().functions.cuda(open.site.function()).is_some_and(|function| function.is_skipped)
+        {
+            self.ended.push(Call { parent: self.chosen.current().0, ..call });
+        }
     }
 
     fn account_for(

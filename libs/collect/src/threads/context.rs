@@ -76,6 +76,12 @@ impl<'job> Context<'job> {
         &self.run.tables
     }
 
+    /// What tracing adds to a call of this function, if it is CUDA's. Events are apart from that.
+    pub fn cuda_call_ns(&self, number: u16) -> u64 {
+        let function = self.tables().functions.cuda(number);
+        function.map_or(0, |function| self.run.costs.cuda_call_ns(number, function.purpose))
+    }
+
     pub fn move_to(&mut self, time: u64) {
         if time >= self.layout_until {
             (self.layout, self.layout_until) = self.process.space.layout_at(time);

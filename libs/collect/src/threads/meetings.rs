@@ -4,7 +4,7 @@ use super::open_calls::OpenCall;
 use super::python::{PythonCall, PythonWait};
 use crate::facts::Lock;
 use crate::tables::channels::{EndKind, Ends};
-use jtrace_protocol::message::UsesFutex;
+use jtrace_protocol::message::{GpuOrdered, UsesFutex};
 use jtrace_table::{Effect, Meeting, Subject};
 use jtrace_trace::{Action, Call, Medium, PYTHON_JOIN, UNKNOWN_AMOUNT};
 
@@ -46,6 +46,9 @@ pub struct Detail {
     pub python: Option<PythonCall>,
     /// As its own stack says.
     pub python_wait: PythonWait,
+    pub gpu_order: Option<GpuOrdered>,
+    /// The time that it spent on our CUDA events.
+    pub in_events_ns: u64,
 }
 
 /// The part of a step that a call decides.

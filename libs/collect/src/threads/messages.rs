@@ -12,14 +12,14 @@ use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy};
 use super::stack_memory::StackCopy;
 use super::unwind::{Start, Unwound};
 use crate::cost::Effort;
-use crate::facts::{GpuFact, LockFact, MemoryFact, NvtxFact, Origin, What};
+use crate::facts::{EventTimes, GpuFact, LockFact, MemoryFact, NvtxFact, Origin, What};
 use crate::processes::Edge;
 use crate::settings::Sampling;
 use crate::sources::perf::{CopiedStack, Happening};
 use crate::sources::procfs;
 use jtrace_protocol::message::{
-    CallStack, DescriptorsClosing, Message, Registers, ThreadEnding, TimerSample, TimerTakesOver, WaitReason,
-    Waited,
+    CallStack, DescriptorsClosing, GpuTimed, Message, Registers, ThreadEnding, TimerSample, TimerTakesOver,
+    WaitReason, Waited,
 };
 use jtrace_protocol::record::Text;
 use jtrace_trace::{Stall, readable};
@@ -47,6 +47,8 @@ pub struct Biography {
     pub origin: Origin,
     pub name: String,
     pub is_ending: bool,
+    /// It works for jtrace, so all that it does is a cost of tracing.
+    pub is_helper: bool,
     pub own_timer: Option<TimerTakesOver>,
     pub first_cpu_ns: u64,
     pub effort: Effort,
@@ -60,6 +62,19 @@ pub struct Trackers {
     pub counts: Counts,
     pub python: PythonFrames,
     pub biography: Biography,
+}
+
+fn gpu_fact(message: &Message, text: Vec<u8>, context: &Context) -> GpuFact {
+    let ns = |ticks| context.clock.to_ns(ticks);
+    let (instant, event_times) = match message {
+        Message::GpuTimed(GpuTimed { anchor_ticks, launch, .. }) => (
+            ns(*anchor_ticks),
+            EventTimes { began: ns(launch.began), launched: ns(launch.launched), ended: ns(launch.ended) },
+        ),
+        Message::GpuCollected(collected) => (ns(collected.until_ticks), EventTimes::default()),
+        _ => Default::default(),
+    };
+    GpuFact { message: *message, text, instant, event_times }
 }
 
 impl Trackers {
@@ -101,6 +116,7 @@ impl Trackers {
             Message::StartFunction(start) => {
                 self.calls.steps.begin_thread(start, time, &self.account, context);
                 if let Some(mapped) = context.layout.find(start.address) {
+                    self.biography.is_helper = mapped.module.binary.name().starts_with("libcupti");
                     self.biography.origin = Origin::StartFunction(
                         mapped.module.function(mapped.in_file(start.address), context.tables()),
                     );
@@ -184,11 +200,17 @@ impl Trackers {
                 };
                 context.tell(time, What::Nvtx(Box::new(fact)));
             }
-            Message::GpuTimed(timed) => {
-                effort.event_pairs += 1;
-                let anchor_ns = context.clock.to_ns(timed.anchor_ticks);
-                context
-                    .tell(time, What::Gpu(Box::new(GpuFact { message: *message, text: bytes(), anchor_ns })));
+            Message::HelperThread(_) => self.biography.is_helper = true,
+            Message::GpuOrdered(ordered) => self
+                .calls
+                .open
+                .innermost()
+                .into_iter()
+                .for_each(|call| call.detail.gpu_order = Some(*ordered)),
+            Message::EventsRecorded(recorded) => {
+                let ns = context.clock.length_ns(recorded.ticks).min(time);
+                effort.cuda_ns = effort.cuda_ns.saturating_add(ns);
+                self.calls.open.innermost().into_iter().for_each(|call| call.detail.in_events_ns = ns);
             }
             Message::UsingCupti(_)
             | Message::CuptiYielded(_)
@@ -196,10 +218,14 @@ impl Trackers {
             | Message::KernelAliased(_)
             | Message::CuptiClock(_)
             | Message::GpuActivity(_)
-            | Message::EventBias(_)
+            | Message::EventGap(_)
+            | Message::GpuTimed(_)
+            | Message::GpuEstimated(_)
+            | Message::GpuCollected(_)
             | Message::GpuUntimed(_)
-            | Message::GpuFlushed(_) => context
-                .tell(time, What::Gpu(Box::new(GpuFact { message: *message, text: bytes(), anchor_ns: 0 }))),
+            | Message::GpuFlushed(_) => {
+                context.tell(time, What::Gpu(Box::new(gpu_fact(message, bytes(), context))))
+            }
             // The first stage has dealt with the rest.
             _ => {}
         }

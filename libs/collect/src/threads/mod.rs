@@ -9,6 +9,7 @@ mod chosen;
 pub mod chosen_cost;
 mod context;
 mod counts;
+mod gpu_steps;
 mod inspector;
 mod lock_calls;
 mod meetings;
@@ -113,6 +114,8 @@ pub struct ThreadWork {
     read_until: u64,
     latest: u64,
     is_active: bool,
+    /// It is a helper, and the sink has been told so.
+    is_hidden: bool,
     reported: Load,
     /// When it last said how it stands.
     stood_at: u64,
@@ -139,6 +142,7 @@ impl ThreadWork {
             trackers,
             read_until: 0,
             is_active: true,
+            is_hidden: false,
             reported: Load::default(),
         }
     }
@@ -191,7 +195,26 @@ impl ThreadWork {
             None if has_news => self.report_load(round.since..round.cutoff.ns, context),
             None => {}
         }
+        if self.trackers.biography.is_helper {
+            self.hide_helper(context);
+        }
         std::mem::take(&mut context.out)
+    }
+
+    /// Keeps only what it has said of the GPU, and its cost.
+    fn hide_helper(&mut self, context: &mut Context) {
+        context.out.events.clear();
+        context.out.steps.clear();
+        context.out.facts.retain(|fact| matches!(fact.what, What::Gpu(_) | What::Load(_)));
+        for fact in &mut context.out.facts {
+            if let What::Load(load) = &mut fact.what {
+                *load = Load { since: load.since, collector_ns: load.cpu_ns, ..Load::default() };
+            }
+        }
+        if !std::mem::replace(&mut self.is_hidden, true) {
+            let thread = self.thread.id.0;
+            context.emit(ThreadEnd { thread, time: self.latest, is_helper: true, ..ThreadEnd::default() });
+        }
     }
 
     fn read_ring(&mut self, round: &Round, digester: &mut Option<&mut Digester>, context: &mut Context) {
@@ -272,11 +295,8 @@ impl ThreadWork {
         let Trackers { calls, account, biography, .. } = &mut self.trackers;
         match record.decode().ok_or(Damaged)? {
             Decoded::Enter(enter) => {
-                if crate::tables::catalog::CATALOG.info(enter.site.function()).is_cuda {
-                    biography.effort.cuda_calls += 1;
-                    biography.effort.cuda_launches +=
-                        u64::from(context.tables().functions.launches_gpu_work(enter.site.function()));
-                }
+                let cuda_ns = context.cuda_call_ns(enter.site.function());
+                biography.effort.cuda_ns = biography.effort.cuda_ns.saturating_add(cuda_ns);
                 calls.enter(&enter, record.time, time, account, context);
             }
             Decoded::Exit(exit) => calls.exit(&exit, time, account, context),
@@ -454,7 +474,8 @@ impl ThreadWork {
         let [start, end] =
             [self.thread.start, time].map(|time| time.clamp(self.window.start, self.window.end));
         let unrecorded_ns = (end - start).saturating_sub(closed.recorded_ns);
-        let Biography { origin, name, .. } = std::mem::take(&mut self.trackers.biography);
+        let origin = self.trackers.biography.origin;
+        let name = std::mem::take(&mut self.trackers.biography.name);
         let end = ThreadEnd {
             thread: self.thread.id.0,
             // The thread's clock and ours are read a moment apart, which may leave its life that much too short.
@@ -467,6 +488,7 @@ impl ThreadWork {
                 Origin::StartFunction(location) => context.tables().stacks.id(&[location], true).0,
                 _ => 0,
             },
+            is_helper: false,
         };
         context.tell(
             time,

@@ -5,6 +5,7 @@
 
 use super::account::Account;
 use super::context::Context;
+use super::gpu_steps;
 use super::lock_calls::name_at;
 use super::meetings::{self, Deed, LEAST_SYSTEM_CALL_NS, QUICK_NS, Setting};
 use super::open_calls::OpenCall;
@@ -183,6 +184,15 @@ impl StepTracker {
         account: &Account,
         context: &mut Context,
     ) {
+        if let Some(function) = context.tables().functions.cuda(open.site.function()) {
+            let added_ns =
+                context.cuda_call_ns(open.site.function()).saturating_add(open.detail.in_events_ns);
+            let tracing_ns = added_ns.min(call.duration).try_into().unwrap_or(u32::MAX);
+            if let Some(step) = gpu_steps::step_of(open, call, function.purpose) {
+                self.push(Step { tracing_ns, ..step }, account, context);
+            }
+            return;
+        }
         // Nearly all calls on locks are of this kind, and some programs make millions.
         let is_on_lock = open.lock.is_some() || open.info().effect == Effect::ReleasesRwlock;
         if open.is_part_of_gil()

@@ -207,13 +207,14 @@ fn of_work<'run>(source: &Source<'run>, work: &GpuWork, indexes: &mut Indexes<'r
         0 => format!("grid {:?}, block {:?}", work.grid, work.block),
         bytes => counted(bytes, "byte"),
     };
+    let detail = if work.is_estimated { format!("{detail}; its times are estimated") } else { detail };
     let launcher = indexes.tracks.find_thread(source, work.thread);
     Span {
         track: indexes.tracks.stream(source, work),
         start,
         end,
         kind: gpu_kind(work),
-        name: indexes.text(source.names.text(work.name)),
+        name: indexes.text(source.summary.label_of(work)),
         detail: indexes.text(detail),
         launch: launcher.map(|track| (track, source.time(work.launched_at))),
         ..Span::default()

@@ -52,11 +52,13 @@ impl Sink for Definitions {
             Event::Run(run) => self.run = run.clone(),
             Event::RunEnd(end) => self.end = Some(end.clone()),
             Event::Function(function) => {
-                _ = self.functions.entry(function.id).or_insert_with(|| function.clone())
+                let known = self.functions.entry(function.id).or_insert_with(|| function.clone());
+                known.is_cut_short |= function.is_cut_short;
             }
             Event::Text(text) => self.texts.insert(text),
             Event::Process(process) => _ = self.processes.insert(process.id, process.clone()),
             Event::Thread(thread) => _ = self.threads.insert(thread.id, thread.clone()),
+            Event::ThreadEnd(end) if end.is_helper => _ = self.threads.remove(&end.thread),
             Event::ThreadEnd(end) => _ = self.thread_ends.insert(end.thread, end.clone()),
             Event::Location(location) => self.locations.insert(location),
             Event::Stack(stack) => self.add_stack(stack),

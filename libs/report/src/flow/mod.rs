@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | [`links`] | what ended each wait |
 //! | [`pacing`] | which of the other waits keep to a clock or to the outside world, and which are a cost |
+//! | [`gpu`] | what each CUDA call started, and which fix it belongs to |
 //! | [`subjects`] | what is worth replaying without |
 //! | [`stretches`] | how the time between two steps divides among those |
 //! | [`replay`] | how much earlier each thread would be without each of them |
@@ -14,6 +15,7 @@
 //!
 //! [`verdict`] draws the conclusions at the end. docs/architecture.md gives the reasons.
 
+pub mod gpu;
 pub mod journal;
 mod links;
 mod openmp;
@@ -30,10 +32,12 @@ pub mod wakes;
 mod window;
 
 use crate::definitions::Definitions;
-use jtrace_trace::{Sample, Steps, Totals, Wait};
+use gpu::held::{Held, Input};
+use jtrace_trace::{GpuWork, Sample, Steps, Totals, Wait};
 pub use links::Reason;
 pub use replay::Part;
 use rustc_hash::FxHashMap;
+use std::borrow::Cow;
 use std::sync::OnceLock;
 pub use subjects::Subject;
 pub use verdict::{Ending, Saving, Verdict};
@@ -46,6 +50,7 @@ struct Stages {
     functions: spots::Functions,
     linker: links::Linker,
     sites: pacing::Sites,
+    gpu_calls: gpu::GpuCalls,
     subjects: subjects::Subjects,
     spinning: spinning::Spinning,
     regions: openmp::RegionTotals,
@@ -58,6 +63,13 @@ struct Stages {
 }
 
 impl Stages {
+    fn take_if_full(&mut self, gathered: &mut Gathered, run: &Definitions) {
+        if gathered.is_full(run) {
+            self.take(gathered, run);
+            gathered.begin_next();
+        }
+    }
+
     fn take(&mut self, gathered: &Gathered, run: &Definitions) {
         self.functions.follow_renamings(run);
         let window = &Window::new(gathered, &mut self.functions, run);
@@ -73,16 +85,24 @@ impl Stages {
         let regions = openmp::Regions::of(window);
         self.regions.add(&regions);
         let stand_ins = self.spinning.find_stand_ins(window);
-        for lane in self.subjects.choose(window, &links, &regions, &mut self.functions) {
+        let gpu_calls = self.gpu_calls.explain(window, &links, &mut self.functions);
+        for lane in self.subjects.choose(window, &links, &regions, &gpu_calls, &mut self.functions) {
             self.replay.clear_lane(lane);
         }
         let weights = stretches::Weights::new(window, &self.subjects, &self.functions, &regions, &stand_ins);
-        self.replay.run(window, &links, &stretches::Stretches::new(window, weights), &self.subjects);
+        self.replay.run(
+            window,
+            &links,
+            &stretches::Stretches::new(window, weights),
+            &gpu_calls,
+            &self.subjects,
+        );
     }
 }
 
 #[derive(Default)]
 pub struct Flow {
+    held: Held,
     gathered: Gathered,
     stages: Stages,
     verdict: OnceLock<Verdict>,
@@ -95,21 +115,23 @@ impl Flow {
     }
 
     pub fn add_steps(&mut self, steps: &Steps, run: &Definitions) {
-        self.gathered.steps.extend(steps.iter());
-        self.after_adding(run);
+        self.add(Input::Steps(steps.iter().collect()), run);
+    }
+
+    pub fn add_gpu_work(&mut self, work: &GpuWork) {
+        self.forget_verdict();
+        self.held.add_work(work);
     }
 
     pub fn add_sample(&mut self, sample: &Sample, run: &Definitions) {
         // Borrowed CPU time is made up for later, so its time says nothing of when it was spent.
         if !sample.is_borrowed || sample.function != 0 {
-            self.gathered.samples.push(sample.clone());
-            self.after_adding(run);
+            self.add(Input::Sample(sample.clone()), run);
         }
     }
 
     pub fn add_span(&mut self, span: Span, run: &Definitions) {
-        self.gathered.spans.push(span);
-        self.after_adding(run);
+        self.add(Input::Span(span), run);
     }
 
     pub fn add_totals(&mut self, totals: &Totals) {
@@ -130,11 +152,13 @@ impl Flow {
         }
     }
 
-    fn after_adding(&mut self, run: &Definitions) {
+    fn add(&mut self, input: Input, run: &Definitions) {
         self.forget_verdict();
-        if self.gathered.is_full(run) {
-            self.stages.take(&self.gathered, run);
-            self.gathered.begin_next();
+        let may_free_others = self.held.is_empty() || matches!(input, Input::Steps(_)) || self.held.is_full();
+        self.held.add(input);
+        while may_free_others && self.held.has_ready() {
+            self.held.pass_on_oldest(&mut self.gathered);
+            self.stages.take_if_full(&mut self.gathered, run);
         }
     }
 
@@ -149,7 +173,13 @@ impl Flow {
     pub fn verdict(&self, run: &Definitions) -> &Verdict {
         self.verdict.get_or_init(|| {
             let mut stages = self.stages.clone();
-            stages.take(&self.gathered, run);
+            let mut gathered = Cow::Borrowed(&self.gathered);
+            let mut held = self.held.clone();
+            while !held.is_empty() {
+                held.pass_on_oldest(gathered.to_mut());
+                stages.take_if_full(gathered.to_mut(), run);
+            }
+            stages.take(&gathered, run);
             Verdict::of(stages, run)
         })
     }

@@ -77,6 +77,7 @@ pub struct Meaning {
     pub is_openmp_worker: bool,
     /// It is a call that Python's `multiprocessing` makes for its own ends.
     pub is_in_multiprocessing: bool,
+    pub is_in_gpu_framework: bool,
     /// The body of the OpenMP construct that it is in.
     pub region: Option<FunctionIndex>,
 }
@@ -101,6 +102,7 @@ impl Meanings {
                 is_in_openmp: path.is_in_openmp,
                 is_openmp_worker: path.is_openmp_worker,
                 is_in_multiprocessing: path.is_in_package("multiprocessing"),
+                is_in_gpu_framework: path.is_in_gpu_framework(),
                 region: path.region.map(|body| functions.index(body.name)),
             });
         }

@@ -78,6 +78,7 @@ impl<'window> Weights<'window> {
             None => self.lanes[moment.meaning as usize],
         };
         let own = self.window.meaning(moment);
+        profile.in_gpu_framework_ns += if own.is_in_gpu_framework { ns } else { 0.0 };
         let awaits_serial_part = own.is_openmp_worker
             && stand_in.is_some_and(|other| !self.window.meanings[other as usize].is_in_openmp);
         let parts = self.in_regions.get(&pid).filter(|_| own.is_in_openmp && !awaits_serial_part);
@@ -124,6 +125,7 @@ pub struct Profile {
     pub shares: Vec<Share>,
     sampled_ns: f64,
     cpu_ns: f64,
+    in_gpu_framework_ns: f64,
     /// The stretches' length, less the time queued.
     length_ns: f64,
     stretches: u32,
@@ -142,6 +144,10 @@ impl Profile {
     /// What the shares are parts of. Where samples explain little of the time, the rest is no function's.
     pub fn whole_ns(&self, period_ns: u64) -> f64 {
         self.sampled_ns.max(self.length_ns / 2.0 - period_ns as f64).max(1.0)
+    }
+
+    pub fn gpu_framework_part(&self) -> f64 {
+        self.in_gpu_framework_ns / self.sampled_ns.max(1.0)
     }
 
     pub fn cpu_part(&self) -> f64 {
@@ -173,8 +179,13 @@ pub struct Stretches<'window> {
 }
 
 fn end_of(step: &Step) -> u64 {
-    let detail =
-        if step.object == 0 || step.action == Action::Mark { step.stack.into() } else { step.object };
+    let detail = match step.action {
+        // Its site tells its caller, and its object may be new each time.
+        _ if step.is_gpu_call() => 0,
+        Action::Mark => step.stack.into(),
+        _ if step.object == 0 => step.stack.into(),
+        _ => step.object,
+    };
     u64::from(step.site) << 32 ^ detail.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ step.action as u64
 }
 

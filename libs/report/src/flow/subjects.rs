@@ -1,5 +1,6 @@
 //! Chooses what the run is replayed without. Each subject has a lane, and all lanes are replayed at once.
 
+use super::gpu::GpuCall;
 use super::links::{Link, Outcome};
 use super::openmp::Regions;
 use super::replay::{FIRST_SUBJECT_LANE, LANES};
@@ -24,6 +25,16 @@ pub enum Subject<Function = FunctionIndex> {
     Stage(Function),
     /// The uneven division of an OpenMP construct's work.
     Imbalance(Function),
+    /// A kernel, or a kind of copy.
+    GpuWork(Function),
+    /// A function's launches that follow closely on each other, as if they were batched.
+    Launching(Function),
+    /// A function's waits for the GPU that no copy of a result comes before.
+    Synchronising(Function),
+    /// What a function's copies lose by the memory being pageable.
+    Pageable(Function),
+    /// Allocating and freeing GPU memory in turn. The two are often in different functions.
+    Allocating,
 }
 
 impl<Function> Subject<Function> {
@@ -32,6 +43,11 @@ impl<Function> Subject<Function> {
             Self::Own(function) => Subject::Own(change(function)),
             Self::Stage(function) => Subject::Stage(change(function)),
             Self::Imbalance(function) => Subject::Imbalance(change(function)),
+            Self::GpuWork(function) => Subject::GpuWork(change(function)),
+            Self::Launching(function) => Subject::Launching(change(function)),
+            Self::Synchronising(function) => Subject::Synchronising(change(function)),
+            Self::Pageable(function) => Subject::Pageable(change(function)),
+            Self::Allocating => Subject::Allocating,
         }
     }
 }
@@ -66,6 +82,13 @@ impl Subjects {
         self.lanes.get(&subject).copied()
     }
 
+    /// By lane.
+    pub fn owners(&self) -> [Option<Subject>; LANES] {
+        let mut owners = [None; LANES];
+        self.lanes.iter().for_each(|(subject, lane)| owners[*lane] = Some(*subject));
+        owners
+    }
+
     pub fn cpu_of(&self, subject: Subject) -> u64 {
         self.records.get(&subject).map_or(0, |record| record.cpu_ns)
     }
@@ -86,6 +109,7 @@ impl Subjects {
         window: &Window,
         links: &[Link],
         regions: &Regions,
+        gpu_calls: &FxHashMap<usize, GpuCall>,
         functions: &mut Functions,
     ) -> Vec<usize> {
         let mut seen = FxHashMap::<Subject, Record>::default();
@@ -115,6 +139,13 @@ impl Subjects {
         for ((_, body), region) in &regions.0 {
             add(Subject::Imbalance(*body), region.longest_ns().saturating_sub(region.even_ns()), 0);
         }
+        let mut on_gpu = Tally::default();
+        for (index, call) in gpu_calls {
+            call.pieces.iter().for_each(|(piece, work)| on_gpu.add(Subject::GpuWork(*work), piece.ns()));
+            call.fix.inspect(|fix| on_gpu.add(*fix, window.steps[*index].duration + call.lead_in_ns));
+        }
+        // A thread that waits for the GPU spins, so this is CPU time too.
+        on_gpu.iter().for_each(|(subject, ns)| add(subject, ns, ns));
         for (subject, new) in seen {
             let record = self.records.entry(subject).or_default();
             grow(&mut record.all_ns, new.all_ns);

@@ -1,14 +1,16 @@
 //! What the stages have found, once the run is over or is being looked at.
 
 use super::Stages;
+use super::gpu::{FixSum, GpuCalls};
 use super::journal::{Journal, Leg};
 use super::openmp::Balance;
-use super::replay::{Lanes, Part, Standing};
+use super::replay::{GpuWaitKey, Lanes, PLAIN_LANE, Part, Standing};
 use super::rounds::Loops;
 use super::spinning::SpinKey;
 use super::spots::{FunctionIndex, Functions};
 use super::subjects::Subject;
-use super::wakes::Wakes;
+use super::wakes::{WakeSum, Wakes};
+use crate::capped_map::CappedMap;
 use crate::definitions::Definitions;
 use crate::stacks::Name;
 use crate::tally::total;
@@ -39,6 +41,8 @@ pub struct Saving {
     pub path_ns: u64,
     /// How much sooner the run would end. For one that was ended from outside, how much sooner it would have got as far.
     pub gain_ns: u64,
+    /// How long a GPU stood idle for it.
+    pub gpu_idle_ns: u64,
 }
 
 pub struct Verdict {
@@ -59,6 +63,17 @@ pub struct Verdict {
     stage_threads: FxHashMap<FunctionIndex, u32>,
     spinning: FxHashMap<SpinKey, u64>,
     balances: FxHashMap<FunctionIndex, Balance>,
+    gpu_calls: GpuCalls,
+    gpu_waits: CappedMap<GpuWaitKey, WakeSum>,
+}
+
+/// Time that a CUDA call was blocked by one kernel or kind of copy.
+pub struct GpuWait<'run> {
+    pub thread: u32,
+    pub stack: u32,
+    pub function: u32,
+    pub work: Name<'run>,
+    pub sum: WakeSum,
 }
 
 /// Time that threads spun while another did something.
@@ -98,7 +113,11 @@ impl Verdict {
             Some(exit) => (exit.time, exit.standing),
             None => {
                 needed = linker.ties.needed_by(busiest);
-                progress_of(busiest, &stages)
+                let (time, mut standing) = progress_of(busiest, &stages);
+                if let Some(process) = busiest.and_then(|thread| run.process_of(thread)) {
+                    replay.gpus.limit_to_work_of(process.pid, time, &mut standing.gain);
+                }
+                (time, standing)
             }
         };
         let path_end = exit.map(|exit| exit.thread).or(busiest).map(|thread| (thread, end_time));
@@ -126,7 +145,8 @@ impl Verdict {
                 .max(subjects.cpu_of(subject) / u64::from(run.run.processors.max(1)));
             Saving {
                 path_ns: standing.path[lane] as u64,
-                gain_ns: (standing.gain[lane] as u64).min(most_ns).min(path_ns),
+                gain_ns: ((standing.gain[lane] - standing.gain[PLAIN_LANE]) as u64).min(most_ns).min(path_ns),
+                gpu_idle_ns: replay.gpus.idle[lane] as u64,
             }
         };
         let mut savings =
@@ -147,6 +167,8 @@ impl Verdict {
             stage_threads: stages.subjects.stage_threads,
             spinning: stages.spinning.0,
             balances: stages.regions.0,
+            gpu_calls: stages.gpu_calls,
+            gpu_waits: stages.replay.gpus.waits,
         }
     }
 
@@ -165,6 +187,33 @@ impl Verdict {
     /// `None` if it had too little time to be replayed.
     pub fn saving(&self, subject: Subject<Name>) -> Option<Saving> {
         self.savings().find(|(known, _)| *known == subject).map(|(_, saving)| saving)
+    }
+
+    /// In the order of their subjects.
+    pub fn gpu_fixes(&self) -> impl Iterator<Item = (Subject<Name<'_>>, &FixSum)> {
+        let mut fixes = Vec::from_iter(&self.gpu_calls.fixes);
+        fixes.sort_by_key(|(subject, _)| **subject);
+        fixes.into_iter().map(|(subject, sum)| (subject.map(|function| self.functions.name(function)), sum))
+    }
+
+    pub fn gpu_waits(&self) -> impl Iterator<Item = GpuWait<'_>> {
+        self.gpu_waits.iter().map(|(&GpuWaitKey { thread, stack, function, work }, &sum)| GpuWait {
+            thread,
+            stack,
+            function,
+            work: self.functions.name(work),
+            sum,
+        })
+    }
+
+    /// The time of the GPU work whose launch was found.
+    pub fn followed_gpu_ns(&self) -> u64 {
+        self.gpu_calls.followed_ns
+    }
+
+    /// For the stack of a CUDA call in a framework's own thread, that of the user's code which gave it the work.
+    pub fn users_stack(&self, stack: u32) -> u32 {
+        self.gpu_calls.users_stacks.get(&stack).copied().unwrap_or(stack)
     }
 
     pub fn thread_of_stage(&self, stage: Name) -> Option<u32> {

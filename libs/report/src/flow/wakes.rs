@@ -40,6 +40,15 @@ pub struct WakeSum {
     pub object: Option<u64>,
 }
 
+impl WakeSum {
+    /// Leaves the object as it is.
+    pub fn merge(&mut self, other: &Self) {
+        grow(&mut self.waits, other.waits);
+        grow(&mut self.total_ns, other.total_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Wakes(pub CappedMap<WakeKey, WakeSum>);
 
@@ -83,9 +92,12 @@ impl Wakes {
             reason: total.reason(),
         });
         sum.object = total.object.filter(|_| sum.waits == 0 || sum.object == total.object);
-        grow(&mut sum.waits, total.waits);
-        grow(&mut sum.total_ns, total.total_ns);
-        sum.max_ns = sum.max_ns.max(total.max_ns);
+        sum.merge(&WakeSum {
+            waits: total.waits,
+            total_ns: total.total_ns,
+            max_ns: total.max_ns,
+            object: None,
+        });
     }
 
     pub fn totals(&self) -> impl Iterator<Item = WakeTotal> {

@@ -1,5 +1,6 @@
 //! A bounded part of a run, laid out by time and by thread.
 
+use super::gpu::held::Pieces;
 use super::rounds::Repeated;
 use super::spots::{Functions, Meaning, Meanings, Spot};
 use crate::definitions::Definitions;
@@ -24,11 +25,12 @@ pub struct Span {
     pub net_ns: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Gathered {
     pub steps: Vec<Step>,
     pub samples: Vec<Sample>,
     pub spans: Vec<Span>,
+    pub pieces: Pieces,
     earlier_steps: u64,
 }
 
@@ -45,6 +47,7 @@ impl Gathered {
         self.earlier_steps += self.steps.len() as u64;
         self.steps.clear();
         self.spans.clear();
+        self.pieces.clear();
         self.samples.drain(..self.samples.len().saturating_sub(MOST / 8));
     }
 }
@@ -102,6 +105,8 @@ pub struct Window<'run> {
     pub run: &'run Definitions,
     pub steps: Vec<Step>,
     pub spans: &'run [Span],
+    /// The GPU work that the steps launched.
+    pub pieces: &'run Pieces,
     /// In order of time.
     pub nodes: Vec<Node>,
     pub lifelines: FxHashMap<u32, Lifeline>,
@@ -119,7 +124,8 @@ pub struct Window<'run> {
 fn tamed(step: &Step) -> Step {
     let time = step.time.min(MAX_TIME >> 8);
     let queued_ns = step.queued_ns.min(time);
-    Step { time, duration: if step.is_wait() { step.duration.min(time) } else { 0 }, queued_ns, ..*step }
+    let takes_time = step.is_wait() || step.is_gpu_call();
+    Step { time, duration: if takes_time { step.duration.min(time) } else { 0 }, queued_ns, ..*step }
 }
 
 impl<'run> Window<'run> {
@@ -154,6 +160,7 @@ impl<'run> Window<'run> {
             run,
             steps,
             spans: &gathered.spans,
+            pieces: &gathered.pieces,
             nodes,
             lifelines,
             meanings: meanings.all,

@@ -29,6 +29,8 @@ pub struct CallRow<'run> {
     pub slow_calls: u64,
     /// Of those calls together.
     pub slow_ns: u64,
+    /// Its later calls were not traced.
+    pub is_cut_short: bool,
 }
 
 impl TimedRow for CallRow<'_> {
@@ -44,17 +46,20 @@ impl TimedRow for CallRow<'_> {
 /// The largest total first.
 pub fn rows(runs: &[Summary], domain: Domain) -> Vec<CallRow<'_>> {
     let mut by_name = BTreeMap::<_, Vec<&Timing>>::new();
+    let mut cut_short = Vec::new();
     for run in runs {
         for (id, timing) in run.timings() {
             let function = run.definitions.functions.get(&id);
             if function.map_or(Domain::Os as i32, |function| function.domain) == domain as i32 {
                 let key = function.map_or((LOST, ""), |function| (&function.name, &function.module));
                 by_name.entry(key).or_default().push(timing);
+                cut_short.extend(function.filter(|function| function.is_cut_short).map(|_| key.0));
             }
         }
     }
     let mut rows =
         Vec::from_iter(by_name.into_iter().map(|((name, module), parts)| row(name, module, &parts)));
+    rows.iter_mut().for_each(|row| row.is_cut_short = cut_short.contains(&row.name));
     rows.sort_by_key(|row| Reverse((row.stats.total, row.stats.calls)));
     rows
 }
@@ -65,7 +70,7 @@ fn row<'run>(name: &'run str, module: &'run str, parts: &[&Timing]) -> CallRow<'
     let stats = timing.stats();
     let slow_from = (stats.median as u64).saturating_mul(SLOW_FACTOR).max(LEAST_SLOW_NS);
     let (slow_calls, slow_ns) = timing.tail(slow_from);
-    CallRow { name, module, stats, self_ns: timing.self_ns(), slow_calls, slow_ns }
+    CallRow { name, module, stats, self_ns: timing.self_ns(), slow_calls, slow_ns, is_cut_short: false }
 }
 
 #[cfg(test)]

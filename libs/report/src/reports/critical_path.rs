@@ -1,7 +1,8 @@
 //! `critical_path`: the time that decided how long the run took, and what each function's removal would save.
 
-use super::wall;
+use super::{cuda, wall};
 use crate::definitions::Definitions;
+use crate::flow::gpu::GPU;
 use crate::flow::{Ending, Part, Saving, Subject, Verdict};
 use crate::report::Report;
 use crate::stacks::{Name, Place};
@@ -54,14 +55,19 @@ pub struct Savings<'run> {
     pub length_ns: u64,
 }
 
+fn follows_gpu(summary: &Summary) -> bool {
+    let all_ns = total(summary.gpu.work.iter().map(|(_, sum)| sum.timing.to_timing().stats().total));
+    all_ns == 0 || summary.flow().followed_gpu_ns() >= all_ns / 10 * 9
+}
+
 /// Why the run's waits cannot all be followed.
 fn obstacle(summary: &Summary) -> Option<&'static str> {
     let run = &summary.definitions;
     let is_in_mpi = |function: &u32| run.is_in_domain(*function, Domain::Mpi);
     if run.has_totals && run.run.has_steps {
         Some("--max-size dropped a part of who woke whom")
-    } else if summary.gpu.work.len() != 0 {
-        Some("waits for the GPU are not followed")
+    } else if !follows_gpu(summary) {
+        Some("the launches of much of its GPU work were not recorded")
     } else if run.run.rank.is_some()
         || run.functions.keys().filter(|function| summary.has_calls(**function)).any(is_in_mpi)
     {
@@ -127,7 +133,9 @@ impl<'run> Savings<'run> {
     pub fn of_function(&self, name: Name) -> Option<Saving> {
         match &self.basis {
             Basis::Replay(verdict) => verdict.saving(Subject::Own(name)),
-            Basis::OneThread(own) => own.get(&name).map(|&ns| Saving { path_ns: ns, gain_ns: ns }),
+            Basis::OneThread(own) => {
+                own.get(&name).map(|&ns| Saving { path_ns: ns, gain_ns: ns, gpu_idle_ns: 0 })
+            }
             Basis::Nothing(_) => None,
         }
     }
@@ -157,7 +165,25 @@ fn describe(part: Part) -> (&'static str, &'static str) {
         Part::Starting => ("(starting)", "from starting a thread or a program until it ran"),
         Part::Paced => ("(paced)", "spent waiting for a clock or for work from outside"),
         Part::Outside => ("(waiting)", "in waits that no traced thread was seen to end"),
+        Part::StartingGpuWork => {
+            ("(starting GPU work)", "from when a kernel or a copy could start until it did")
+        }
     }
+}
+
+/// Each kernel and kind of copy whose time is known well enough.
+fn gpu_work<'run>(
+    runs: &'run [Summary],
+    savings: &Savings<'run>,
+) -> impl Iterator<Item = (Place<'run>, Saving)> {
+    let rows = [cuda::KERNELS, cuda::MEMORY]
+        .into_iter()
+        .flat_map(|kinds| cuda::work_rows(runs, &View::default(), kinds));
+    let verdict = savings.verdict();
+    rows.filter(cuda::WorkRow::is_resolved).filter_map(move |row| {
+        let saving = verdict?.saving(Subject::GpuWork(Name { function: row.name, module: GPU }))?;
+        Some((Place { name: Name { function: row.short_name, module: GPU }, ..Place::default() }, saving))
+    })
 }
 
 /// The greatest saving first, and then the time that is no function's.
@@ -173,6 +199,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<PathRow<'run>> {
     let mut found = Vec::from_iter(
         functions.filter_map(|row| Some((row.own_place, savings.of_function(row.place.name)?))),
     );
+    found.extend(gpu_work(runs, &savings).filter(|_| view.focus.is_none()));
     found.sort_by_key(|(place, saving)| {
         (Reverse((saving.gain_ns / (savings.length_ns / 200).max(1), saving.path_ns)), *place)
     });

@@ -3,13 +3,14 @@
 use super::calls::{self, CallRow};
 use super::timed::{self, TimedRow};
 use crate::caps::{OTHER_KERNELS, OTHER_RANGES};
-use crate::definitions::Definitions;
+use crate::python::Origin;
 use crate::report::Report;
 use crate::stacks::Place;
 use crate::summary::Summary;
 use crate::summary::gpu::WorkSum;
 use crate::table::{Columns, Table};
-use crate::tally::Tally;
+use crate::tally::{Tally, total};
+use crate::text::grouped;
 use crate::timing::{Stats, Timing};
 use crate::view::View;
 use jtrace_trace::{Domain, GpuKind};
@@ -19,12 +20,39 @@ pub const KERNELS: [GpuKind; 2] = [GpuKind::Kernel, GpuKind::Graph];
 pub const MEMORY: [GpuKind; 2] = [GpuKind::Copy, GpuKind::Memset];
 
 pub const API_SUM: Report = Report::new("cuda_api_sum", "CUDA API Summary", |runs, _| {
-    timed::table(api_rows(runs), |columns| columns.with("errors", "", |row| row.stats.errors))
+    let rows = api_rows(runs);
+    let cut_short = Vec::from_iter(
+        rows.iter().enumerate().filter(|(_, row)| row.is_cut_short).map(|(index, row)| (index, row.name)),
+    );
+    let table = timed::table(rows, |columns| {
+        columns
+            .with("errors", "", |row| row.stats.errors)
+            .with("count_is", "", |row| if row.is_cut_short { "lower bound" } else { "exact" })
+    });
+    cut_short.into_iter().fold(table, |table, (index, name)| {
+        table.with_footnote(
+            index,
+            format!("{name}: the count is a lower bound, since later calls were not traced."),
+        )
+    })
 });
 
 pub const KERNEL_SUM: Report = Report::new("cuda_gpu_kern_sum", "CUDA GPU Kernel Summary", |runs, view| {
     work_table(work_rows(runs, view, KERNELS)).with_heading("calls", "Instances")
 });
+
+/// For the first screen, where a long name would lose the end that tells it apart.
+pub const KERNEL_SUM_IN_BRIEF: Report = Report {
+    table: |runs, view| {
+        const LONGEST_FULL_NAME: usize = 40;
+        let mut rows = work_rows(runs, view, KERNELS);
+        rows.iter_mut()
+            .filter(|row| row.name.len() > LONGEST_FULL_NAME)
+            .for_each(|row| row.name = row.short_name);
+        work_table(rows).with_heading("calls", "Instances")
+    },
+    ..KERNEL_SUM
+};
 
 pub const MEMORY_TIME_SUM: Report =
     Report::new("cuda_gpu_mem_time_sum", "CUDA GPU MemOps Summary by Time", |runs, view| {
@@ -48,12 +76,44 @@ pub const MEMORY_SIZE_SUM: Report =
     });
 
 fn work_table(rows: Vec<WorkRow>) -> Table {
-    timed::table(rows, |columns| {
+    let doubts =
+        Vec::from_iter(rows.iter().enumerate().filter_map(|(index, row)| Some((index, row.doubt()?))));
+    let table = timed::table(rows, |columns| {
         columns
             .with("caller", "Launched By", |row| row.caller.map(|place| place.name.function))
             .with("range", "In Range", |row| row.range)
             .with("short_name", "", |row| row.short_name)
-    })
+            .with("estimated_calls", "", |row| row.estimated)
+            .with("error_ns", "", |row| row.error_ns)
+    });
+    let table = table
+        .with_brief_footnote("Times are from CUDA events. Some are estimated, or too short to time well.");
+    doubts.into_iter().fold(table, |table, (index, doubt)| table.with_footnote(index, doubt))
+}
+
+pub fn note_on_queries(summary: &Summary) -> Option<String> {
+    let functions = summary.definitions.functions.values().filter(|function| function.is_cut_short);
+    let example = functions.max_by_key(|function| {
+        (summary.timing_of(function.id).map_or(0, |timing| timing.stats().calls), Reverse(function.id))
+    })?;
+    Some(format!(
+        "frequent CUDA queries, such as {}, were traced only at first, so their counts are lower bounds. \
+         --cuda-calls all traces each one.",
+        example.name
+    ))
+}
+
+/// The user's own line for the stack of a CUDA call.
+pub fn users_place<'run>(summary: &'run Summary, stack: u32, view: &View) -> Place<'run> {
+    let run = &summary.definitions;
+    let mut path = run.path(summary.unfiltered().flow().users_stack(stack), 0, view);
+    // Without debug information, nothing else tells the host function that nvcc names after the kernel.
+    if path.places.len() > 1 {
+        path.places.pop_if(|place| {
+            place.origin == Origin::Native && summary.gpu.has_kernel_named(place.name.function, run)
+        });
+    }
+    path.users_place().unwrap_or_else(|| path.leaf())
 }
 
 /// The largest total first.
@@ -73,6 +133,26 @@ pub struct WorkRow<'run> {
     /// The one with the most time, as is `range`.
     pub caller: Option<Place<'run>>,
     pub range: Option<&'run str>,
+    /// How many of its pieces were not timed, and how far off the time of each may be.
+    pub estimated: u64,
+    pub error_ns: u64,
+}
+
+impl WorkRow<'_> {
+    /// Whether its pieces are long enough for their error not to matter.
+    pub fn is_resolved(&self) -> bool {
+        const LEAST_ERRORS_IN_TIME: f64 = 3.0;
+        self.stats.mean >= LEAST_ERRORS_IN_TIME * self.error_ns as f64
+    }
+
+    fn doubt(&self) -> Option<String> {
+        let too_short = (!self.is_resolved()).then(|| "too short for CUDA events to time well".to_string());
+        let estimated = (self.estimated != 0).then(|| {
+            format!("{} of {} estimated, not timed", grouped(self.estimated), grouped(self.stats.calls))
+        });
+        let doubts = Vec::from_iter(too_short.into_iter().chain(estimated));
+        (!doubts.is_empty()).then(|| format!("{}: {}.", self.short_name, doubts.join("; ")))
+    }
 }
 
 impl TimedRow for WorkRow<'_> {
@@ -93,7 +173,8 @@ pub struct SizeRow<'run> {
 /// One run's share of a row.
 struct Part<'run> {
     name: &'run str,
-    run: &'run Definitions,
+    label: &'run str,
+    summary: &'run Summary,
     sum: &'run WorkSum,
 }
 
@@ -104,11 +185,12 @@ fn by_name<'run, Row>(
     row: impl Fn(&[Part<'run>]) -> Row,
 ) -> Vec<Row> {
     let mut parts = Vec::new();
-    for Summary { definitions: run, gpu, .. } in runs {
+    for summary @ Summary { definitions: run, gpu, .. } in runs {
         let of_kinds = gpu.work.iter().filter(|(key, _)| kinds.contains(&key.kind));
         parts.extend(of_kinds.map(|(key, sum)| Part {
             name: run.text_or(key.full_name, OTHER_KERNELS),
-            run,
+            label: gpu.label(key.full_name, run),
+            summary,
             sum,
         }));
     }
@@ -125,26 +207,28 @@ pub fn work_rows<'run>(runs: &'run [Summary], view: &View, kinds: [GpuKind; 2]) 
 
 fn work_row<'run>(parts: &[Part<'run>], view: &View) -> WorkRow<'run> {
     let name = parts[0].name;
-    let short_name = if name == OTHER_KERNELS { name } else { parts[0].run.text(parts[0].sum.short_name) };
-    // Without debug information, nothing else tells the host function that nvcc names after the kernel.
-    let is_glue = |place: &Place| place.name.function == short_name;
     let mut timing = Timing::default();
     let mut callers = Tally::default();
     let mut ranges = Tally::default();
-    for Part { run, sum, .. } in parts {
+    for Part { summary, sum, .. } in parts {
+        let run = &summary.definitions;
         sum.timing.merge_into(&mut timing);
         for (stack, ns) in sum.callers.iter().filter(|(stack, _)| *stack != 0) {
-            if let Some(place) =
-                run.path(stack, 0, view).own_places().iter().copied().rfind(|place| !is_glue(place))
-            {
-                callers.add(place, ns);
-            }
+            callers.add(users_place(summary, stack, view), ns);
         }
         for (range, ns) in sum.ranges.iter().filter(|(range, _)| *range != 0) {
             ranges.add(run.text_or(range, OTHER_RANGES), ns);
         }
     }
-    WorkRow { name, short_name, stats: timing.stats(), caller: callers.top(), range: ranges.top() }
+    WorkRow {
+        name,
+        short_name: parts[0].label,
+        stats: timing.stats(),
+        caller: callers.top(),
+        range: ranges.top(),
+        estimated: total(parts.iter().map(|part| part.sum.estimated)),
+        error_ns: parts.iter().map(|part| part.sum.error_ns).max().unwrap_or(0),
+    }
 }
 
 /// The most bytes first.

@@ -36,7 +36,7 @@ pub fn table<'run, Row: TimedRow + 'run>(
     let footnotes = footnotes(&rows);
     let mut table = Table::new(more(columns), rows);
     table.footnotes = footnotes;
-    table
+    table.with_brief_footnote("Times leave out calls that were counted, not timed, or never returned.")
 }
 
 fn measured(row: &impl TimedRow) -> Option<&Stats> {

@@ -1,14 +1,16 @@
 //! `wake_sum`: who waited, and who ended the wait.
 
+use super::cuda;
 use crate::definitions::Definitions;
 use crate::flow::Reason;
+use crate::flow::gpu::GPU;
 use crate::flow::wakes::{WakeKey, WakeSum};
 use crate::report::Report;
 use crate::roles::Roles;
 use crate::stacks::Place;
 use crate::summary::Summary;
 use crate::table::{Cell, Columns, Table};
-use crate::tally::{Tally, grow};
+use crate::tally::Tally;
 use crate::view::View;
 use jtrace_trace::Medium;
 use std::cmp::Reverse;
@@ -84,8 +86,41 @@ pub fn object_name(medium: Medium, name: u32, address: Option<u64>, run: &Defini
 /// The longest total first.
 pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<WakeRow<'run>> {
     let mut rows = Vec::from_iter(runs.iter().flat_map(|run| rows_of_run(run, view)));
+    rows.extend(runs.iter().flat_map(|run| waits_for_gpu(run, view)));
     rows.sort_by_key(|row| Reverse(row.sum.total_ns));
     rows
+}
+
+/// A kernel or a kind of copy is the waker, and the CUDA call the object.
+fn waits_for_gpu<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>> {
+    let run = &summary.definitions;
+    let waits =
+        Vec::from_iter(summary.flow().gpu_waits().filter(|wait| run.threads.contains_key(&wait.thread)));
+    if waits.is_empty() {
+        return Vec::new();
+    }
+    let roles = Roles::of(summary.unfiltered());
+    let keys = summary.gpu.work.iter().map(|(key, _)| key.full_name);
+    let labels = BTreeMap::from_iter(keys.map(|id| (run.text(id), summary.gpu.label(id, run))));
+    let mut rows = BTreeMap::new();
+    for wait in waits.iter().filter(|wait| view.keeps(&run.path(wait.stack, 0, view))) {
+        let waiter = cuda::users_place(summary, wait.stack, view);
+        let kernel = labels.get(wait.work.function).unwrap_or(&wait.work.function);
+        let row =
+            rows.entry((waiter.name, wait.thread, wait.function, wait.work)).or_insert_with(|| WakeRow {
+                waiter,
+                waiter_thread: roles.name_of(wait.thread).into(),
+                waker: Place::named(kernel),
+                waker_thread: GPU.into(),
+                waiter_tid: run.threads.get(&wait.thread).map(|thread| thread.tid),
+                waker_tid: None,
+                object: run.function_name(wait.function).into(),
+                reason: Reason::Result,
+                sum: WakeSum::default(),
+            });
+        row.sum.merge(&wait.sum);
+    }
+    rows.into_values().collect()
 }
 
 struct RowBuilder<'run> {
@@ -141,9 +176,7 @@ fn rows_of_run<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>> 
         row.waiter_tid.take_if(|_| key.waiter_thread != builder.key.waiter_thread);
         row.waker_tid.take_if(|_| key.waker_thread != builder.key.waker_thread);
         row.sum.object.take_if(|object| sum.object != Some(*object));
-        grow(&mut row.sum.waits, sum.waits);
-        grow(&mut row.sum.total_ns, sum.total_ns);
-        row.sum.max_ns = row.sum.max_ns.max(sum.max_ns);
+        row.sum.merge(sum);
     }
     let finish = |RowBuilder { row, key, waiters, wakers }| WakeRow {
         waiter: waiters.top().unwrap_or_default(),

@@ -44,6 +44,7 @@ pub fn holders(runs: &[Summary], view: &View, width: usize) -> Option<Section> {
         ))
     };
     Some(Section {
+        brief_footnote: "",
         head: vec![
             label(HEADING, name_width + 1) + &cells(["at end", "at peak", "allocated", "error", "pattern"]),
         ],

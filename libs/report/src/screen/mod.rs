@@ -45,7 +45,7 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
         table(&functions::FUNC_SUM, 15, 15),
         table(&nvtx::NVTX_SUM, 8, 6),
         table(&cuda::API_SUM, 6, 4),
-        table(&cuda::KERNEL_SUM, 8, 8),
+        table(&cuda::KERNEL_SUM_IN_BRIEF, 8, 8),
         table(&cuda::MEMORY_TIME_SUM, 4, 3),
         table(&ranks::RANK_SUM, 8, 8).filter(|_| runs.len() > 1),
         has_samples

@@ -16,6 +16,7 @@ pub struct Section {
     pub row_count: usize,
     pub report: &'static str,
     pub foot: Vec<String>,
+    pub brief_footnote: &'static str,
     /// Sections keep rows in proportion to this. The lightest goes first if that is not enough.
     pub weight: usize,
 }
@@ -59,6 +60,7 @@ impl Section {
             row_count: table.row_count,
             report: report.name,
             foot: Vec::new(),
+            brief_footnote: table.brief_footnote,
             weight: 1,
         })
     }
@@ -69,8 +71,7 @@ impl Section {
         let rows = self.rows.iter().flat_map(|row| &row.lines);
         let mut footnotes = Vec::from_iter(self.rows.iter().flat_map(|row| row.footnotes.clone()));
         if footnotes.len() > MOST_FOOTNOTE_LINES {
-            footnotes =
-                vec![" Times leave out calls that were counted, not timed, or never returned.".into()];
+            footnotes = vec![format!(" {}", self.brief_footnote)];
         }
         self.head.iter().chain(rows).chain(&footnotes).chain(&more).chain(&self.foot).cloned().collect()
     }

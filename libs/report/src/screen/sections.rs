@@ -52,6 +52,7 @@ pub fn functions(runs: &[Summary], mut rows: Vec<WallRow>, busy_ns: u64, width: 
     );
     let foot = hint_on_names(runs, &rows).map_or(Vec::new(), |hint| wrapped(&hint, width, " ", " "));
     Some(Section {
+        brief_footnote: "",
         head: vec![head],
         rows: rows.iter().map(line).collect(),
         row_count,
@@ -110,6 +111,7 @@ pub fn where_threads_stood(runs: &[Summary], view: &View, width: usize) -> Optio
     let is_over = runs.iter().all(|run| !run.is_running && !run.is_left_running());
     let head = vec![if is_over { "Where threads stood at the end" } else { "Where threads stand" }.into()];
     let section = Section {
+        brief_footnote: "",
         head,
         rows: rows.collect(),
         row_count: stands.len(),

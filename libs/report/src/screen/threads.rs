@@ -157,6 +157,7 @@ pub fn threads(runs: &[Summary], width: usize) -> Option<Section> {
         Vec::from_iter(states.iter().map(|state| STATES[*state].1).filter(|meaning| !meaning.is_empty()));
     let foot = if meanings.is_empty() { Vec::new() } else { wrapped(&meanings.join("; "), width, " ", " ") };
     Some(Section {
+        brief_footnote: "",
         head: vec![head],
         rows: groups.iter().map(row).collect(),
         row_count,

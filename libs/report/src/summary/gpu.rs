@@ -3,17 +3,17 @@
 use super::busy::Busy;
 use super::shared_cap::SharedCap;
 use crate::capped_map::{CappedMap, Foldable};
-use crate::caps::{FOLDED, MAX_OTHER_SUMS, kept_stack, kept_text};
+use crate::caps::{FOLDED, MAX_OTHER_SUMS, OTHER_KERNELS, kept_stack, kept_text};
 use crate::definitions::Definitions;
+use crate::kernel_labels;
 use crate::small_timing::SmallTiming;
 use crate::tally::{Tally, grow};
 use jtrace_trace::{
     Call, Calls, CallsTotal, DeviceTotal, Domain, GpuKind, GpuWork, Share, Totals, WorkTotal,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
-
-/// CUPTI's number for that kind of memory.
-const PAGEABLE: u32 = 1;
+use std::sync::OnceLock;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct WorkKey {
@@ -35,6 +35,9 @@ pub struct WorkSum {
     /// Of bytes, not of time.
     pub sizes: SmallTiming,
     pub short_name: u32,
+    /// How many pieces were not timed, and how far off the time of any may be.
+    pub estimated: u64,
+    pub error_ns: u64,
     /// Time by the stack that launched it.
     pub callers: Tally<u32>,
     /// Time by the name of the innermost range.
@@ -68,6 +71,11 @@ impl CopySum {
     }
 }
 
+struct Labels {
+    by_full_name: FxHashMap<u32, String>,
+    short_names: FxHashSet<String>,
+}
+
 #[derive(Default)]
 pub struct Gpu {
     pub work: CappedMap<WorkKey, WorkSum>,
@@ -77,16 +85,51 @@ pub struct Gpu {
     pub trace: Option<Vec<GpuWork>>,
     /// Each call with its thread.
     pub api_trace: Option<Vec<(u32, Call)>>,
+    /// They are made when first asked for.
+    labels: OnceLock<Labels>,
     /// For the callers and the ranges of all work.
     cap: SharedCap,
 }
 
 impl Gpu {
+    /// The short name, with whatever tells it from other kernels that have the same.
+    pub fn label<'run>(&'run self, full_name: u32, run: &'run Definitions) -> &'run str {
+        let label = self.labels(run).by_full_name.get(&kept_text(full_name));
+        label.map_or_else(|| run.text_or(full_name, OTHER_KERNELS), String::as_str)
+    }
+
+    pub fn has_kernel_named(&self, short_name: &str, run: &Definitions) -> bool {
+        self.labels(run).short_names.contains(short_name)
+    }
+
+    fn labels(&self, run: &Definitions) -> &Labels {
+        self.labels.get_or_init(|| self.make_labels(run))
+    }
+
+    fn make_labels(&self, run: &Definitions) -> Labels {
+        let kept = self.work.iter().filter(|(key, _)| key.full_name != FOLDED);
+        let mut kernels = Vec::from_iter(
+            kept.map(|(key, sum)| (run.text(sum.short_name), run.text(key.full_name), key.full_name)),
+        );
+        kernels.sort_unstable();
+        let families = kernels.chunk_by(|a, b| a.0 == b.0).flat_map(|family| {
+            let full_names = Vec::from_iter(family.iter().map(|(_, full_name, _)| *full_name));
+            family.iter().map(|(.., id)| *id).zip(kernel_labels::labels(family[0].0, &full_names))
+        });
+        Labels {
+            by_full_name: families.collect(),
+            short_names: kernels.iter().map(|(name, ..)| name.to_string()).collect(),
+        }
+    }
+
     pub fn add_work(&mut self, work: &GpuWork) {
+        self.labels.take();
         let sum = self.work.sum_for(WorkKey { kind: work.kind(), full_name: kept_text(work.fullest_name()) });
         sum.timing.add_duration(work.duration);
         sum.sizes.add_duration(work.bytes);
         sum.short_name = work.name;
+        grow(&mut sum.estimated, work.is_estimated.into());
+        sum.error_ns = sum.error_ns.max(work.error_ns);
         if work.caller != 0 {
             self.cap.add(&mut sum.callers, kept_stack(work.caller), FOLDED, work.duration);
         }
@@ -98,7 +141,7 @@ impl Gpu {
             .entry(work.device)
             .or_default()
             .add(work.start, work.start.saturating_add(work.duration));
-        if work.kind() == GpuKind::Copy && [work.source_kind, work.destination_kind].contains(&PAGEABLE) {
+        if work.is_copy_of_pageable_memory() {
             let copy = CopySum { copies: 1, bytes: work.bytes, ns: work.duration };
             self.pageable.sum_for(Copier(kept_stack(work.caller))).merge(&copy);
         }
@@ -122,11 +165,14 @@ impl Gpu {
 
     pub fn add_totals(&mut self, totals: &Totals) {
         if let Some(total) = &totals.work {
+            self.labels.take();
             let sum =
                 self.work.sum_for(WorkKey { kind: total.kind(), full_name: kept_text(total.full_name) });
             sum.timing.merge(&(&total.times).into());
             sum.sizes.merge(&(&total.sizes).into());
             sum.short_name = total.name;
+            grow(&mut sum.estimated, total.estimated);
+            sum.error_ns = sum.error_ns.max(total.error_ns);
             for share in &total.callers {
                 self.cap.add(&mut sum.callers, kept_stack(share.function), FOLDED, share.ns);
             }
@@ -154,6 +200,8 @@ impl Gpu {
                 sizes: (&sum.sizes.to_timing()).into(),
                 callers: shares(&sum.callers),
                 ranges: shares(&sum.ranges),
+                estimated: sum.estimated,
+                error_ns: sum.error_ns,
             };
             emit(Totals { work: Some(total), ..Totals::default() });
         }

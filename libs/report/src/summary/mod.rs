@@ -21,7 +21,7 @@ use crate::tally::grow;
 use crate::text::grouped;
 use crate::timing::Timing;
 use jtrace_trace::{
-    Call, Digest, DigestsWanted, Domain, Event, FunctionTotal, GroupKey, LONG_CALL_NS, LiveSink,
+    Call, Digest, DigestsWanted, Domain, Event, FunctionTotal, GpuWork, GroupKey, LONG_CALL_NS, LiveSink,
     MAX_FUNCTION_ID, Note, OpenWait, Range, Sample, Sink, Style, Totals,
 };
 use rustc_hash::FxHashSet;
@@ -75,6 +75,9 @@ impl Sink for Summary {
             Event::GpuWork(work) => {
                 self.gpu.add_work(work);
                 self.ranges.add_work(work);
+                if self.definitions.run.has_steps {
+                    self.flow.add_gpu_work(work);
+                }
             }
             Event::Sample(sample) => {
                 self.samples.add(sample);
@@ -236,6 +239,11 @@ impl Summary {
         self.flow.verdict(&self.definitions)
     }
 
+    /// A kernel's short name, with whatever tells it from others that have the same.
+    pub fn label_of(&self, work: &GpuWork) -> &str {
+        self.gpu.label(work.fullest_name(), &self.definitions)
+    }
+
     /// The run with nothing filtered out.
     pub fn unfiltered(&self) -> &Self {
         self.whole.as_deref().unwrap_or(self)
@@ -294,6 +302,7 @@ impl Summary {
         let mut notes =
             Vec::from_iter(self.definitions.notes.iter().cloned().chain(self.new_notes_on_caps()));
         notes.extend(crate::missing_names::notes(self));
+        notes.extend(crate::reports::cuda::note_on_queries(self));
         if self.flow().wakes.0.has_folded {
             notes.push(format!(
                 "the run's wakes have too many distinct stacks; later ones are added up as {OTHER_STACKS}."

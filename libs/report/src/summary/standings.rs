@@ -67,6 +67,7 @@ impl Standings {
             let account =
                 Account { queued_ns: standing.queued_ns, faults: standing.faults, ..Account::default() };
             let end = ThreadEnd {
+                is_helper: false,
                 thread,
                 time,
                 // Samples may be later than the snapshot.

@@ -78,6 +78,7 @@ impl MadeUp {
             name: "app".into(),
             account,
             start_function: 0,
+            is_helper: false,
         });
         self.add(RunEnd { duration_ns, recorded_ns: duration_ns, exit_code: Some(0), ..RunEnd::default() });
         self.events

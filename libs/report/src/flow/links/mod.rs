@@ -128,6 +128,7 @@ impl Linker {
         let here = &Here { window, index: node.step as usize, step, source };
         match step.action {
             Action::Mark => {}
+            _ if step.is_gpu_call() => {}
             Action::Begins => *link = self.lives.begin(here, &mut self.ties),
             Action::Ends => link.needs = self.end(here),
             Action::IsGone => {

@@ -5,6 +5,8 @@ use std::ops::{Index, IndexMut};
 pub const LANES: usize = 48;
 /// The lanes before this are for the parts of the critical path that are no function's.
 pub const FIRST_SUBJECT_LANE: usize = Part::ALL.len();
+/// No subject is taken out of it, so its gain is only what tracing cost.
+pub const PLAIN_LANE: usize = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Part {
@@ -14,10 +16,12 @@ pub enum Part {
     Paced,
     /// Waits that nothing traced has ended.
     Outside,
+    StartingGpuWork,
 }
 
 impl Part {
-    pub const ALL: [Self; 5] = [Self::Queued, Self::Waking, Self::Starting, Self::Paced, Self::Outside];
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Waking, Self::Starting, Self::Paced, Self::Outside, Self::StartingGpuWork];
 }
 
 /// In nanoseconds.
@@ -69,6 +73,11 @@ impl Lanes {
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own += other);
     }
 
+    /// For gains.
+    pub fn make_plain(&mut self, lane: usize) {
+        self[lane] = self[PLAIN_LANE];
+    }
+
     pub fn raise_to(&mut self, other: &Self) {
         *self = Self::from_fn(|lane| self[lane].max(other[lane]));
     }
@@ -89,7 +98,7 @@ impl Standing {
     }
 
     pub fn clear_lane(&mut self, lane: usize) {
-        self.gain[lane] = 0.0;
+        self.gain.make_plain(lane);
         self.path[lane] = 0.0;
     }
 }

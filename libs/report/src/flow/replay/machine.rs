@@ -34,7 +34,7 @@ pub struct Load {
 impl Load {
     pub fn clear_lane(&mut self, lane: usize) {
         self.saved[lane] = 0.0;
-        self.gain_before.iter_mut().for_each(|gain| gain[lane] = 0.0);
+        self.gain_before.iter_mut().for_each(|gain| gain.make_plain(lane));
     }
 }
 

@@ -2,19 +2,23 @@
 //!
 //! The real run's order is kept. Each thread has a gain in each lane: how much earlier it would be. Work of the lane's
 //! subject adds to it. A wait adds its length, but leaves the thread no further ahead than its waker. So the next
-//! bottleneck limits a saving by itself, and a lane with nothing taken out stays at exactly 0.
+//! bottleneck limits a saving by itself, and a lane with nothing taken out gains only what tracing added to CUDA calls.
 
+mod gpu;
 mod jobs;
 mod lanes;
 mod machine;
+mod streams;
 
+use super::gpu::GpuCall;
 use super::links::{Link, Outcome, Reason, Source, Wake};
 use super::stretches::{Profile, Stretches};
 use super::subjects::Subjects;
 use super::window::{Node, Window};
 use crate::definitions::Definitions;
+pub use gpu::GpuWaitKey;
 use jtrace_trace::{Action, Medium, Step};
-pub use lanes::{FIRST_SUBJECT_LANE, LANES, Lanes, Part, Standing};
+pub use lanes::{FIRST_SUBJECT_LANE, LANES, Lanes, PLAIN_LANE, Part, Standing};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -68,6 +72,7 @@ pub struct Replay {
     long_lived: FxHashMap<u32, Progress>,
     machine: machine::Machine,
     jobs: jobs::Jobs,
+    pub gpus: gpu::Gpus,
     last_thread: u32,
     /// The last process's to end.
     pub exit: Option<Exit>,
@@ -111,14 +116,15 @@ impl Replay {
     pub fn clear_lane(&mut self, lane: usize) {
         for runner in self.runners.values_mut() {
             runner.now.clear_lane(lane);
-            runner.best_gain[lane] = 0.0;
-            runner.paced_gain.iter_mut().for_each(|gain| gain[lane] = 0.0);
+            runner.best_gain.make_plain(lane);
+            runner.paced_gain.iter_mut().for_each(|gain| gain.make_plain(lane));
             runner.load.clear_lane(lane);
         }
         self.ended.values_mut().for_each(|standing| standing.clear_lane(lane));
         self.long_lived.values_mut().for_each(|progress| progress.standing.clear_lane(lane));
         self.exit.iter_mut().for_each(|exit| exit.standing.clear_lane(lane));
         self.jobs.clear_lane(lane);
+        self.gpus.clear_lane(lane);
     }
 
     /// How many processors the run got when it wanted more, or else how many it may use.
@@ -133,7 +139,15 @@ impl Replay {
             .or_else(|| self.long_lived.get(&thread).cloned())
     }
 
-    pub fn run(&mut self, window: &Window, links: &[Link], stretches: &Stretches, subjects: &Subjects) {
+    pub fn run(
+        &mut self,
+        window: &Window,
+        links: &[Link],
+        stretches: &Stretches,
+        gpu_calls: &FxHashMap<usize, GpuCall>,
+        subjects: &Subjects,
+    ) {
+        let owners = &subjects.owners();
         let kept = &mut Kept::new(window, links);
         let own_profile = &mut Profile::default();
         let cpu_parts = subjects.cpu_parts();
@@ -154,10 +168,17 @@ impl Replay {
                 });
                 self.after_wait(&mut runner, step, link, window);
             } else {
-                runner.work(step, stretches.profile(index, own_profile), window.period_ns);
+                let profile = stretches.profile(index, own_profile);
+                runner.work(step, profile, window.period_ns);
                 self.take_point(&mut runner, step, link, window, kept);
+                if let Some(meaning) = gpu_calls.get(&index) {
+                    let own_lanes = stretches.weights.lanes_of_step(index).collect();
+                    let framework_part = profile.gpu_framework_part();
+                    let call = gpu::Call { step, meaning, subjects, owners, own_lanes, framework_part };
+                    self.gpus.take_call(&call, &mut runner.now);
+                }
             }
-            runner.time = node.time;
+            runner.time = if step.is_gpu_call() { step.time } else { node.time };
             kept.offer(node, &runner.now);
             self.last_thread = step.thread;
             if step.action == Action::IsGone {
@@ -205,6 +226,9 @@ impl Replay {
             }
             Action::Ends => {
                 runner.await_all(&link.needs, step.time, &mut |source| self.standing_at(source, kept));
+                if step.medium == Medium::Process {
+                    self.gpus.limit_to_work_of(step.pid, step.time, &mut runner.now.gain);
+                }
                 runner.has_ended = true;
                 if self.ended.len() == MOST_ENDED {
                     self.ended.pop_first();

@@ -1,7 +1,7 @@
 //! Functions that use much of the processor.
 
 use super::finding::{Evidence, Finding};
-use super::gpu::waits_for_gpu;
+use super::gpu_costs::waits_for_gpu;
 use crate::account::AllThreads;
 use crate::profile::OwnTime;
 use crate::tally::{Tally, total};
@@ -15,8 +15,11 @@ const LEAST_SAMPLES: u64 = 8;
 pub const REUSE_MEMORY: &str = "Reuse the memory, instead of getting new pages each time.";
 
 /// CPU time in I/O, in locks and in waits for the GPU belongs to the findings about those.
-fn is_computing(row: &&OwnTime) -> bool {
-    matches!(row.call, None | Some(Wait::Other | Wait::Sleep)) && !waits_for_gpu(row)
+/// After a replay, so does that in any CUDA call.
+fn is_computing(row: &OwnTime, evidence: &Evidence) -> bool {
+    let is_in_cuda =
+        row.traced_call().is_some_and(|name| name.starts_with("cu")) && evidence.savings.verdict().is_some();
+    matches!(row.call, None | Some(Wait::Other | Wait::Sleep)) && !waits_for_gpu(row) && !is_in_cuda
 }
 
 pub fn hot_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
@@ -28,7 +31,7 @@ pub fn hot_functions<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> 
 }
 
 fn hot_function<'run>(rows: &[OwnTime<'run>], all_cpu_ns: u64, evidence: &Evidence) -> Option<Finding<'run>> {
-    let rows = rows.iter().filter(is_computing);
+    let rows = rows.iter().filter(|row| is_computing(row, evidence));
     let by_line: Tally<_> = rows.clone().map(|row| (row.place, row.times.work())).collect();
     let place = by_line.top()?;
     let ns = by_line.total();

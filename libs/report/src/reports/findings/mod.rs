@@ -3,6 +3,7 @@
 mod computing;
 mod finding;
 mod gpu;
+mod gpu_costs;
 mod io;
 mod late;
 mod memory;
@@ -29,7 +30,7 @@ const MOST: usize = 8;
 
 type Rule = for<'run> fn(&Evidence<'run, '_>) -> Vec<Finding<'run>>;
 
-const RULES: [Rule; 15] = [
+const RULES: [Rule; 12] = [
     waiting::locks,
     waiting::sleeps,
     computing::hot_functions,
@@ -40,10 +41,7 @@ const RULES: [Rule; 15] = [
     parallel::stages,
     parallel::unbalanced_loops,
     parallel::other_waits,
-    gpu::synchronising,
-    gpu::pageable_copies,
-    gpu::idle_gpu,
-    gpu::hot_kernels,
+    gpu::findings,
     mpi::waits,
 ];
 
@@ -82,6 +80,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     findings.iter_mut().for_each(|finding| ranking::add_saving(finding, evidence));
     parallel::add_spinning(&mut findings, evidence);
     ranking::keep_one_for_each_cause(&mut findings, evidence);
+    gpu::keep_launches_or_computing(&mut findings);
     python::add_gil(&mut findings, evidence);
     python::add_imports(&mut findings, evidence);
     ranking::add_time_per_round(&mut findings, evidence);
@@ -94,6 +93,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     findings.truncate(MOST);
     for finding in &mut findings {
         unnamed::add_way_in(finding, evidence);
+        gpu::add_idle_gpu(finding, evidence);
         python::add_blocked_event_loop(finding, evidence);
     }
     // Memory comes first if it was asked about, or has ended a process.

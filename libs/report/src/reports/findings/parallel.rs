@@ -187,7 +187,7 @@ pub fn add_spinning<'run>(findings: &mut Vec<Finding<'run>>, evidence: &Evidence
         }
     }
     let has_imbalance = findings.iter().any(|finding| finding.kind == "imbalance");
-    let spinning = evidence.own_times.iter().filter(|row| !super::gpu::waits_for_gpu(row));
+    let spinning = evidence.own_times.iter().filter(|row| !super::gpu_costs::waits_for_gpu(row));
     let by_line: Tally<_> = spinning.map(|row| (row.place, row.times.spin)).collect();
     let ns = by_line.total().saturating_sub(explained_ns);
     let share = percent(ns, total(evidence.own_times.iter().map(|row| row.times.cpu)));

@@ -1,7 +1,7 @@
 //! Gives each finding its saving, keeps one for each cause, and puts them in order.
 
 use super::finding::{Evidence, Finding, Urgency, Worth};
-use super::{late, parallel, waiting};
+use super::{gpu_costs, late, parallel, waiting};
 use crate::flow::Ending;
 use crate::flow::rounds::Driver;
 use crate::profile;
@@ -38,7 +38,8 @@ pub fn add_saving(finding: &mut Finding, evidence: &Evidence) {
     let own = evidence
         .own_times
         .iter()
-        .filter(|row| row.place.name == finding.place.name && row.calling != Some(GIL_WAIT));
+        .filter(|row| row.place.name == finding.place.name && row.calling != Some(GIL_WAIT))
+        .filter(|row| !gpu_costs::waits_for_gpu(row));
     let own_ns = total(own.map(|row| row.times.busy() - row.times.spin));
     let part = finding.ns as f64 / own_ns.max(1) as f64;
     let part_ns = (saving.gain_ns.max(saving.path_ns) as f64 * part) as u64;

@@ -1,0 +1,28 @@
+//! Lets the driver and CUPTI take their own locks without passing through our stubs.
+//!
+//! They take several for each call, and timing those would cost more than timing the call. Any wait for one is still a
+//! part of the CUDA call's time.
+
+use crate::imports;
+use jtrace_shim::loader;
+
+const OF_BOTH: [&[u8]; 2] = [b"pthread_mutex_", b"pthread_rwlock_"];
+/// CUPTI works for us, so the way in which it wakes its threads is nothing of the program's either.
+const OF_CUPTI: [&[u8]; 4] = [b"pthread_cond_signal", b"pthread_cond_broadcast", b"sem_post", b"sem_trywait"];
+
+fn bypass(library: &[u8], prefixes: &[&[u8]]) {
+    for object in loader::objects().filter(|object| object.file_name().starts_with(library)) {
+        imports::rebind(object, &|import| {
+            prefixes.iter().any(|prefix| import.name.starts_with(prefix)).then_some(import.real)
+        });
+    }
+}
+
+pub fn for_driver() {
+    bypass(b"libcuda.so", &OF_BOTH);
+}
+
+pub fn for_cupti() {
+    bypass(b"libcupti", &OF_BOTH);
+    bypass(b"libcupti", &OF_CUPTI);
+}

@@ -1,0 +1,175 @@
+//! Replays one process's work on the GPU.
+//!
+//! A stream is like a thread that launches wake. All that a piece of work waits for was launched before it, so its
+//! standing can be worked out at its launch, and kept for the calls that will wait for it.
+
+use super::lanes::{Lanes, Part, Standing};
+use crate::flow::gpu::{Engine, Piece};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// The least time from the end of one piece of work to the start of the next.
+const GAP_NS: u64 = 1000;
+/// A longer delay before a piece has some cause that is not seen, and stays whatever is fixed.
+const LONGEST_USUAL_DELAY_NS: u64 = 20_000;
+/// Launches block once about a thousand are waiting in a stream.
+const LEAST_IN_FULL_QUEUE: usize = 200;
+const MOST_IN_QUEUE: usize = 2048;
+/// Of streams, of events and of devices.
+const MOST_KNOWN: usize = 4096;
+
+/// An instant at which something had been done, and the standing then.
+#[derive(Clone)]
+pub struct Point {
+    pub time: u64,
+    pub standing: Arc<Standing>,
+}
+
+/// What would happen to a piece of work in some lanes.
+#[derive(Default)]
+pub struct Changes {
+    /// It would be gone.
+    pub removed: Option<usize>,
+    /// It would be shorter by this many nanoseconds.
+    pub shortened: Option<(usize, f64)>,
+    /// It would start as soon as it could.
+    pub batched: Option<usize>,
+}
+
+#[derive(Clone, Default)]
+struct Stream {
+    /// The ends of the work that was still to finish at the latest launch. The last is never dropped.
+    queue: VecDeque<Point>,
+    /// The events that its next piece waits for.
+    awaited: Vec<Point>,
+}
+
+#[derive(Clone, Default)]
+pub struct Streams {
+    streams: FxHashMap<u32, Stream>,
+    events: FxHashMap<u64, Vec<Point>>,
+    /// By device: the end of the latest work in each of its engines, and of any work.
+    engines: FxHashMap<(u32, Engine), Point>,
+    devices: FxHashMap<u32, Point>,
+}
+
+impl Streams {
+    pub fn clear_lane(&mut self, lane: usize) {
+        let in_streams =
+            self.streams.values_mut().flat_map(|stream| stream.queue.iter_mut().chain(&mut stream.awaited));
+        let others = self
+            .events
+            .values_mut()
+            .flatten()
+            .chain(self.engines.values_mut())
+            .chain(self.devices.values_mut());
+        in_streams.chain(others).for_each(|point| Arc::make_mut(&mut point.standing).clear_lane(lane));
+    }
+
+    /// What a wait for the stream waits for.
+    pub fn of_stream(&self, stream: u32) -> Vec<Point> {
+        let stream = self.streams.get(&stream).into_iter();
+        stream.flat_map(|stream| stream.queue.back().into_iter().chain(&stream.awaited)).cloned().collect()
+    }
+
+    pub fn of_event(&self, event: u64) -> Vec<Point> {
+        self.events.get(&event).cloned().unwrap_or_default()
+    }
+
+    /// Each stream's latest work, if that ended within these times.
+    pub fn ended_in(&self, times: std::ops::RangeInclusive<u64>) -> Vec<Point> {
+        let latest = self.streams.values().filter_map(|stream| stream.queue.back());
+        latest.filter(|point| times.contains(&point.time)).cloned().collect()
+    }
+
+    /// The work that made room for a launch that returned at `time`, if the stream was full.
+    pub fn made_room(&self, stream: u32, time: u64) -> Option<Point> {
+        let queue = &self.streams.get(&stream)?.queue;
+        let ended = queue.partition_point(|point| point.time <= time);
+        queue.get(ended.checked_sub(1)?).filter(|_| queue.len() - ended >= LEAST_IN_FULL_QUEUE).cloned()
+    }
+
+    /// The end of all the work that a device has been given.
+    pub fn of_device(&self, device: u32) -> Option<&Point> {
+        self.devices.get(&device)
+    }
+
+    pub fn record_event(&mut self, event: u64, stream: u32) {
+        if self.events.len() >= MOST_KNOWN {
+            self.events.clear();
+        }
+        self.events.insert(event, self.of_stream(stream));
+    }
+
+    pub fn order_after_event(&mut self, stream: u32, event: u64) {
+        const MOST_AWAITED: usize = 16;
+        let points = self.of_event(event);
+        let awaited = &mut self.stream(stream).awaited;
+        awaited.extend(points);
+        awaited.drain(..awaited.len().saturating_sub(MOST_AWAITED));
+    }
+
+    fn stream(&mut self, stream: u32) -> &mut Stream {
+        if self.streams.len() >= MOST_KNOWN && !self.streams.contains_key(&stream) {
+            *self = Self::default();
+        }
+        self.streams.entry(stream).or_default()
+    }
+
+    /// Returns the piece's end.
+    pub fn run(&mut self, piece: &Piece, launch: &Point, changes: &Changes) -> Point {
+        let mut standing = start_after(&self.needs_of(piece, launch), piece.start, changes.batched);
+        if let Some(lane) = changes.removed {
+            standing.gain[lane] += piece.ns() as f64;
+            standing.path[lane] += piece.ns() as f64;
+        }
+        changes.shortened.inspect(|(lane, ns)| standing.gain[*lane] += ns);
+        let end = Point { time: piece.end, standing: Arc::new(standing) };
+
+        let stream = self.stream(piece.stream);
+        stream.awaited.clear();
+        let is_over = |point: &mut Point| point.time < launch.time;
+        while stream.queue.pop_front_if(is_over).is_some() {}
+        stream.queue.drain(..stream.queue.len().saturating_sub(MOST_IN_QUEUE));
+        stream.queue.push_back(end.clone());
+        if self.devices.len() < MOST_KNOWN {
+            self.engines.extend(piece.engine.map(|engine| ((piece.device, engine), end.clone())));
+            if self.of_device(piece.device).is_none_or(|latest| latest.time <= end.time) {
+                self.devices.insert(piece.device, end.clone());
+            }
+        }
+        end
+    }
+
+    fn needs_of(&self, piece: &Piece, launch: &Point) -> Vec<Point> {
+        let mut needs = self.of_stream(piece.stream);
+        let in_engine = piece.engine.and_then(|engine| self.engines.get(&(piece.device, engine)));
+        needs.extend(in_engine.filter(|earlier| earlier.time <= piece.start).cloned());
+        needs.push(launch.clone());
+        // Work on the default stream waits for the other streams, and they for it, with no call that says so.
+        let just_before = piece.start.saturating_sub(LONGEST_USUAL_DELAY_NS);
+        if needs.iter().all(|need| need.time < just_before) {
+            needs.extend(self.ended_in(just_before..=piece.start));
+        }
+        needs
+    }
+}
+
+/// The latest of `needs` decided the start. Each of the others has as much slack as it came earlier.
+fn start_after(needs: &[Point], start: u64, batched: Option<usize>) -> Standing {
+    let Some(last) = needs.iter().max_by_key(|need| need.time) else { return Standing::default() };
+    let usual_start = start.min(last.time + LONGEST_USUAL_DELAY_NS);
+    let slack_ns = |need: &Point| usual_start.saturating_sub(need.time);
+    let mut gain: Lanes = last.standing.gain;
+    for need in needs {
+        gain.limit_to(&need.standing.gain, slack_ns(need).saturating_sub(GAP_NS) as f64);
+    }
+    if let Some(lane) = batched {
+        let gains = needs.iter().map(|need| need.standing.gain[lane] + slack_ns(need) as f64);
+        gain[lane] = gains.fold(f64::INFINITY, f64::min);
+    }
+    let mut standing = Standing { gain, path: last.standing.path };
+    standing.add_part(Part::StartingGpuWork, start.saturating_sub(last.time));
+    standing
+}
