@@ -47,7 +47,7 @@ fn each_way_of_holding_memory_is_counted_once() {
     assert_eq!(holder(&reports, "large_blocks", "heap")["live_bytes"], 24 << 20);
     assert_eq!(holder(&reports, "mapped", "mapped")["live_bytes"], 24 << 20);
     let global = holder(&reports, "until_exit", "heap");
-    assert_eq!(global["freed_at_exit_bytes"], global["live_bytes"]);
+    assert_eq!([&global["live_bytes"], &global["freed_at_exit_bytes"]], [24 << 20; 2]);
     // Each of its 24,576 steps would add up to 300 GB.
     assert!(number(&holder(&reports, "appended", "heap")["allocated_bytes"]) < 2e10);
 

@@ -77,10 +77,10 @@ OWN_FRAME void in_parent(std::vector<void *> &blocks) {
   SAY(blocks.size() * 10000);
 }
 
-static std::vector<std::vector<char>> global;
+static std::vector<char> global[HELD / MB];
 
 OWN_FRAME void until_exit() {
-  while (global.size() < HELD / MB) global.emplace_back(MB);
+  for (auto &block : global) block.resize(MB);
   SAY(HELD);
 }
 

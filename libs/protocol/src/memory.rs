@@ -2,7 +2,8 @@
 //!
 //! A thread counts the bytes that it asks for, and samples the block in which a random gap runs out. The gaps are
 //! exponential, so a block's chance depends only on its size and on the mean gap. Each sample says which mean it was
-//! drawn with, so the mean may change from one sample to the next and estimates stay unbiased.
+//! drawn with, so the mean may change from one sample to the next and estimates stay unbiased. Large blocks are
+//! always sampled; see [`least_certain_bytes`].
 
 pub const LEAST_MEAN_GAP: u64 = 128 << 10;
 /// How often the mean gap may be doubled. At the most, a function that holds 20 MB still gets ten samples.
@@ -24,6 +25,12 @@ numbered! {
         Pinned,
         Managed,
     }
+}
+
+/// A block of this size or more is always sampled. Were it only nearly certain, the rare miss would be far outside the
+/// error that the other samples imply.
+pub fn least_certain_bytes(mean_gap: u64) -> u64 {
+    mean_gap.saturating_mul(2)
 }
 
 /// Below 4096.

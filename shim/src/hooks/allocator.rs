@@ -43,31 +43,26 @@ struct Pending {
     /// If the block is to be sampled.
     mean_gap: Option<u64>,
     /// The sampler's, as the real function was called.
-    bytes_left: u64,
+    gap_left: u64,
     /// The sampled block that is being resized, and when that began.
     old: Option<Block>,
     since_ticks: u64,
 }
 
 impl Pending {
-    const NOTHING: Self = Self { mean_gap: None, bytes_left: 0, old: None, since_ticks: 0 };
+    const NOTHING: Self = Self { mean_gap: None, gap_left: 0, old: None, since_ticks: 0 };
 
     fn keep(self, frame: &mut Frame) {
-        let Self { mean_gap, bytes_left, old, since_ticks } = self;
-        frame.kept = [
-            mean_gap.unwrap_or(0) as usize,
-            bytes_left as usize,
-            Block::to_word(old),
-            since_ticks as usize,
-            0,
-        ];
+        let Self { mean_gap, gap_left, old, since_ticks } = self;
+        frame.kept =
+            [mean_gap.unwrap_or(0) as usize, gap_left as usize, Block::to_word(old), since_ticks as usize, 0];
     }
 
     fn of(frame: &Frame) -> Self {
-        let [mean_gap, bytes_left, old, since_ticks, _] = frame.kept;
+        let [mean_gap, gap_left, old, since_ticks, _] = frame.kept;
         Self {
             mean_gap: (mean_gap != 0).then_some(mean_gap as u64),
-            bytes_left: bytes_left as u64,
+            gap_left: gap_left as u64,
             old: Block::from_word(old),
             since_ticks: since_ticks as u64,
         }
@@ -84,7 +79,7 @@ fn begin(frame: &mut Frame, entry: &Entry, resizes: bool) -> usize {
     match memory::session() {
         Some(session) => {
             pending.mean_gap = sampler.spend(size_asked(frame), session);
-            pending.bytes_left = sampler.bytes_left.get();
+            pending.gap_left = sampler.gap_left();
             pending.old = resizes.then(|| sampled_blocks::remove(frame.args[0])).flatten();
             pending.since_ticks = pending.old.map_or(0, |_| session.now());
         }
@@ -144,14 +139,14 @@ fn report_free(thread: &Thread, address: usize, since_ticks: u64) {
 
 /// `address` is the new block's, or 0.
 fn finish(frame: &Frame, address: usize) {
-    let Pending { mut mean_gap, bytes_left, old, since_ticks } = Pending::of(frame);
+    let Pending { mut mean_gap, gap_left, old, since_ticks } = Pending::of(frame);
     if mean_gap.is_none() && old.is_none() {
         return;
     }
     let thread = thread::current();
     let bytes = size_asked(frame);
     // As when `new` calls `malloc`. The inner call has given the block its one chance.
-    let has_inner_call = thread.sampler.bytes_left.get() != bytes_left;
+    let has_inner_call = thread.sampler.gap_left() != gap_left;
     if let Some(old) = old {
         let has_failed = address == 0 && bytes != 0;
         // A string that grows by a character at a time must not be sampled at every step.

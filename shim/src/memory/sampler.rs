@@ -4,7 +4,7 @@ use super::sampled_blocks;
 use crate::session::Session;
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
-use jtrace_protocol::memory::{LEAST_MEAN_GAP, MOST_DOUBLINGS, gap};
+use jtrace_protocol::memory::{LEAST_MEAN_GAP, MOST_DOUBLINGS, gap, least_certain_bytes};
 
 /// The mean gap doubles for each so many samples that are live, or that the thread is ahead of its allowance.
 const SAMPLES_PER_DOUBLING: u64 = 4096;
@@ -16,6 +16,8 @@ const STACK_BYTES_PER_SAMPLE: usize = 8 << 10;
 pub(crate) struct Sampler {
     /// The stubs take each size from this, unless that would leave nothing.
     pub bytes_left: Cell<u64>,
+    /// The rest of the gap. It is kept from the stubs, so that they stop every block that is certain to be sampled.
+    bytes_in_reserve: Cell<u64>,
     /// The mean that the current gap was drawn with.
     mean_gap: Cell<u64>,
     random_state: Cell<u64>,
@@ -29,13 +31,24 @@ impl Sampler {
         if self.mean_gap.get() == 0 {
             self.draw_gap(session);
         }
-        if bytes < self.bytes_left.get() {
-            self.bytes_left.set(self.bytes_left.get().wrapping_sub(bytes));
+        let mean_gap = self.mean_gap.get();
+        let gap_left = self.gap_left();
+        if bytes < gap_left && bytes < least_certain_bytes(mean_gap) {
+            self.set_gap_left(gap_left - bytes);
             return None;
         }
-        let mean_gap = self.mean_gap.get();
         self.draw_gap(session);
         Some(mean_gap)
+    }
+
+    pub fn gap_left(&self) -> u64 {
+        self.bytes_left.get().wrapping_add(self.bytes_in_reserve.get())
+    }
+
+    fn set_gap_left(&self, bytes: u64) {
+        let for_stubs = bytes.min(least_certain_bytes(self.mean_gap.get()));
+        self.bytes_left.set(for_stubs);
+        self.bytes_in_reserve.set(bytes - for_stubs);
     }
 
     pub fn pay_for_stack(&self, stack_bytes: usize, session: &Session) {
@@ -52,7 +65,7 @@ impl Sampler {
         let owed = self.paid_until.get().saturating_sub(now).checked_div(interval).unwrap_or(0);
         let doublings = owed.max(sampled_blocks::count()) / SAMPLES_PER_DOUBLING;
         self.mean_gap.set(LEAST_MEAN_GAP << doublings.min(MOST_DOUBLINGS));
-        self.bytes_left.set(gap(self.mean_gap.get(), self.random(now)));
+        self.set_gap_left(gap(self.mean_gap.get(), self.random(now)));
     }
 
     /// The time is stirred in, so that threads, forked children and runs all differ.

@@ -4,7 +4,7 @@
 
 use crate::emitted::Emitted;
 use crate::facts::{MemoryFact, NewBlock, Source};
-use jtrace_protocol::memory::{CERTAIN, CLASSES_PER_DOUBLING, FOLLOWED, Kind};
+use jtrace_protocol::memory::{CERTAIN, CLASSES_PER_DOUBLING, FOLLOWED, Kind, least_certain_bytes};
 use jtrace_protocol::message::Freed;
 use jtrace_trace::{Allocation, Change, MemoryEnd, MemoryKind, ProcessId};
 use rustc_hash::FxHashMap;
@@ -38,6 +38,7 @@ fn weigh(bytes: u64, mean_gap: u64) -> (u64, u64) {
     match mean_gap {
         CERTAIN => (bytes, 0),
         FOLLOWED => (bytes, bytes / CLASSES_PER_DOUBLING / 2),
+        _ if bytes >= least_certain_bytes(mean_gap) => (bytes, 0),
         _ => {
             let chance = -(-(bytes as f64) / mean_gap as f64).exp_m1();
             let weight = bytes as f64 / chance;
@@ -247,8 +248,15 @@ mod tests {
     #[test]
     fn estimates_are_within_their_error_nineteen_times_in_twenty() {
         let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
-        for (bytes, mean_gap) in [(4000, MB / 8), (4000, 2 * MB), (MB / 4, MB / 2), (2 * MB, 2 * MB)] {
-            let blocks = 20 * MB / bytes;
+        let nearly_certain = least_certain_bytes(MB) - 1;
+        for (blocks, bytes, mean_gap) in [
+            (5242, 4000, MB / 8),
+            (5242, 4000, 2 * MB),
+            (80, MB / 4, MB / 2),
+            (10, 2 * MB, 2 * MB),
+            (3, nearly_certain, MB),
+            (24, nearly_certain, MB),
+        ] {
             let is_right = |_: &u32| {
                 let mut left = gap(mean_gap, random.next_u32());
                 let mut sum = Estimate::default();
