@@ -87,7 +87,8 @@ pub fn take_cpu_sample(
             account.add_cpu_sample(stack, ns, time, whose == Whose::ProgramInsideCall, context)
         }
     }
-    if calls.open.is_empty() {
+    // A wait for the GIL is many calls, and a mark between two of them would cut off its earlier part.
+    if calls.open.is_empty() && !calls.python.gil.is_awaited() {
         calls.steps.mark(time, account, context);
     }
 }
@@ -101,5 +102,28 @@ pub fn take_fault_sample(
 ) {
     if whose(unwound, time, calls, account, context) == Whose::Program {
         account.add_fault_sample(unwound.id(context), time, context);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Sampling;
+    use crate::threads::context::testing::context;
+    use crate::threads::open_calls::OpenCall;
+    use jtrace_trace::Call;
+
+    #[test]
+    fn a_sample_between_two_timed_waits_leaves_a_wait_for_the_gil_whole() {
+        const SECOND: u64 = 1_000_000_000;
+        let context = &mut context(Sampling::by_timer(250, 1_000_000));
+        let calls = &mut CallTracker::default();
+        let account = &mut Account::default();
+        let open = &OpenCall::default();
+        calls.python.gil.begin_waiting(open, context);
+        take_cpu_sample(&Unwound::default(), 4_000_000, SECOND, calls, account, context);
+        calls.python.gil.have_waited(open, &Call { start: SECOND, duration: SECOND, ..Call::default() });
+        calls.python.gil.end_wait(&mut calls.steps, account, context);
+        assert_eq!(Vec::from_iter(context.out.steps.iter().map(|step| step.duration)), [2 * SECOND]);
     }
 }

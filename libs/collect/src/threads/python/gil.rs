@@ -55,6 +55,10 @@ fn step(action: Action, time: u64, stack: StackId, context: &Context) -> Step {
 }
 
 impl Gil {
+    pub fn is_awaited(&self) -> bool {
+        self.wait.is_some()
+    }
+
     pub fn add_sample(&mut self, stack: StackId) {
         if !self.has_let_go {
             self.sampled = stack;
