@@ -161,10 +161,16 @@ impl<'run> Comparison<'run> {
         let waits_ns = total(doings_of(rounds).filter(|(doing, _)| doing.wait().is_some()).map(|(_, ns)| ns));
         let chance_ns = if waits_ns >= most_ns / 2 { 0 } else { self.chance_ns };
         let least_ns = self.least_ns.saturating_mul(count).max(chance_ns);
-        suspects.retain(|spent| spent.ns >= most_ns / 100 * MOST_OF_IT && most_ns > least_ns);
-        // A helper that every round calls is not what sets these apart.
-        if suspects.iter().any(|spent| self.is_rare(spent)) {
-            suspects.retain(|spent| self.is_rare(spent));
+        let has_most = |spent: &Spent| spent.ns >= most_ns / 100 * MOST_OF_IT && most_ns > least_ns;
+        let has_half = |spent: &Spent| spent.ns > least_ns.max(most_ns / 2);
+        // A helper that every round calls is not what sets these apart. A rare function may have only half of the
+        // extra time, as when a late round also holds the work with which the loop catches up.
+        if suspects.iter().any(|spent| self.is_rare(spent) && has_most(spent)) {
+            suspects.retain(|spent| self.is_rare(spent) && has_most(spent));
+        } else if suspects.iter().any(|spent| self.is_rare(spent) && has_half(spent)) {
+            suspects.retain(|spent| self.is_rare(spent) && has_half(spent));
+        } else {
+            suspects.retain(has_most);
         }
         suspects.sort_by_key(|spent| spent.depth);
         suspects

@@ -24,7 +24,8 @@ pub fn waits<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let mut callers = BTreeMap::<_, Tally<Place>>::new();
     for row in &evidence.in_mpi {
         if let Some(call) = row.mpi_call().filter(|call| !is_unavoidable(call)) {
-            callers.entry((row.place.name, call)).or_default().add(row.place, row.times.busy());
+            // Idle time counts too, since a rank that shares its processor yields it instead of spinning.
+            callers.entry((row.place.name, call)).or_default().add(row.place, row.times.total());
         }
     }
     let findings = callers.into_iter().filter_map(|((_, call), by_line)| {
