@@ -152,12 +152,9 @@ fn both_clocks_agree_with_the_programs_own() {
     let deeds = sandbox.build("programs/deeds.c");
     for clock in ["counter", "system"] {
         let reports = sandbox.trace(&["--clock", clock], &[&deeds, "nap"]);
-        assert_within(
-            2.0,
-            number(&reports.row("osrt_sum", "usleep")["total_ns"]),
-            reports.stdout.trim().parse().unwrap(),
-            clock,
-        );
+        // The program's clock also counts our hooks, which are slow when first run, and any preemption in them.
+        let shortest_ns = reports.stdout.lines().map(|line| line.parse().unwrap()).fold(f64::MAX, f64::min);
+        assert_within(2.0, number(&reports.row("osrt_sum", "usleep")["min_ns"]), shortest_ns, clock);
     }
 }
 

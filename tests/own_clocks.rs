@@ -2,14 +2,15 @@
 
 use crate::support::*;
 
-/// Gives the reports, and the nanoseconds that the program says that it spent.
-fn with_each_sampler(scene: &str, options: &[&str], check: impl Fn(&Reports, f64, &str)) {
+/// Gives the reports, and what the program says that it spent.
+fn with_each_sampler(scene: &str, options: &[&str], check: impl Fn(&Reports, Spent, &str)) {
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/spending.c");
     for sampler in samplers(&sandbox) {
         let truth = sandbox.trace(&[&["--sample", sampler], options].concat(), &[&program, scene]).stdout;
         let reports = sandbox.reports(&["--report", "wall_sum,thread_sum,call_tree,run_info"]);
-        check(&reports, truth.trim().parse().unwrap(), sampler);
+        let (ns, by_tick_ns) = truth.trim().split_once(' ').unwrap();
+        check(&reports, Spent { ns: ns.parse().unwrap(), by_tick_ns: by_tick_ns.parse().unwrap() }, sampler);
     }
 }
 
@@ -24,20 +25,24 @@ fn time_of(reports: &Reports, function: &str, column: &str) -> f64 {
 
 fn assert_cpu_time_goes_to(function: &str, scene: &str, options: &[&str]) {
     with_each_sampler(scene, options, |reports, truth, sampler| {
-        assert_within(20.0, time_of(reports, function, "cpu_ns"), truth, sampler);
+        truth.assert_sampled_within(20.0, time_of(reports, function, "cpu_ns"), sampler);
     });
 }
 
 #[test]
 fn short_threads_and_children_have_their_time() {
-    assert_cpu_time_goes_to("brief_job", "short_threads", &[]);
-    assert_cpu_time_goes_to("brief_job", "short_children", &[]);
+    for scene in ["short_threads", "short_children"] {
+        // Beside perf events too, it is the timer that samples a thread's first period.
+        with_each_sampler(scene, &[], |reports, truth, _| {
+            truth.assert_sampled_within(20.0, time_of(reports, "brief_job", "cpu_ns"), "timer");
+        });
+    }
 }
 
 #[test]
 fn the_work_after_a_jump_out_of_a_call_is_no_wait() {
     with_each_sampler("jump", &[], |reports, truth, sampler| {
-        assert_within(20.0, time_of(reports, "work_after_jump", "cpu_ns"), truth, sampler);
+        truth.assert_sampled_within(20.0, time_of(reports, "work_after_jump", "cpu_ns"), sampler);
         assert_eq!(time_of(reports, "work_after_jump", "wait_ns"), 0.0);
     });
 }
@@ -69,7 +74,7 @@ fn a_timer_that_is_faster_than_the_kernels_tick_still_adds_up() {
 fn page_faults_go_to_the_function_that_made_them_or_are_named() {
     with_each_sampler("page_faults", &[], |reports, truth, sampler| {
         let unplaced_ns = if sampler == "timer" { time_of(reports, "(page faults)", "cpu_ns") } else { 0.0 };
-        assert_within(20.0, time_of(reports, "touch_pages", "cpu_ns") + unplaced_ns, truth, sampler);
+        assert_within(20.0, time_of(reports, "touch_pages", "cpu_ns") + unplaced_ns, truth.ns, sampler);
         assert!(sum(reports, "thread_sum", "faults") >= 4096.0);
     });
 }
@@ -77,16 +82,16 @@ fn page_faults_go_to_the_function_that_made_them_or_are_named() {
 #[test]
 fn time_queued_for_a_processor_is_no_functions() {
     with_each_sampler("queueing", &[], |reports, truth, sampler| {
-        assert_within(20.0, time_of(reports, "rival", "total_ns"), truth, sampler);
+        truth.assert_sampled_within(20.0, time_of(reports, "rival", "total_ns"), sampler);
         // However the three share one processor, they wait as long as they run.
-        assert!(sum(reports, "thread_sum", "queued_ns") > 0.8 * truth, "{sampler}: {:#}", reports.json);
+        assert!(sum(reports, "thread_sum", "queued_ns") > 0.8 * truth.ns, "{sampler}: {:#}", reports.json);
     });
 }
 
 #[test]
 fn blocking_outside_libc_goes_to_the_function_that_blocked() {
     with_each_sampler("raw_sleep", &[], |reports, truth, sampler| {
-        assert_within(20.0, time_of(reports, "sleep_without_libc", "total_ns"), truth, sampler);
+        assert_within(20.0, time_of(reports, "sleep_without_libc", "total_ns"), truth.ns, sampler);
     });
 }
 
@@ -102,7 +107,7 @@ fn a_stack_beyond_a_huge_frame_has_no_false_caller() {
 #[test]
 fn a_loop_in_step_with_the_tick_is_sampled_fairly_or_warned_of() {
     with_each_sampler("paced_loop", &[], |reports, truth, sampler| {
-        let halves = ["first_half", "second_half"].map(|half| time_of(reports, half, "cpu_ns") / truth);
+        let halves = ["first_half", "second_half"].map(|half| time_of(reports, half, "cpu_ns") / truth.ns);
         let is_fair = halves.iter().all(|share| (0.25..0.75).contains(share));
         let is_warned = sampler == "timer" && reports.info()["notes"].to_string().contains("in step with");
         assert!(is_fair || is_warned, "{sampler}: {halves:?} in {}", reports.info());

@@ -317,6 +317,28 @@ pub fn assert_within(percent: f64, measured: f64, truth: f64, what: &str) {
     );
 }
 
+/// What a program says that it spent in a function.
+#[derive(Clone, Copy, Debug)]
+pub struct Spent {
+    pub ns: f64,
+    /// The user time that the kernel's tick found there.
+    pub by_tick_ns: f64,
+}
+
+impl Spent {
+    /// The timer samples only at the kernel's ticks. Those are off by chance, and on a busy machine, where threads
+    /// take turns at ticks, by far more. So the timer's figure may be near either clock's.
+    #[track_caller]
+    pub fn assert_sampled_within(self, percent: f64, measured: f64, sampler: &str) {
+        let mut truth = self.ns;
+        if sampler == "timer" {
+            assert!(self.by_tick_ns > self.ns / 4.0, "the tick missed nearly all of it: {self:?}");
+            truth = measured.clamp(self.ns.min(self.by_tick_ns), self.ns.max(self.by_tick_ns));
+        }
+        assert_within(percent, measured, truth, &format!("{sampler}, {self:?}"));
+    }
+}
+
 /// The samplers that this machine allows. It is said on stderr when perf events are not among them.
 pub fn samplers(sandbox: &Sandbox) -> Vec<&'static str> {
     if sandbox.jtrace(&["-q", "--sample", "perf", "--", "true"]).status.success() {

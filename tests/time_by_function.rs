@@ -34,12 +34,16 @@ fn the_pipelines_planted_problems_are_found_and_sized() {
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/pipeline.cpp");
     for sampler in samplers(&sandbox) {
-        // Enough frames for a tenth to be over three standard errors of the timer's samples.
-        sandbox.trace(&["--sample", sampler], &[&program, "truth.json", "3600", "verbose"]);
+        // Enough of perf's samples for a tenth to be five standard errors.
+        let frequency: &[&str] = if sampler == "perf" { &["--frequency", "1000"] } else { &[] };
+        let options = [&["--sample", sampler], frequency].concat();
+        sandbox.trace(&options, &[&program, "truth.json", "2400", "verbose"]);
         let truth: Value = serde_json::from_str(&sandbox.read("truth.json")).unwrap();
         let (reports, ms) = (sandbox.reports(&["--report", REPORTS]), |value: &Value| number(value) * 1e6);
         let gamma = reports.row("wall_sum", "isp::gamma_correct");
-        assert_within(10.0, number(&gamma["cpu_ns"]), ms(&truth["a_gamma_correct"]["cpu_ms"]), sampler);
+        let in_gamma = &truth["a_gamma_correct"];
+        let spent = Spent { ns: ms(&in_gamma["cpu_ms"]), by_tick_ns: ms(&in_gamma["by_tick_ms"]) };
+        spent.assert_sampled_within(10.0, number(&gamma["cpu_ns"]), sampler);
         assert!(gamma["source"].as_str().unwrap().contains("pipeline.cpp:7"), "{gamma}");
         let is_planted = |row: &Value| {
             row["lock"] == "g_stats"

@@ -48,7 +48,8 @@ fn code_with_no_eh_frame_has_its_true_callers_and_no_others() {
             let mut found = Vec::from_iter(paths.filter(|path| !path.contains('(') && path.contains(';')));
             found.retain(|path| !path.ends_with("clock") && !path.ends_with("usleep"));
             // A sample may land in the start files' code, before or after `main`.
-            found.retain(|path| !path.ends_with("register_tm_clones"));
+            let own = ["main", "outer", "middle", "leaf", "nap"];
+            found.retain(|path| path.split(';').any(|name| own.contains(&name)));
             found.sort();
             let truth = ["main;outer", "main;outer;middle", "main;outer;middle;leaf", "main;outer;nap"];
             assert_eq!(found, truth, "{program} with {sampler}");

@@ -6,7 +6,9 @@ use crate::support::*;
 fn a_serial_part_and_an_unbalanced_loop_are_named_and_spinning_is_no_work() {
     for compiler in ["gcc", "clang"] {
         let sandbox = Sandbox::alone();
-        let program = sandbox.build_with("host_only/teams.c", &[("CC", compiler)]);
+        // The imbalance is a third of the run, so it is still worth a finding when a busy machine slows the rest.
+        let flags = "-DFRAMES=40 -DHEAVY_ROW_MS=5";
+        let program = sandbox.build_with("host_only/teams.c", &[("CC", compiler), ("FLAGS", flags)]);
         let reports = sandbox.trace(&[], &["env", "OMP_WAIT_POLICY=active", &program]);
         let findings = &reports.json["findings"];
         let serial = reports.row_where("findings", "function", "histogram");

@@ -135,11 +135,13 @@ int main(int argc, char **argv) {
     } else if (!strcmp(what, "syscall")) {
         syscall(SYS_getppid), syscall(SYS_close, -1), syscall(999);
     } else if (!strcmp(what, "nap")) {
-        struct timespec before, after;
-        clock_gettime(CLOCK_MONOTONIC, &before);
-        usleep(300000);
-        clock_gettime(CLOCK_MONOTONIC, &after);
-        printf("%.0f\n", (after.tv_sec - before.tv_sec) * 1e9 + (after.tv_nsec - before.tv_nsec));
+        for (int i = 0; i < 3; i++) {
+            struct timespec before, after;
+            clock_gettime(CLOCK_MONOTONIC, &before);
+            usleep(250000);
+            clock_gettime(CLOCK_MONOTONIC, &after);
+            printf("%.0f\n", (after.tv_sec - before.tv_sec) * 1e9 + (after.tv_nsec - before.tv_nsec));
+        }
     } else if (!strcmp(what, "loop")) {
         for (long i = 0; i < number; i++) putc('x', stdout), getppid();
     } else if (!strcmp(what, "deadlock")) {

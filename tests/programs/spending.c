@@ -1,4 +1,5 @@
 // Spends time in one awkward way, and prints how much by its own clocks: spending SCENE.
+// A second number is the user time that the kernel's tick found in it.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -16,9 +17,11 @@
 
 #define NOINLINE __attribute__((noinline, noipa))
 #define MS 1000000L
+// The calling thread's user time, as the kernel encodes CPU clocks. It moves only at ticks.
+#define CLOCK_BY_TICK (-3)
 
 // Shared with children.
-static _Atomic long *spent_ns;
+static _Atomic long *spent_ns, *by_tick_ns;
 static volatile long sink;
 
 static inline __attribute__((always_inline)) long now(clockid_t clock) {
@@ -30,11 +33,13 @@ static inline __attribute__((always_inline)) long now(clockid_t clock) {
 // Runs a statement until it has used this much CPU time.
 #define SPEND(ns, statement)                                               \
     do {                                                                   \
+        long began_by_tick = now(CLOCK_BY_TICK);                           \
         long began = now(CLOCK_THREAD_CPUTIME_ID), used;                   \
         do {                                                               \
             statement;                                                     \
         } while ((used = now(CLOCK_THREAD_CPUTIME_ID) - began) < (ns));    \
         *spent_ns += used;                                                 \
+        *by_tick_ns += now(CLOCK_BY_TICK) - began_by_tick;                 \
     } while (0)
 #define COMPUTE(ns) SPEND(ns, for (volatile int turn = 0; turn < 60000; turn++))
 
@@ -159,7 +164,8 @@ NOINLINE void with_huge_frame(void) {
 }
 
 NOINLINE void true_caller(void) { with_huge_frame(), sink++; }
-NOINLINE void false_caller(void) { COMPUTE(2 * MS); }
+// Together they must not take as long as a tick of the kernel, or the timer could miss one of them every time.
+NOINLINE void false_caller(void) { COMPUTE(MS); }
 
 static void huge_frame(void) {
     for (int i = 0; i < 200; i++) true_caller(), false_caller();
@@ -190,8 +196,9 @@ int main(int argc, char **argv) {
         SCENE(handler), SCENE(handler_on_other_stack), SCENE(callback), SCENE(formatting), SCENE(start_thread),
         SCENE(huge_frame), SCENE(paced_loop), SCENE(nap_until_told),
     };
-    spent_ns = mmap(NULL, sizeof *spent_ns, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    spent_ns = mmap(NULL, 2 * sizeof *spent_ns, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    by_tick_ns = spent_ns + 1;
     for (unsigned i = 0; argc > 1 && i < sizeof scenes / sizeof *scenes; i++)
-        if (!strcmp(argv[1], scenes[i].name)) return scenes[i].run(), printf("%ld\n", *spent_ns), 0;
+        if (!strcmp(argv[1], scenes[i].name)) return scenes[i].run(), printf("%ld %ld\n", *spent_ns, *by_tick_ns), 0;
     return 2;
 }
