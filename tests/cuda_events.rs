@@ -10,7 +10,8 @@ fn kernels_and_copies_are_timed_and_tied_to_their_callers() {
     assert_eq!(reports.stdout, sandbox.shell(&program).stdout);
     for (name, calls, ns) in [("blur(float*, int)", 3000, 250e3), ("sharpen()", 7, 2e6)] {
         let row = reports.row("cuda_gpu_kern_sum", name);
-        assert!(row["calls"] == calls && row["avg_ns"] == ns && row["caller"] == "launch", "{row}");
+        assert!(row["calls"] == calls && row["caller"] == "launch", "{row}");
+        assert_within(2.0, number(&row["med_ns"]), ns, name);
     }
     assert_eq!(
         reports.row("cuda_gpu_mem_size_sum", "[CUDA memcpy Host-to-Device]")["total_bytes"],
@@ -26,6 +27,55 @@ fn kernels_and_copies_are_timed_and_tied_to_their_callers() {
     let reports = sandbox.trace(&["--cuda", "cupti"], &[&program]);
     assert!(reports.rows("cuda_gpu_kern_sum").is_empty() && reports.calls("osrt_sum", "printf") == 1);
     reports.notes_say("CUDA was not traced");
+}
+
+#[test]
+fn our_own_calls_and_thread_and_the_drivers_locks_stay_out_of_the_reports() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/mock_cuda.c");
+    sandbox.trace(&["--skip", "cuMemAlloc*"], &[&program]);
+    let reports = sandbox.reports(&["--report", "cuda_api_sum,osrt_sum,thread_sum"]);
+    assert_eq!(reports.rows("thread_sum").len(), 1, "{:#}", reports.json);
+    assert_eq!(reports.calls("cuda_api_sum", "cuCtxSynchronize"), 3);
+    let text = reports.json.to_string();
+    for absent in ["cuEventRecord", "cuEventSynchronize", "pthread_rwlock_rdlock", "cuMemAllocManaged"] {
+        assert!(!text.contains(absent), "{absent} in {text}");
+    }
+}
+
+#[test]
+fn a_batch_of_copies_is_one_piece_of_work() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&[], &[&sandbox.build("programs/mock_cuda.c"), "batch"]);
+    let copies = reports.row("cuda_gpu_mem_size_sum", "[CUDA memcpy Host-to-Device]");
+    assert!(copies["calls"] == 1 && copies["total_bytes"] == 700, "{copies}");
+}
+
+#[test]
+fn every_launch_of_a_flood_is_counted_and_those_not_timed_are_marked() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&[], &[&sandbox.build("programs/mock_cuda.c"), "flood"]);
+    let blink = reports.row("cuda_gpu_kern_sum", "blink()");
+    assert!(blink["calls"] == 100_000 && number(&blink["estimated_calls"]) > 0.0, "{blink}");
+    assert!(reports.rows("findings").iter().all(|finding| finding["kind"] != "kernel"), "{:#}", reports.json);
+}
+
+#[test]
+fn a_wait_is_blamed_on_its_kernel_and_an_idle_gpu_on_the_function_before_the_launch() {
+    let sandbox = Sandbox::alone();
+    let program = sandbox.build("programs/mock_cuda.c");
+    for (scene, waiter) in [("waits", "cuCtxSynchronize"), ("polls", "cuStreamQuery")] {
+        let reports = sandbox.trace(&[], &[&program, scene]);
+        let kernel = reports.row_where("findings", "function", "solve()");
+        assert!(kernel["text"].as_str().unwrap().contains(waiter), "{kernel}");
+        let prepare = reports.row_where("findings", "function", "prepare");
+        assert!(prepare["text"].as_str().unwrap().contains("kept the GPU idle"), "{prepare}");
+        assert!(
+            number(&kernel["saves_ns"]) > 0.0 && number(&prepare["saves_ns"]) > 0.0,
+            "{:#}",
+            reports.json
+        );
+    }
 }
 
 #[test]

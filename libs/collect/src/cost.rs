@@ -106,6 +106,8 @@ impl Costs {
 
     pub fn cuda_call_ns(&self, number: u16, purpose: Purpose) -> u64 {
         let cycles = match purpose {
+            // A slower poll is only asked less often.
+            Purpose::Polls => 0.0,
             _ if number >= WRAPPED_BASE => 600.0,
             Purpose::Query => 1500.0,
             Purpose::StartsWork => 6500.0,

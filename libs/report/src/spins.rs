@@ -23,6 +23,11 @@ pub fn is_openmp(module: &str) -> bool {
     OPENMP.iter().any(|name| module.starts_with(name))
 }
 
+fn waits_for_gpu(function: &str) -> bool {
+    function.starts_with("cu")
+        && ["Synchronize", "StreamQuery", "EventQuery"].iter().any(|part| function.contains(part))
+}
+
 fn waits_for_ranks(function: &str) -> bool {
     mpi_name(function).is_some_and(|name| !name.starts_with("MPI_Init") && name != "MPI_Finalize")
 }
@@ -34,7 +39,7 @@ impl Definitions {
         let mut frames = nodes().filter_map(|node| self.locations.frames(node.location)).flatten().peekable();
         let spins_here = if function != 0 {
             let name = self.function_name(function);
-            FUNCTIONS.contains(&name) || (name.starts_with("cu") && name.contains("Synchronize"))
+            FUNCTIONS.contains(&name) || waits_for_gpu(name)
         } else {
             let is_known = frames.peek().is_some_and(|frame| {
                 FUNCTIONS.contains(&frame.function)

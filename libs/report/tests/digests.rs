@@ -20,7 +20,14 @@ const FUNCTIONS: [(&str, Domain, Transfer); 5] = [
 fn function(id: u32) -> Option<Function> {
     let (name, domain, transfer) = FUNCTIONS.get(id as usize - 1)?;
     let module = String::new();
-    Some(Function { id, name: name.to_string(), domain: *domain as i32, transfer: *transfer as i32, module })
+    Some(Function {
+        id,
+        name: name.to_string(),
+        domain: *domain as i32,
+        transfer: *transfer as i32,
+        module,
+        is_cut_short: false,
+    })
 }
 
 fn definitions() -> Vec<Event> {

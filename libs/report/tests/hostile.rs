@@ -76,7 +76,15 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             ..RunEnd::default()
         }
         .into(),
-        2 => Function { id: a, name: text, domain: small, transfer: c as i32, module: String::new() }.into(),
+        2 => Function {
+            id: a,
+            name: text,
+            domain: small,
+            transfer: c as i32,
+            module: String::new(),
+            is_cut_short: p % 2 == 0,
+        }
+        .into(),
         3 => Text::new(a, text).into(),
         4 => Process { id: a, pid: b, parent: c, start: p, command: vec![text] }.into(),
         5 => Thread { id: a, process: b, tid: c, start: p }.into(),

@@ -30,6 +30,7 @@ static LIBRARY: LazyLock<(String, u64)> = LazyLock::new(|| {
 });
 
 static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    traces_all_cuda_calls: false,
     debug_files: Default::default(),
     capture_range: None,
     cuda: jtrace_collect::cupti::Choice { file: Some("libcupti.so".into()), ..Default::default() },

@@ -126,6 +126,11 @@ fn waited_for_launch_ns(work: &GpuWork, times: &EventTimes) -> u64 {
     if work.kind() != GpuKind::Kernel && launch_ns > LONGEST_PLAIN_LAUNCH_NS {
         return 0;
     }
+    let lead_ns = times.began.saturating_sub(work.start);
+    if lead_ns > LONGEST_RECORDING_NS {
+        // The thread was interrupted just after the first event.
+        return launch_ns.saturating_add(lead_ns);
+    }
     if lag_ns <= MOST_LAG_ON_IDLE_STREAM_NS { launch_ns } else { launch_ns.saturating_sub(lag_ns) }
 }
 

@@ -4,6 +4,42 @@ use super::open_calls::OpenCall;
 use jtrace_protocol::cuda::{Order, Purpose};
 use jtrace_protocol::message::GpuOrdered;
 use jtrace_trace::{Action, Call, Medium, Step};
+use std::ops::Range;
+
+/// Polls that follow each other more closely are one wait.
+const MOST_NS_BETWEEN_POLLS: u64 = 50_000;
+
+/// A thread that asks again and again whether work is done is waiting for it.
+#[derive(Default)]
+pub struct Polling {
+    unanswered: Option<Unanswered>,
+}
+
+/// The latest polls, which found the work still running.
+struct Unanswered {
+    asked: (u32, u64),
+    times: Range<u64>,
+}
+
+impl Polling {
+    pub fn is_under_way(&self, time: u64) -> bool {
+        self.unanswered.as_ref().is_some_and(|polls| time <= polls.times.end + MOST_NS_BETWEEN_POLLS)
+    }
+
+    /// Returns the wait that this poll has ended, as one call.
+    pub fn take_poll(&mut self, open: &OpenCall, call: &Call) -> Option<Call> {
+        let asked = open.detail.gpu_order.map(|order| (order.stream, order.event))?;
+        let follows_closely = self.is_under_way(call.start);
+        let earlier = self.unanswered.take().filter(|polls| polls.asked == asked);
+        let start =
+            earlier.as_ref().filter(|_| follows_closely).map_or(call.start, |polls| polls.times.start);
+        if call.failed {
+            self.unanswered = Some(Unanswered { asked, times: start..call.end() });
+            return None;
+        }
+        earlier.map(|_| Call { start, duration: call.end().saturating_sub(start), ..*call })
+    }
+}
 
 /// `None` for a call that neither starts work, nor waits for it, nor allocates.
 pub fn step_of(open: &OpenCall, call: &Call, purpose: Purpose) -> Option<Step> {
@@ -26,16 +62,38 @@ pub fn step_of(open: &OpenCall, call: &Call, purpose: Purpose) -> Option<Step> {
         Purpose::Allocates => Some(step(Action::AllocatesForGpu, Medium::Nothing, 0)),
         Purpose::Frees => Some(step(Action::FreesForGpu, Medium::Nothing, 0)),
         Purpose::Query => None,
-        Purpose::Other => open.detail.gpu_order.map(|GpuOrdered { order, stream, event }| {
-            let with_stream =
-                |action| Step { amount: stream.into(), ..step(action, Medium::GpuEvent, event) };
-            match order {
-                Order::RecordsEvent => with_stream(Action::RecordsGpuEvent),
-                Order::OrdersStream => with_stream(Action::OrdersGpuStream),
-                Order::AwaitsStream => step(Action::AwaitsGpu, Medium::GpuStream, stream.into()),
-                Order::AwaitsEvent => step(Action::AwaitsGpu, Medium::GpuEvent, event),
-                Order::AwaitsContext => step(Action::AwaitsGpu, Medium::Nothing, 0),
-            }
-        }),
+        Purpose::Polls | Purpose::Other => {
+            open.detail.gpu_order.map(|GpuOrdered { order, stream, event }| {
+                let with_stream =
+                    |action| Step { amount: stream.into(), ..step(action, Medium::GpuEvent, event) };
+                match order {
+                    Order::RecordsEvent => with_stream(Action::RecordsGpuEvent),
+                    Order::OrdersStream => with_stream(Action::OrdersGpuStream),
+                    Order::AwaitsStream => step(Action::AwaitsGpu, Medium::GpuStream, stream.into()),
+                    Order::AwaitsEvent => step(Action::AwaitsGpu, Medium::GpuEvent, event),
+                    Order::AwaitsContext => step(Action::AwaitsGpu, Medium::Nothing, 0),
+                }
+            })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polls_in_a_row_are_one_wait_and_a_lucky_poll_is_none() {
+        let mut polling = Polling::default();
+        let mut poll = |event, start_us: u64, failed| {
+            let mut open = OpenCall::default();
+            open.detail.gpu_order = Some(GpuOrdered { order: Order::AwaitsEvent, stream: 0, event });
+            let call = Call { start: start_us * 1000, duration: 1000, failed, ..Call::default() };
+            polling.take_poll(&open, &call).map(|wait| wait.duration / 1000)
+        };
+        assert_eq!(poll(1, 100, false), None);
+        assert_eq!([poll(1, 200, true), poll(1, 210, true), poll(1, 220, false)], [None, None, Some(21)]);
+        assert_eq!([poll(1, 300, true), poll(1, 900, false)], [None, Some(1)]);
+        assert_eq!([poll(1, 1000, true), poll(2, 1010, false)], [None, None]);
     }
 }

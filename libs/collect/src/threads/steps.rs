@@ -5,7 +5,7 @@
 
 use super::account::Account;
 use super::context::Context;
-use super::gpu_steps;
+use super::gpu_steps::{self, Polling};
 use super::lock_calls::name_at;
 use super::meetings::{self, Deed, LEAST_SYSTEM_CALL_NS, QUICK_NS, Setting};
 use super::open_calls::OpenCall;
@@ -13,6 +13,7 @@ use crate::processes::file_names::FileUse;
 use crate::settings::Sampling;
 use crate::sources::procfs;
 use crate::tables::catalog::Info;
+use jtrace_protocol::cuda::Purpose;
 use jtrace_protocol::message::StartFunction;
 use jtrace_protocol::record::CallSite;
 use jtrace_table::Effect;
@@ -52,6 +53,7 @@ pub struct StepTracker {
     /// Its latest write was to a server that is not traced.
     awaits_reply: bool,
     affinity: u64,
+    polling: Polling,
 }
 
 impl StepTracker {
@@ -120,7 +122,7 @@ impl StepTracker {
 
     /// Call it after a sample, outside calls.
     pub fn mark(&mut self, time: u64, account: &Account, context: &mut Context) {
-        if time >= self.last_time + MARK_EVERY_NS {
+        if time >= self.last_time + MARK_EVERY_NS && !self.polling.is_under_way(time) {
             self.push(Step { time, object: self.affinity, ..Step::default() }, account, context);
         }
     }
@@ -185,13 +187,7 @@ impl StepTracker {
         context: &mut Context,
     ) {
         if let Some(function) = context.tables().functions.cuda(open.site.function()) {
-            let added_ns =
-                context.cuda_call_ns(open.site.function()).saturating_add(open.detail.in_events_ns);
-            let tracing_ns = added_ns.min(call.duration).try_into().unwrap_or(u32::MAX);
-            if let Some(step) = gpu_steps::step_of(open, call, function.purpose) {
-                self.push(Step { tracing_ns, ..step }, account, context);
-            }
-            return;
+            return self.take_cuda_call(open, call, function.purpose, account, context);
         }
         // Nearly all calls on locks are of this kind, and some programs make millions.
         let is_on_lock = open.lock.is_some() || open.info().effect == Effect::ReleasesRwlock;
@@ -218,6 +214,21 @@ impl StepTracker {
             let duration = if step.is_wait() { call.duration } else { 0 };
             self.push(Step { time: call.end(), duration, ..step }, account, context);
         }
+    }
+
+    fn take_cuda_call(
+        &mut self,
+        open: &OpenCall,
+        call: &Call,
+        purpose: Purpose,
+        account: &Account,
+        context: &mut Context,
+    ) {
+        let whole = if purpose == Purpose::Polls { self.polling.take_poll(open, call) } else { Some(*call) };
+        let Some(step) = whole.and_then(|whole| gpu_steps::step_of(open, &whole, purpose)) else { return };
+        let added_ns = context.cuda_call_ns(open.site.function()).saturating_add(open.detail.in_events_ns);
+        let tracing_ns = added_ns.min(call.duration).try_into().unwrap_or(u32::MAX);
+        self.push(Step { tracing_ns, ..step }, account, context);
     }
 
     /// `ended` is `None` while the call is open.

@@ -186,7 +186,9 @@ pub const DRIVER_CALLS: &[(&str, Operation)] = &[
     ("cuEventRecordWithFlags", RecordsEvent),
     ("cuStreamWaitEvent", OrdersStream),
     ("cuStreamSynchronize", AwaitsStream),
+    ("cuStreamQuery", AwaitsStream),
     ("cuEventSynchronize", AwaitsEvent),
+    ("cuEventQuery", AwaitsEvent),
     ("cuCtxSynchronize", AwaitsContext),
     ("cuCtxSynchronize_v2", AwaitsContext),
 

@@ -6,15 +6,18 @@ pub enum Purpose {
     StartsWork,
     Allocates,
     Frees,
+    /// It asks whether work is done, and fails if it is not.
+    Polls,
     /// It only asks a question.
     Query,
     Other,
 }
 
 /// The first row that has a part of the name decides.
-const PARTS: [(&[&str], Purpose); 6] = [
+const PARTS: [(&[&str], Purpose); 7] = [
     // These two hand out kernels, which may load a module.
     (&["ModuleGetFunction", "LibraryGetKernel"], Purpose::Other),
+    (&["StreamQuery", "EventQuery"], Purpose::Polls),
     (&["Get", "Query", "Peek", "IsCapturing", "Occupancy", "CanAccess"], Purpose::Query),
     (&["Node", "HostFunc"], Purpose::Other),
     (&["Launch", "Memcpy", "Memset"], Purpose::StartsWork),
@@ -41,6 +44,7 @@ mod tests {
             ("cudaGetDevice", Query),
             ("cuDevicePrimaryCtxGetState", Query),
             ("cuMemGetAllocationGranularity", Query),
+            ("cudaEventQuery", Polls),
             ("cudaLaunchKernelExC", StartsWork),
             ("cudaGraphAddMemcpyNode", Other),
             ("cudaMallocHost", Allocates),
