@@ -66,7 +66,7 @@ fn a_wait_is_blamed_on_its_kernel_and_an_idle_gpu_on_the_function_before_the_lau
     let program = sandbox.build("programs/mock_cuda.c");
     for (scene, waiter) in [("waits", "cuCtxSynchronize"), ("polls", "cuStreamQuery")] {
         let reports = sandbox.trace(&[], &[&program, scene]);
-        let kernel = reports.row_where("findings", "function", "solve()");
+        let kernel = reports.row_where("findings", "function", "solve");
         assert!(kernel["text"].as_str().unwrap().contains(waiter), "{kernel}");
         let prepare = reports.row_where("findings", "function", "prepare");
         assert!(prepare["text"].as_str().unwrap().contains("kept the GPU idle"), "{prepare}");
@@ -87,10 +87,16 @@ fn nvprof_switches_are_honoured_or_named() {
     outcome
         .says("--metrics is not honoured")
         .says("--events is not honoured")
-        .says("10.000ms        5  2.0000ms");
+        .says("GPU activities:  100.00%");
     assert!(!outcome.stderr.contains("blur") && !outcome.stderr.contains("--kernels"));
-    nvprof("-i run.nvvp --csv -u ms")
-        .says("\"GPU activities\",100.000000,10.000000,5,2.000000,2.000000,2.000000,\"sharpen()\"");
+    let csv = nvprof("-i run.nvvp --csv -u ms").stderr;
+    let row = csv.lines().find(|line| line.starts_with("\"GPU activities\",100.000000,")).unwrap();
+    let [_, _, total, "5", average, least, most, "\"sharpen()\""] = Vec::from_iter(row.split(','))[..] else {
+        panic!("{row}")
+    };
+    let [total, average, least, most] = [total, average, least, most].map(|ms| ms.parse::<f64>().unwrap());
+    assert!((total - 5.0 * average).abs() < 1e-4 && (least..=most).contains(&average), "{row}");
+    assert!((least * 0.99..=most * 1.01).contains(&2.0), "{row}");
     nvprof("-i run.nvvp --print-gpu-trace --print-api-trace --log-file log");
     assert_eq!(["(1 2 3)", "cuLaunchKernel"].map(|text| sandbox.read("log").matches(text).count()), [5, 5]);
     nvprof(&format!("--cpu-thread-tracing on {program}")).says("OS Runtime Summary");

@@ -92,10 +92,17 @@ def model_cost() -> None:
     for mode, (_, target) in MODES.items():
         row(f"slowed with {mode}", slowed[mode], "%", target)
     kernel_ns = {
-        mode: sum(kernel["total_ns"] for kernel in report(f"{mode}.jtrace", "cuda_gpu_kern_sum")) for mode in MODES
+        mode: sum(kernel["total_ns"] for kernel in report(f"{mode}.jtrace", "cuda_gpu_kern_sum"))
+        for mode in MODES
     }
     ratio = kernel_ns["events"] / kernel_ns["cupti"]
-    row("its kernel time by events differs from CUPTI's by", 100 * abs(ratio - 1), "%", 10, f"{ratio:.3f} times")
+    row(
+        "its kernel time by events differs from CUPTI's by",
+        100 * abs(ratio - 1),
+        "%",
+        10,
+        f"{ratio:.3f} times",
+    )
 
 
 def gpu_savings() -> None:
@@ -110,11 +117,15 @@ def compare_savings(scene: list[str]) -> None:
     fixed = {name: [*scene, f"fix-{name}"] for name in PROBLEMS}
     seconds = best({"plain": scene, **fixed}, printed, rounds=min(ROUNDS, 2))
     truth = {name: seconds["plain"] - seconds[name] for name in PROBLEMS}
-    print(f"  {scene[1]}, {seconds['plain']:.2f} s:", *(f"{name} {saved:.2f}" for name, saved in truth.items()))
+    print(
+        f"  {scene[1]}, {seconds['plain']:.2f} s:", *(f"{name} {saved:.2f}" for name, saved in truth.items())
+    )
     for mode in MODES:
         run(each_way(*scene)[mode])
         findings = report(f"{mode}.jtrace", "findings")
-        saves = {(finding["kind"], finding["function"]): (finding["saves_ns"] or 0) / 1e9 for finding in findings}
+        saves = {
+            (finding["kind"], finding["function"]): (finding["saves_ns"] or 0) / 1e9 for finding in findings
+        }
         promised = {name: saves.get(key, 0) for name, key in PROBLEMS.items()}
         is_best = next(iter(saves)) == PROBLEMS[max(truth, key=truth.__getitem__)]
         error = 100 * max(abs(promised[name] - truth[name]) for name in PROBLEMS) / seconds["plain"]

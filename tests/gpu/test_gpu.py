@@ -25,15 +25,24 @@ def setUpModule():
     os.chdir(unittest.enterModuleContext(tempfile.TemporaryDirectory(prefix="jtrace-gpu-")))
     os.chmod(".", 0o777)
     shutil.copy(os.environ["JTRACE"], "jtrace")
-    shutil.copy(HERE / "model.py", ".")
-    nvcc = ["nvcc", "-O2", "-g", "-arch=native", HERE / "workload.cu", "-ldl", "-o"]
-    builds = [subprocess.Popen([*nvcc, name, *flags]) for name, flags in BUILDS.items()]
-    assert [build.wait() for build in builds] == [0] * len(BUILDS)
+    for script in ["model.py", "loader.py"]:
+        shutil.copy(HERE / script, ".")
+    nvcc = ["nvcc", "-O2", "-g", "-arch=native", "-ldl", "-o"]
+    builds = [subprocess.Popen([*nvcc, name, HERE / "workload.cu", *flags]) for name, flags in BUILDS.items()]
+    builds.append(subprocess.Popen([*nvcc, "pipeline", HERE / "pipeline.cu"]))
+    assert [build.wait() for build in builds] == [0] * len(builds)
 
 
 def run(*command):
     user = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
-    variables = {**os.environ, "HOME": os.getcwd(), "USER": "nobody"}
+    variables = {
+        **os.environ,
+        "HOME": os.getcwd(),
+        "USER": "nobody",
+        "PYTHONPYCACHEPREFIX": f"{os.getcwd()}/pycache",
+    }
+    # Without compiled modules, each run would spend most of its time on imports.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     return subprocess.run(
         command, capture_output=True, text=True, timeout=120, env=variables, check=False, **user
     )
@@ -138,6 +147,28 @@ class Gpu(unittest.TestCase):
         self.assertIn("spin_2ms ran 30 times", by_hand.stderr)
         self.assertIn("libcupti", run("./jtrace", "doctor").stdout)
 
+    def findings(self, mode, *command):
+        traced = run("./jtrace", "-q", "--force", "-o", "run.jtrace", "--cuda", mode, "--", *command)
+        self.assertEqual(traced.returncode, 0, traced.stderr)
+        return stats()["findings"]
+
+    def test_the_worst_problem_of_a_pipeline_is_first_and_fixing_it_saves_what_was_said(self):
+        for problem, function in [("decode", "decode_frame"), ("kernel", "detect<1>(int)")]:
+            scene = ["./pipeline", f"worse-{problem}"]
+            before, after = (float(run(*scene, *fix).stdout) for fix in [[], [f"fix-{problem}"]])
+            for mode in MODES:
+                with self.subTest(mode=mode, problem=problem):
+                    first = self.findings(mode, *scene)[0]
+                    self.assertEqual(first["function"], function)
+                    self.assertAlmostEqual(first["saves_ns"] / 1e9, before - after, delta=before / 10)
+
+    def test_a_slow_transform_in_a_loader_is_first(self):
+        run(sys.executable, "loader.py", "0", "fixed")
+        for mode, workers in zip(MODES, ["0", "2"], strict=True):
+            with self.subTest(mode=mode, workers=workers):
+                first = self.findings(mode, sys.executable, "loader.py", workers)[0]
+                self.assertEqual(first["function"], "equalise", first)
+
     def test_pytorch_agrees_with_its_own_profiler(self):
         truth = json.loads(run(sys.executable, "model.py", "listed", "20").stdout)
         counts = collections.Counter(name for name, _ in truth["kernels"])
@@ -162,5 +193,4 @@ class Gpu(unittest.TestCase):
                 print(
                     f"{mode}: {counts.total()} kernels, in {ratio:.3f} of torch.profiler's time", flush=True
                 )
-                if mode == "cupti":
-                    self.assertAlmostEqual(ratio, 1, delta=0.05)
+                self.assertAlmostEqual(ratio, 1, delta=0.05 if mode == "cupti" else 0.1)

@@ -68,6 +68,7 @@ fn claims(headers: &str) -> Vec<String> {
         ("functionParams", callback::ARGUMENTS),
         ("functionReturnValue", callback::RESULT),
         ("symbolName", callback::SYMBOL_NAME),
+        ("context", callback::CONTEXT),
         ("correlationId", callback::CORRELATION),
     ];
     claims.extend(data.map(|(field, offset)| format!("offsetof(CUpti_CallbackData, {field}) == {offset}")));
@@ -82,6 +83,12 @@ fn claims(headers: &str) -> Vec<String> {
         ("cuMemAllocPitch_v2", "Height", 3),
         ("cuMemMap", "size", 1),
         ("cuMemUnmap", "size", 1),
+        ("cuEventRecord", "hStream", 1),
+        ("cuEventRecordWithFlags", "hStream", 1),
+        ("cuStreamWaitEvent", "hEvent", 1),
+        ("cuMemcpyPeerAsync", "ByteCount", 4),
+        ("cuMemcpyPeerAsync", "hStream", 5),
+        ("cuMemcpy3DPeerAsync", "hStream", 1),
     ];
     claims.extend(arguments.map(|(call, field, at)| format!("offsetof({call}_params, {field}) == 8 * {at}")));
     let kinds = [
@@ -116,6 +123,21 @@ fn claims(headers: &str) -> Vec<String> {
         "offsetof(CUDA_MEMCPY3D, dstMemoryType) == 15 * 8 && offsetof(CUDA_MEMCPY3D, WidthInBytes) == 22 * 8"
             .into(),
     );
+    let words = [("CUDA_MEMCPY3D_PEER", "dstMemoryType", 15), ("CUDA_MEMCPY3D_PEER", "WidthInBytes", 22)];
+    let of_batches = [
+        ("CUDA_MEMCPY3D_BATCH_OP", "src.op.ptr.ptr", 1),
+        ("CUDA_MEMCPY3D_BATCH_OP", "dst", 5),
+        ("CUDA_MEMCPY3D_BATCH_OP", "extent", 10),
+        ("CUDA_MEMCPY3D_BATCH_OP", "srcAccessOrder", 13),
+        ("cuMemcpyBatchAsync_params", "count", 3),
+        ("cuMemcpyBatchAsync_params", "hStream", 8),
+        ("cuMemcpyBatchAsync_v2_params", "hStream", 7),
+        ("cuMemcpy3DBatchAsync_params", "hStream", 4),
+        ("cuMemcpy3DBatchAsync_v2_params", "hStream", 3),
+    ];
+    let known = of_batches.into_iter().filter(|(name, ..)| headers.contains(&format!("{name};")));
+    let words = words.into_iter().chain(known);
+    claims.extend(words.map(|(name, field, at)| format!("offsetof({name}, {field}) == 8 * {at}")));
     claims
 }
 

@@ -52,7 +52,7 @@ pub fn hurry() {
 extern "C" fn run(_: usize) -> usize {
     // SAFETY: a C string.
     unsafe { sys::raw(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"jtrace".as_ptr() as usize]) };
-    send(HelperThread {}, b"");
+    thread::current().unrecorded(|| send(HelperThread {}, b""));
     while PID.load(Relaxed) != 0 {
         sys::futex_wait(&HURRY, 0, FLUSH_MS * 1000);
         HURRY.store(0, Relaxed);

@@ -214,9 +214,10 @@ impl Request<'_> {
             }
             // SAFETY: here and below, the operation says what the arguments are.
             Operation::CopyBlock { dimensions, .. } => unsafe { self.block(dimensions) }?,
-            // SAFETY: see above.
             Operation::CopyPeerBlock { .. } => {
-                Movement { is_between_devices: true, ..unsafe { self.block(3) }? }
+                // SAFETY: see above.
+                let block = unsafe { self.block(3) }?;
+                Movement { is_between_devices: true, ..block }
             }
             Operation::CopyPeer { .. } => Movement {
                 is_between_devices: true,

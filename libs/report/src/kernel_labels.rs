@@ -11,9 +11,6 @@ const MOST_COMPARED: usize = 512;
 
 /// A label for each of the kernels that share `short_name`, in the order of their distinct `full_names`.
 pub fn labels(short_name: &str, full_names: &[&str]) -> Vec<String> {
-    if full_names.len() == 1 {
-        return vec![short_name.into()];
-    }
     let mut labels = if full_names.iter().all(|name| name.len() <= LONGEST_KEPT_WHOLE) {
         Vec::from_iter(full_names.iter().map(|name| name.to_string()))
     } else if full_names.len() <= MOST_COMPARED {
@@ -69,7 +66,6 @@ mod tests {
 
     #[test]
     fn namesakes_get_what_tells_them_apart() {
-        assert_eq!(labels("blur", &["blur<3>(float*)"]), ["blur"]);
         assert_eq!(
             labels("blur", &["blur<3>(float*)", "blur<5>(float*)"]),
             ["blur<3>(float*)", "blur<5>(float*)"]

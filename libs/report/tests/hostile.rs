@@ -175,6 +175,15 @@ fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String)
             edge: Some(calls.clone()),
             pageable: Some(calls),
             range: Some(RangeTotal { name: range, times, cpu_ns: p, wait_ns: q, gpu_ns: r }),
+            gpu_wait: Some(GpuWaitTotal {
+                thread: a,
+                stack: b,
+                function: c,
+                work: text,
+                waits: p,
+                total_ns: q,
+                max_ns: r,
+            }),
             device: Some(DeviceTotal { device: a, start: p, end: q, busy_ns: r }),
             ..Totals::default()
         }

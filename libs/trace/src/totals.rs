@@ -41,6 +41,28 @@ pub struct Totals {
     pub wait_kind: Option<Sample>,
     #[prost(message, optional, tag = "15")]
     pub holder: Option<HolderTotal>,
+    #[prost(message, optional, tag = "16")]
+    pub gpu_wait: Option<GpuWaitTotal>,
+}
+
+/// Waits of one thread, from one stack and in one CUDA function, for a kernel or a kind of copy.
+#[derive(Clone, PartialEq, Message)]
+pub struct GpuWaitTotal {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint32, tag = "2")]
+    pub stack: u32,
+    #[prost(uint32, tag = "3")]
+    pub function: u32,
+    /// The work's full name.
+    #[prost(string, tag = "4")]
+    pub work: String,
+    #[prost(uint64, tag = "5")]
+    pub waits: u64,
+    #[prost(uint64, tag = "6")]
+    pub total_ns: u64,
+    #[prost(uint64, tag = "7")]
+    pub max_ns: u64,
 }
 
 /// Waits of one thread, from one stack, that another thread ended from another.

@@ -43,7 +43,7 @@ mod tests {
 
         #[test]
         fn whatever_the_rings_hold_gives_a_file_that_reads_whole(input in prop::collection::vec(any::<u8>(), 0..2000)) {
-            prop_assert!(rings::consume(&input).definitions.threads.len() >= rings::THREADS);
+            prop_assert_eq!(rings::consume(&input), 0);
         }
     }
 }

@@ -4,7 +4,7 @@ use jtrace_collect::rig::Rig;
 use jtrace_collect::{ClockChoice, Pattern, Sampler, Settings, Trace};
 use jtrace_protocol::layout::{Arena, Owner};
 use jtrace_protocol::message::{
-    Body, Forked, Message, ModuleMapped, ProgramLoaded, ThreadStarted, WantsPlan,
+    Body, Forked, HelperThread, Message, ModuleMapped, ProgramLoaded, ThreadStarted, WantsPlan,
 };
 use jtrace_protocol::record::{
     Encoded, MAX_FIELDS, TAG_ENTER, TAG_EXIT, TAG_FUNCTION, TAG_MESSAGE, TAG_RETURN, header,
@@ -17,7 +17,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub const THREADS: usize = 3;
+const THREADS: usize = 3;
 /// Above every pid that Linux gives out, so that the collector's questions to the kernel reach no process.
 const FIRST_PID: u32 = 1 << 23;
 const BIAS: u64 = 0x7000_0000;
@@ -50,6 +50,8 @@ struct Producer<'input> {
     time: u64,
     /// The tokens of each ring's open calls.
     open: [Vec<u64>; THREADS],
+    /// Such a thread is in no report.
+    may_be_helper: [bool; THREADS],
 }
 
 impl Producer<'_> {
@@ -158,7 +160,8 @@ impl Producer<'_> {
                 self.push(arena, ring, first, &[sp]);
             }
             9..14 => {
-                let kind = (step as u16 >> 2) % (Message::KINDS + 1);
+                let kind = self.number(1) as u16 % (Message::KINDS + 1);
+                self.may_be_helper[ring] |= kind == HelperThread::KIND;
                 let values = [(); MAX_FIELDS].map(|()| self.word());
                 let text = match self.number(1) as usize {
                     length @ ..0x80 => self.bytes(length % 32).to_vec(),
@@ -189,9 +192,10 @@ fn owner(process: u32, thread: u32) -> Owner {
     Owner { pid: FIRST_PID + process, tid: FIRST_PID + thread }
 }
 
-pub fn consume(input: &[u8]) -> Summary {
+/// Returns how many threads the saved run lacks.
+pub fn consume(input: &[u8]) -> usize {
     thread_local!(static RIG: RefCell<Rig> = RefCell::new(Rig::new().expect("shared memory")));
-    let mut producer = Producer { input, time: 0, open: Default::default() };
+    let mut producer = Producer { input, time: 0, open: Default::default(), may_be_helper: [false; THREADS] };
     let (mut writer, mut rounds) = (Writer::new(Vec::new()).expect("writing to memory"), 0);
     let fill = |arena: &Arena, began: u64| {
         rounds += 1;
@@ -213,5 +217,6 @@ pub fn consume(input: &[u8]) -> Summary {
     let damage = jtrace_trace::read(&file[..], &mut run).expect("a file of our own");
     assert_eq!((damage.skipped_bytes, damage.unknown_events), (0, 0));
     crate::print_every_report(&run);
-    run
+    let reported = producer.may_be_helper.iter().filter(|is_helper| !**is_helper).count();
+    reported.saturating_sub(run.definitions.threads.len())
 }

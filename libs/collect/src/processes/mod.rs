@@ -238,7 +238,9 @@ impl Processes {
                 self.news.push(News::TimesGpuWithEvents(process.id, fallback.reason));
             }
             Message::CudaFunctionNamed(named) => {
-                if self.tables.functions.define_cuda(named.function, &readable(text), &self.skip) {
+                let is_skipped =
+                    self.tables.functions.define_cuda(named.function, &readable(text), &self.skip);
+                if is_skipped {
                     self.recording.skip_cuda_function(named.function);
                 }
             }

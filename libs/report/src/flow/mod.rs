@@ -32,14 +32,16 @@ pub mod wakes;
 mod window;
 
 use crate::definitions::Definitions;
+use crate::stacks::Name;
 use gpu::held::{Held, Input};
-use jtrace_trace::{GpuWork, Sample, Steps, Totals, Wait};
+use jtrace_trace::{GpuWaitTotal, GpuWork, Sample, Steps, Totals, Wait};
 pub use links::Reason;
 pub use replay::Part;
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::sync::OnceLock;
 pub use subjects::Subject;
+use verdict::GpuWait;
 pub use verdict::{Ending, Saving, Verdict};
 pub use window::Span;
 use window::{Gathered, Window};
@@ -137,6 +139,10 @@ impl Flow {
     pub fn add_totals(&mut self, totals: &Totals) {
         self.forget_verdict();
         totals.wake.iter().for_each(|total| self.stages.wakes.add_total(total));
+        if let Some(total) = &totals.gpu_wait {
+            let work = self.stages.functions.index(Name { function: &total.work, module: gpu::GPU });
+            self.stages.replay.gpus.add_total(total, work);
+        }
         self.stages
             .earlier_waits
             .extend(totals.wait_kind.iter().map(|kind| ((kind.thread, kind.stack), kind.wait())));
@@ -146,6 +152,12 @@ impl Flow {
     pub fn replay(&self, run: &Definitions, emit: &mut dyn FnMut(Totals)) {
         let verdict = self.verdict(run);
         verdict.wakes.totals().for_each(|total| emit(Totals { wake: Some(total), ..Totals::default() }));
+        for GpuWait { thread, stack, function, work, sum } in verdict.gpu_waits() {
+            let wakes::WakeSum { waits, total_ns, max_ns, .. } = sum;
+            let total =
+                GpuWaitTotal { thread, stack, function, work: work.function.into(), waits, total_ns, max_ns };
+            emit(Totals { gpu_wait: Some(total), ..Totals::default() });
+        }
         for (&(thread, stack), &wait) in &verdict.waits {
             let kind = Sample { thread, stack, wait: wait.into(), ..Sample::default() };
             emit(Totals { wait_kind: Some(kind), ..Totals::default() });

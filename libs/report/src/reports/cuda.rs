@@ -173,9 +173,15 @@ pub struct SizeRow<'run> {
 /// One run's share of a row.
 struct Part<'run> {
     name: &'run str,
-    label: &'run str,
+    full_name: u32,
     summary: &'run Summary,
     sum: &'run WorkSum,
+}
+
+impl<'run> Part<'run> {
+    fn label(&self) -> &'run str {
+        self.summary.gpu.label(self.full_name, self.sum.short_name, &self.summary.definitions)
+    }
 }
 
 /// Gives `row` the parts of each name, in the order of the names.
@@ -189,7 +195,7 @@ fn by_name<'run, Row>(
         let of_kinds = gpu.work.iter().filter(|(key, _)| kinds.contains(&key.kind));
         parts.extend(of_kinds.map(|(key, sum)| Part {
             name: run.text_or(key.full_name, OTHER_KERNELS),
-            label: gpu.label(key.full_name, run),
+            full_name: key.full_name,
             summary,
             sum,
         }));
@@ -222,12 +228,12 @@ fn work_row<'run>(parts: &[Part<'run>], view: &View) -> WorkRow<'run> {
     }
     WorkRow {
         name,
-        short_name: parts[0].label,
+        short_name: parts[0].label(),
         stats: timing.stats(),
         caller: callers.top(),
         range: ranges.top(),
         estimated: total(parts.iter().map(|part| part.sum.estimated)),
-        error_ns: parts.iter().map(|part| part.sum.error_ns).max().unwrap_or(0),
+        error_ns: parts.iter().map(|part| u64::from(part.sum.error_ns)).max().unwrap_or(0),
     }
 }
 

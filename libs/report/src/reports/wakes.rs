@@ -100,8 +100,9 @@ fn waits_for_gpu<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>
         return Vec::new();
     }
     let roles = Roles::of(summary.unfiltered());
-    let keys = summary.gpu.work.iter().map(|(key, _)| key.full_name);
-    let labels = BTreeMap::from_iter(keys.map(|id| (run.text(id), summary.gpu.label(id, run))));
+    let names = summary.gpu.work.iter().map(|(key, sum)| (key.full_name, sum.short_name));
+    let labels =
+        BTreeMap::from_iter(names.map(|(full, short)| (run.text(full), summary.gpu.label(full, short, run))));
     let mut rows = BTreeMap::new();
     for wait in waits.iter().filter(|wait| view.keeps(&run.path(wait.stack, 0, view))) {
         let waiter = cuda::users_place(summary, wait.stack, view);

@@ -11,7 +11,7 @@ use crate::tally::{Tally, grow};
 use jtrace_trace::{
     Call, Calls, CallsTotal, DeviceTotal, Domain, GpuKind, GpuWork, Share, Totals, WorkTotal,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
@@ -37,11 +37,17 @@ pub struct WorkSum {
     pub short_name: u32,
     /// How many pieces were not timed, and how far off the time of any may be.
     pub estimated: u64,
-    pub error_ns: u64,
+    pub error_ns: u32,
     /// Time by the stack that launched it.
     pub callers: Tally<u32>,
     /// Time by the name of the innermost range.
     pub ranges: Tally<u32>,
+}
+
+impl WorkSum {
+    fn note_error(&mut self, ns: u64) {
+        self.error_ns = self.error_ns.max(ns.try_into().unwrap_or(u32::MAX));
+    }
 }
 
 /// The stack that asked for a copy.
@@ -72,8 +78,10 @@ impl CopySum {
 }
 
 struct Labels {
-    by_full_name: FxHashMap<u32, String>,
-    short_names: FxHashSet<String>,
+    /// By full name, for each kernel that shares its short name with another.
+    of_namesakes: FxHashMap<u32, String>,
+    /// In the order of their texts.
+    sorted_short_names: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -93,13 +101,15 @@ pub struct Gpu {
 
 impl Gpu {
     /// The short name, with whatever tells it from other kernels that have the same.
-    pub fn label<'run>(&'run self, full_name: u32, run: &'run Definitions) -> &'run str {
-        let label = self.labels(run).by_full_name.get(&kept_text(full_name));
-        label.map_or_else(|| run.text_or(full_name, OTHER_KERNELS), String::as_str)
+    pub fn label<'run>(&'run self, full_name: u32, short_name: u32, run: &'run Definitions) -> &'run str {
+        match kept_text(full_name) {
+            FOLDED => OTHER_KERNELS,
+            kept => self.labels(run).of_namesakes.get(&kept).map_or(run.text(short_name), String::as_str),
+        }
     }
 
     pub fn has_kernel_named(&self, short_name: &str, run: &Definitions) -> bool {
-        self.labels(run).short_names.contains(short_name)
+        self.labels(run).sorted_short_names.binary_search_by_key(&short_name, |id| run.text(*id)).is_ok()
     }
 
     fn labels(&self, run: &Definitions) -> &Labels {
@@ -108,17 +118,19 @@ impl Gpu {
 
     fn make_labels(&self, run: &Definitions) -> Labels {
         let kept = self.work.iter().filter(|(key, _)| key.full_name != FOLDED);
-        let mut kernels = Vec::from_iter(
-            kept.map(|(key, sum)| (run.text(sum.short_name), run.text(key.full_name), key.full_name)),
-        );
-        kernels.sort_unstable();
-        let families = kernels.chunk_by(|a, b| a.0 == b.0).flat_map(|family| {
-            let full_names = Vec::from_iter(family.iter().map(|(_, full_name, _)| *full_name));
-            family.iter().map(|(.., id)| *id).zip(kernel_labels::labels(family[0].0, &full_names))
+        let mut kernels = Vec::from_iter(kept.map(|(key, sum)| (key.full_name, sum.short_name)));
+        kernels.sort_by_key(|&(full, short)| (run.text(short), run.text(full), full));
+        let families = kernels.chunk_by(|a, b| run.text(a.1) == run.text(b.1));
+        let of_namesakes = families.filter(|family| family.len() > 1).flat_map(|family| {
+            let full_names = Vec::from_iter(family.iter().map(|(full, _)| run.text(*full)));
+            family
+                .iter()
+                .map(|(full, _)| *full)
+                .zip(kernel_labels::labels(run.text(family[0].1), &full_names))
         });
         Labels {
-            by_full_name: families.collect(),
-            short_names: kernels.iter().map(|(name, ..)| name.to_string()).collect(),
+            of_namesakes: of_namesakes.collect(),
+            sorted_short_names: kernels.iter().map(|(_, short)| *short).collect(),
         }
     }
 
@@ -129,7 +141,7 @@ impl Gpu {
         sum.sizes.add_duration(work.bytes);
         sum.short_name = work.name;
         grow(&mut sum.estimated, work.is_estimated.into());
-        sum.error_ns = sum.error_ns.max(work.error_ns);
+        sum.note_error(work.error_ns);
         if work.caller != 0 {
             self.cap.add(&mut sum.callers, kept_stack(work.caller), FOLDED, work.duration);
         }
@@ -172,7 +184,7 @@ impl Gpu {
             sum.sizes.merge(&(&total.sizes).into());
             sum.short_name = total.name;
             grow(&mut sum.estimated, total.estimated);
-            sum.error_ns = sum.error_ns.max(total.error_ns);
+            sum.note_error(total.error_ns);
             for share in &total.callers {
                 self.cap.add(&mut sum.callers, kept_stack(share.function), FOLDED, share.ns);
             }
@@ -201,7 +213,7 @@ impl Gpu {
                 callers: shares(&sum.callers),
                 ranges: shares(&sum.ranges),
                 estimated: sum.estimated,
-                error_ns: sum.error_ns,
+                error_ns: sum.error_ns.into(),
             };
             emit(Totals { work: Some(total), ..Totals::default() });
         }

@@ -241,7 +241,7 @@ impl Summary {
 
     /// A kernel's short name, with whatever tells it from others that have the same.
     pub fn label_of(&self, work: &GpuWork) -> &str {
-        self.gpu.label(work.fullest_name(), &self.definitions)
+        self.gpu.label(work.fullest_name(), work.name, &self.definitions)
     }
 
     /// The run with nothing filtered out.

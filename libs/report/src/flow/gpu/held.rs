@@ -49,6 +49,10 @@ pub fn key_of(launch: &Step) -> (u32, u32) {
 
 impl Held {
     pub fn add_work(&mut self, work: &GpuWork) {
+        // Its launch was not recorded.
+        if work.thread == 0 {
+            return;
+        }
         // These are of launches that will never come, or that were given up.
         if self.pieces.len() >= 2 * MOST_HELD {
             self.pieces.clear();

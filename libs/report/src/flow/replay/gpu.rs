@@ -8,7 +8,7 @@ use crate::flow::gpu::{GpuCall, LONGEST_LAUNCH_NS, Piece};
 use crate::flow::spots::FunctionIndex;
 use crate::flow::subjects::{Subject, Subjects};
 use crate::flow::wakes::WakeSum;
-use jtrace_trace::{Action, Medium, Step};
+use jtrace_trace::{Action, GpuWaitTotal, Medium, Step};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -18,8 +18,8 @@ const PART_SAVED_BY_PINNING: f64 = 0.75;
 const FIXED_NS_OF_WORK: u64 = 2000;
 /// A shorter stretch between two launches is only the loop around them.
 const LONGEST_BARE_LOOP_NS: u64 = 5000;
-/// A quicker launch has not waited for room.
-const LEAST_BLOCKED_LAUNCH_NS: u64 = 10_000;
+/// A slower launch may have waited for room.
+const LEAST_SLOW_LAUNCH_NS: u64 = 10_000;
 /// A wait returns this soon after its work has ended, by the two clocks.
 const RETURN_NS: u64 = 100_000;
 const MOST_PROCESSES: usize = 1024;
@@ -90,6 +90,12 @@ impl Gpus {
     pub fn clear_lane(&mut self, lane: usize) {
         self.processes.values_mut().for_each(|streams| streams.clear_lane(lane));
         self.idle[lane] = 0.0;
+    }
+
+    pub fn add_total(&mut self, total: &GpuWaitTotal, work: FunctionIndex) {
+        let GpuWaitTotal { thread, stack, function, waits, total_ns, max_ns, .. } = *total;
+        let sum = self.waits.sum_for(GpuWaitKey { thread, stack: kept_stack(stack), function, work });
+        sum.merge(&WakeSum { waits, total_ns, max_ns, object: None });
     }
 
     /// A process's work is not done until its GPU's is.
@@ -207,10 +213,9 @@ fn awaited_by(call: &Call, streams: &Streams) -> Vec<Point> {
         (Action::AwaitsGpu, Medium::GpuEvent, _) => streams.of_event(step.object),
         (Action::AwaitsGpu, ..) => all_work(),
         (Action::FreesForGpu, ..) if call.meaning.blocks => all_work(),
-        (Action::StartsGpuWork, _, Some((first, _)))
-            if step.duration >= u64::from(step.tracing_ns) + LEAST_BLOCKED_LAUNCH_NS =>
-        {
-            Vec::from_iter(streams.made_room(first.stream, step.time))
+        (Action::StartsGpuWork, _, Some((first, _))) => {
+            let was_slow = step.duration >= u64::from(step.tracing_ns) + LEAST_SLOW_LAUNCH_NS;
+            Vec::from_iter(streams.made_room(first.stream, step.time, was_slow))
         }
         _ => Vec::new(),
     };

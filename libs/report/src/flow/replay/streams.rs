@@ -16,6 +16,8 @@ const LONGEST_USUAL_DELAY_NS: u64 = 20_000;
 /// Launches block once about a thousand are waiting in a stream.
 const LEAST_IN_FULL_QUEUE: usize = 200;
 const MOST_IN_QUEUE: usize = 2048;
+/// A queue that has stayed about its longest for so many launches is full.
+const LAUNCHES_AT_LIMIT: u32 = 32;
 /// Of streams, of events and of devices.
 const MOST_KNOWN: usize = 4096;
 
@@ -43,6 +45,24 @@ struct Stream {
     queue: VecDeque<Point>,
     /// The events that its next piece waits for.
     awaited: Vec<Point>,
+    longest_queue: usize,
+    /// The latest launches, at each of which the queue was about that long.
+    launches_at_limit: u32,
+}
+
+impl Stream {
+    fn add(&mut self, launched: u64, end: Point) {
+        const LEEWAY: usize = 8;
+        self.awaited.clear();
+        while self.queue.pop_front_if(|point| point.time < launched).is_some() {}
+        self.queue.drain(..self.queue.len().saturating_sub(MOST_IN_QUEUE));
+        self.queue.push_back(end);
+        let is_at_limit = self.queue.len().abs_diff(self.longest_queue) <= LEEWAY;
+        self.launches_at_limit = if is_at_limit { self.launches_at_limit.saturating_add(1) } else { 0 };
+        if !is_at_limit {
+            self.longest_queue = self.longest_queue.max(self.queue.len());
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -84,8 +104,9 @@ impl Streams {
     }
 
     /// The work that made room for a launch that returned at `time`, if the stream was full.
-    pub fn made_room(&self, stream: u32, time: u64) -> Option<Point> {
-        let queue = &self.streams.get(&stream)?.queue;
+    pub fn made_room(&self, stream: u32, time: u64, was_slow: bool) -> Option<Point> {
+        let stream = self.streams.get(&stream)?;
+        let queue = (was_slow || stream.launches_at_limit >= LAUNCHES_AT_LIMIT).then_some(&stream.queue)?;
         let ended = queue.partition_point(|point| point.time <= time);
         queue.get(ended.checked_sub(1)?).filter(|_| queue.len() - ended >= LEAST_IN_FULL_QUEUE).cloned()
     }
@@ -107,6 +128,8 @@ impl Streams {
         let points = self.of_event(event);
         let awaited = &mut self.stream(stream).awaited;
         awaited.extend(points);
+        awaited.sort_by_key(|point| point.time);
+        awaited.dedup_by(|a, b| Arc::ptr_eq(&a.standing, &b.standing));
         awaited.drain(..awaited.len().saturating_sub(MOST_AWAITED));
     }
 
@@ -127,12 +150,7 @@ impl Streams {
         changes.shortened.inspect(|(lane, ns)| standing.gain[*lane] += ns);
         let end = Point { time: piece.end, standing: Arc::new(standing) };
 
-        let stream = self.stream(piece.stream);
-        stream.awaited.clear();
-        let is_over = |point: &mut Point| point.time < launch.time;
-        while stream.queue.pop_front_if(is_over).is_some() {}
-        stream.queue.drain(..stream.queue.len().saturating_sub(MOST_IN_QUEUE));
-        stream.queue.push_back(end.clone());
+        self.stream(piece.stream).add(launch.time, end.clone());
         if self.devices.len() < MOST_KNOWN {
             self.engines.extend(piece.engine.map(|engine| ((piece.device, engine), end.clone())));
             if self.of_device(piece.device).is_none_or(|latest| latest.time <= end.time) {
