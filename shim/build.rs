@@ -8,6 +8,9 @@ fn stub(hook: Hook) -> &'static str {
         Hook::Variadic(..) | Hook::Launch(Launch::Execl | Launch::Execlp | Launch::Execle, _) => "variadic",
         Hook::MutexLock => "lock",
         Hook::MutexUnlock => "unlock",
+        Hook::ReadLock => "read_lock",
+        Hook::WriteLock => "write_lock",
+        Hook::RwlockUnlock => "rwlock_unlock",
         Hook::Buffered { .. } => "either",
         Hook::Vfork => "vfork",
         Hook::Dlopen

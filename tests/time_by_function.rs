@@ -188,6 +188,18 @@ fn rwlocks_and_file_locks_name_their_holders() {
 }
 
 #[test]
+fn a_flood_of_free_rwlocks_is_counted_and_a_wait_after_it_still_has_its_holder() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "rwlock_flood", "80000"]);
+    for (call, calls) in [("wrlock", 80_001), ("rdlock", 280_001), ("unlock", 360_002)] {
+        let row = reports.row("osrt_sum", &format!("pthread_rwlock_{call}"));
+        assert!(row["calls"] == calls && row["timed_calls"] != calls, "{row}");
+    }
+    let row = reports.row_where("lock_sum", "waiter", "read_table");
+    assert_eq!([&row["lock"], &row["holder"]], ["table_lock", "write_table"]);
+}
+
+#[test]
 fn files_are_followed_through_dup_fork_and_chdir() {
     let sandbox = Sandbox::new();
     let reports = sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "files"]);

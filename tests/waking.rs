@@ -39,6 +39,7 @@ fn each_means_of_waiting_is_tied_to_its_waker_in_planted_problems() {
             &[["receive_byte", "send_byte", "socketpair", "work"], ["serve", "", "socketpair", "work"]],
         ),
         ("./scenes loopback", &[["receive_byte", "send_byte", "socket to 127.0.0.1", "work"]]),
+        ("./scenes visits", &[["greet", "visit", "door", "work"]]),
         ("./scenes event_loop", &[["event_loop", "event_loop", "eventfd", "work"]]),
         ("./scenes futures", &[["futures", "", "", ""]]),
         (

@@ -4,14 +4,17 @@ import json
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from subprocess import DEVNULL, PIPE
 
 from .measure import HERE, ROOT, ROUNDS, Command, Run, best, jtrace, printed, report, row, run, wall
 
 TESTS = ROOT / "tests/gpu"
 # The most that each may add to a launch in microseconds, and to the model's step in percent.
 MODES = {"cupti": (3.5, 25.0), "events": (8.0, 30.0)}
+STEPS_IN_TURN = "7"
 # Each problem of the pipeline, with the kind and the function of its finding.
 PROBLEMS = {
     "decode": ("cpu", "decode_frame"),
@@ -79,18 +82,45 @@ def pipeline_cost() -> None:
         row(f"the pipeline's stated cost is off with {mode} by", factor, "times", 1.5, beside)
 
 
+def steps_in_turn(commands: Mapping[str, Command], turns: int) -> dict[str, list[float]]:
+    """All copies of the model stay alive and run a few steps in turn, so that a drift in speed hits each alike."""
+    models = {
+        name: subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True, bufsize=1)
+        for name, command in commands.items()
+    }
+
+    def step_seconds(model: subprocess.Popen[str], ask: str) -> float:
+        assert model.stdin and model.stdout
+        model.stdin.write(ask)
+        return float(json.loads(model.stdout.readline())["seconds"])
+
+    for model in models.values():
+        step_seconds(model, ask="")
+    results = [{name: step_seconds(model, ask="\n") for name, model in models.items()} for _ in range(turns)]
+    for model in models.values():
+        model.communicate()
+    return {name: [result[name] for result in results] for name in commands}
+
+
 def model_cost() -> None:
     # Without compiled modules, each run would spend most of its time on imports.
     os.environ["PYTHONPYCACHEPREFIX"] = os.path.abspath("pycache")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     model = [sys.executable, str(TESTS / "model.py")]
-    commands = {**each_way(*model, "plain", "60"), "torch": [*model, "profiled", "20"]}
-    step = medians(commands, lambda result: float(json.loads(result.stdout)["seconds"]), ROUNDS)
-    slowed = {name: 100 * (seconds / step["plain"] - 1) for name, seconds in step.items()}
-    row("a step of the model", step["plain"] * 1000, "ms")
-    row("slowed by torch.profiler", slowed["torch"], "%")
-    for mode, (_, target) in MODES.items():
-        row(f"slowed with {mode}", slowed[mode], "%", target)
+    commands = {**each_way(*model, "plain", STEPS_IN_TURN), "torch": [*model, "profiled", STEPS_IN_TURN]}
+    steps = steps_in_turn({**commands, "control": commands["plain"]}, 4 * ROUNDS)
+    row("a step of the model", statistics.median(steps["plain"]) * 1000, "ms")
+    targets = {"control": None, "torch": None, **{mode: target for mode, (_, target) in MODES.items()}}
+    for name, target in targets.items():
+        added = [100 * (mine / plain - 1) for mine, plain in zip(steps[name], steps["plain"], strict=True)]
+        low, _, high = statistics.quantiles(added)
+        row(
+            f"slowed with {name}",
+            statistics.median(added),
+            "%",
+            target,
+            f"quartiles {low:.0f} and {high:.0f}",
+        )
     kernel_ns = {
         mode: sum(kernel["total_ns"] for kernel in report(f"{mode}.jtrace", "cuda_gpu_kern_sum"))
         for mode in MODES

@@ -19,6 +19,7 @@ SCENES = {
     "./scenes shared_memory": "capture infer draw",
     "./scenes socket_pair": "compose answer tidy_up",
     "./scenes loopback": "compose answer tidy_up",
+    "./scenes visits": "compose answer",
     "./scenes event_loop": "fetch_tile blend",
     "./scenes futures": "query parse lay_out combine",
     "./scenes pool": "query parse combine",

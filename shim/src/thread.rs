@@ -43,6 +43,7 @@ pub struct Thread {
     pub(crate) slot: Cell<Option<&'static Slot>>,
     /// Valid whenever there is a slot.
     pub(crate) errno: Cell<*mut i32>,
+    pub(crate) rwlocks: crate::hooks::rwlock::Rwlocks,
     pub(crate) stacks: Stacks,
     pub(crate) sampler: crate::memory::sampler::Sampler,
     pub(crate) timer: Timer,

@@ -19,7 +19,7 @@ def equalise(picture):
 
 class Pictures(torch.utils.data.Dataset):
     def __len__(self):
-        return 32 * 150
+        return 32 * 140 * max(1, int(sys.argv[1]))
 
     def __getitem__(self, index):
         return equalise(torch.rand(3, 32, 32)), index % 10

@@ -1,7 +1,7 @@
 """Trains a small transformer. Usage: model.py plain|profiled|listed STEPS
 
 Prints JSON: the last loss, the median seconds for a step, and with `listed` the kernels that torch.profiler saw. The
-measured steps are inside the NVTX range `steps`.
+measured steps are inside the NVTX range `steps`. It does all that again for each line of its input.
 """
 
 import contextlib
@@ -32,17 +32,22 @@ def train(steps):
     return loss, statistics.median(durations)
 
 
+def measure(how, steps):
+    with torch.profiler.profile() if how != "plain" else contextlib.nullcontext() as profile:
+        torch.cuda.nvtx.range_push("steps")
+        loss, seconds = train(steps)
+        torch.cuda.nvtx.range_pop()
+    kernels = [
+        (event.name, event.device_time_total * 1000)
+        for event in (profile.events() if how == "listed" else [])
+        if event.device_type == torch.autograd.DeviceType.CUDA
+        and not event.is_user_annotation
+        and not event.name.startswith(("Memcpy", "Memset"))
+    ]
+    print(json.dumps({"loss": loss.item(), "seconds": seconds, "kernels": kernels}), flush=True)
+
+
 train(5)
-steps = int(sys.argv[2])
-with torch.profiler.profile() if sys.argv[1] != "plain" else contextlib.nullcontext() as profile:
-    torch.cuda.nvtx.range_push("steps")
-    loss, seconds = train(steps)
-    torch.cuda.nvtx.range_pop()
-kernels = [
-    (event.name, event.device_time_total * 1000)
-    for event in (profile.events() if sys.argv[1] == "listed" else [])
-    if event.device_type == torch.autograd.DeviceType.CUDA
-    and not event.is_user_annotation
-    and not event.name.startswith(("Memcpy", "Memset"))
-]
-print(json.dumps({"loss": loss.item(), "seconds": seconds, "kernels": kernels}))
+measure(sys.argv[1], int(sys.argv[2]))
+for _ in sys.stdin:
+    measure(sys.argv[1], int(sys.argv[2]))

@@ -44,7 +44,7 @@ def run(*command):
     # Without compiled modules, each run would spend most of its time on imports.
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     return subprocess.run(
-        command, capture_output=True, text=True, timeout=120, env=variables, check=False, **user
+        command, input="", capture_output=True, text=True, timeout=120, env=variables, check=False, **user
     )
 
 

@@ -159,6 +159,15 @@ int main(int argc, char **argv) {
         wait(NULL);
     } else if (!strcmp(what, "rwlock")) {
         write_table();
+    } else if (!strcmp(what, "rwlock_flood")) {
+        pthread_rwlock_t inner = PTHREAD_RWLOCK_INITIALIZER;
+        for (long i = 0; i < number; i++) {
+            pthread_rwlock_wrlock(&table_lock);
+            for (int depth = 0; depth < i % 8; depth++) pthread_rwlock_rdlock(&inner);
+            for (int depth = 0; depth < i % 8; depth++) pthread_rwlock_unlock(&inner);
+            pthread_rwlock_unlock(&table_lock);
+        }
+        write_table();
     } else if (!strcmp(what, "large")) {
         if (with_large_frame()) abort();
     } else if (!strcmp(what, "buffers")) {

@@ -87,7 +87,7 @@ int cuMemHostAlloc(char **block, size_t bytes, unsigned flags) {
 int cuProfilerStart(void) { return calls += 1, 0; }
 int cuProfilerStop(void) { return calls += 2, 0; }
 int cuCtxSynchronize(void) { return calls += 3, spin_until(default_stream); }
-int cuStreamQuery(void *stream) { return now(CLOCK_MONOTONIC) < default_stream ? NOT_READY : 0; }
+int cuStreamQuery(void *stream) { return spin_until(now(CLOCK_MONOTONIC) + 1000), now(CLOCK_MONOTONIC) < default_stream ? NOT_READY : 0; }
 int cuDriverGetVersion(int *version) { return *version = 10020, 0; }
 int cuCtxGetCurrent(void **context) { return *context = (void *)&calls, 0; }
 int cuCtxPushCurrent_v2(void *context) { return 0; }

@@ -22,6 +22,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
@@ -139,6 +140,28 @@ static void loopback() {
     std::thread server([&] { serve(accept(listener, nullptr, nullptr)); });
     check(!connect(client, (sockaddr *)&address, length));
     ask(client), server.join();
+}
+
+// Each request has a connection of its own, on which the server speaks first.
+KEPT void greet(int listener) {
+    REPEAT(120) {
+        int visitor = accept(listener, nullptr, nullptr);
+        answer(), send_byte(visitor), close(visitor);
+    }
+}
+KEPT void visit(const sockaddr_un &address) {
+    int server = socket(AF_UNIX, SOCK_STREAM, 0);
+    check(!connect(server, (const sockaddr *)&address, sizeof address) && receive_byte(server));
+    close(server);
+}
+static void visits() {
+    const sockaddr_un address = {AF_UNIX, "door"};
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    unlink(address.sun_path);
+    check(!bind(listener, (const sockaddr *)&address, sizeof address) && !listen(listener, 1));
+    in_child([&] { greet(listener); });
+    REPEAT(120) compose(), visit(address);
+    reap_all(), unlink(address.sun_path);
 }
 
 // The event loop has time to spare.
@@ -291,7 +314,7 @@ int main(int argc, char **argv) {
         SCENE(semaphores), SCENE(shared_memory), SCENE(source),     SCENE(middle),        SCENE(sink),
         SCENE(socket_pair), SCENE(loopback),     SCENE(event_loop), SCENE(futures),       SCENE(pool),
         SCENE(futex_lock), SCENE(bystanders),    SCENE(spinning),   SCENE(crowded),       SCENE(many_small),
-        SCENE(compile_large), SCENE(compile_small), SCENE(link_all)};
+        SCENE(compile_large), SCENE(compile_small), SCENE(link_all), SCENE(visits)};
     if (argc != 2 || !scenes.count(argv[1])) return fputs("usage: scenes SCENE\n", stderr), 2;
     scenes.at(argv[1])();
 }

@@ -1,4 +1,4 @@
-//! Lets the driver and CUPTI take their own locks without passing through our stubs.
+//! Lets the driver, the runtime and CUPTI take their own locks without passing through our stubs.
 //!
 //! They take several for each call, and timing those would cost more than timing the call. Any wait for one is still a
 //! part of the CUDA call's time.
@@ -6,7 +6,7 @@
 use crate::imports;
 use jtrace_shim::loader;
 
-const OF_BOTH: [&[u8]; 2] = [b"pthread_mutex_", b"pthread_rwlock_"];
+const LOCKS: [&[u8]; 2] = [b"pthread_mutex_", b"pthread_rwlock_"];
 /// CUPTI works for us, so the way in which it wakes its threads is nothing of the program's either.
 const OF_CUPTI: [&[u8]; 4] = [b"pthread_cond_signal", b"pthread_cond_broadcast", b"sem_post", b"sem_trywait"];
 
@@ -19,10 +19,11 @@ fn bypass(library: &[u8], prefixes: &[&[u8]]) {
 }
 
 pub fn for_driver() {
-    bypass(b"libcuda.so", &OF_BOTH);
+    // This also takes in the runtime, libcudart.
+    bypass(b"libcuda", &LOCKS);
 }
 
 pub fn for_cupti() {
-    bypass(b"libcupti", &OF_BOTH);
+    bypass(b"libcupti", &LOCKS);
     bypass(b"libcupti", &OF_CUPTI);
 }

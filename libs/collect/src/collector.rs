@@ -28,6 +28,8 @@ use std::time::Duration;
 const STACK_INTERVAL_NS: f64 = 100_000.0;
 /// A sample of an allocation costs about as much.
 const MEMORY_INTERVAL_NS: f64 = 200_000.0;
+/// At this pace, timing each lock and unlock would cost about 1%.
+const FLOOD_INTERVAL_NS: f64 = 10_000.0;
 const PROBE_INTERVAL_NS: u64 = 20_000_000;
 const TIDY_INTERVAL_NS: u64 = 500_000_000;
 /// Frames beyond a stack's copy must be read before they change.
@@ -75,6 +77,7 @@ fn tell_library(control: &Control, settings: &Settings, sampling: Sampling, cloc
     control.kernel_tick_ns.store(kernel_tick_ns(), Relaxed);
     control.timer_period_ns.store(sampling.timer_period_ns(), Relaxed);
     control.timer_fires_once.store(matches!(sampling, Sampling::Perf { .. }).into(), Relaxed);
+    control.flood_interval.store((FLOOD_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
     if settings.trace.memory {
         control.memory_interval.store((MEMORY_INTERVAL_NS / clock.tick_ns()) as u64, Relaxed);
     }

@@ -29,7 +29,9 @@ pub const MAX_SLOTS: usize = MAX_ARENAS * SLOTS_PER_ARENA;
 /// The table's functions, then system calls by number.
 pub const MAX_FUNCTIONS: usize = 2048;
 /// Functions below this index can be counted without a record.
-pub const COUNTED_FUNCTIONS: usize = 8;
+pub const COUNTED_FUNCTIONS: usize = 12;
+/// A thread judges its pace after so many timed unlocks of read-write locks.
+pub const UNLOCKS_IN_FLOOD: u32 = 32;
 
 pub const TALLIES: usize = 16;
 
@@ -84,6 +86,8 @@ pub struct Control {
     pub python_timer: AtomicU32,
     /// The least time in calls, in ticks, between two stacks of one thread, or 0 for no stacks.
     pub stack_interval: AtomicU64,
+    /// Unlocks of read-write locks that follow each other within so many ticks are a flood.
+    pub flood_interval: AtomicU64,
     /// The time, in ticks, that one sample of an allocation is to last a busy thread. 0 while memory is not traced.
     pub memory_interval: AtomicU64,
     /// 1 if every call to the allocator is to be timed.

@@ -23,7 +23,7 @@ pub fn is_openmp(module: &str) -> bool {
     OPENMP.iter().any(|name| module.starts_with(name))
 }
 
-fn waits_for_gpu(function: &str) -> bool {
+pub fn is_wait_for_gpu(function: &str) -> bool {
     function.starts_with("cu")
         && ["Synchronize", "StreamQuery", "EventQuery"].iter().any(|part| function.contains(part))
 }
@@ -39,7 +39,7 @@ impl Definitions {
         let mut frames = nodes().filter_map(|node| self.locations.frames(node.location)).flatten().peekable();
         let spins_here = if function != 0 {
             let name = self.function_name(function);
-            FUNCTIONS.contains(&name) || waits_for_gpu(name)
+            FUNCTIONS.contains(&name) || is_wait_for_gpu(name)
         } else {
             let is_known = frames.peek().is_some_and(|frame| {
                 FUNCTIONS.contains(&frame.function)

@@ -1,4 +1,4 @@
-//! The table: one line for each signature of a glibc function that enters the kernel or can block.
+//! The table: one line for each signature of a glibc function that is traced. Most enter the kernel or can block.
 
 use crate::row::Allocation::{Frees, Gives, Resizes, Stores};
 use crate::row::Class::{Idle, Io, Lock, Other, Sleep, Wakes};
@@ -23,6 +23,9 @@ pub const FUNCTIONS: &[Function] = &[
     // Functions that can be counted without timing come first: a ring has a counter for each.
     f("pthread_mutex_lock __pthread_mutex_lock", Lock, Address(0), Code).does(Acquires).via(MutexLock),
     f("pthread_mutex_unlock __pthread_mutex_unlock", Wakes, Address(0), Code).does(ReleasesMutex).via(MutexUnlock),
+    f("pthread_rwlock_rdlock", Lock, Address(0), Code).does(AcquiresForReading).via(Hook::ReadLock),
+    f("pthread_rwlock_wrlock", Lock, Address(0), Code).does(AcquiresForWriting).via(Hook::WriteLock),
+    f("pthread_rwlock_unlock", Wakes, Address(0), Code).does(ReleasesRwlock).via(Hook::RwlockUnlock),
     f("dlopen", Other, Nothing, Pointer).via(Dlopen),
     f("dlsym", Other, Nothing, Pointer).via(Hook::Dlsym),
     f("dlvsym", Other, Nothing, Pointer).via(Hook::Dlsym),
@@ -443,8 +446,6 @@ pub const FUNCTIONS: &[Function] = &[
     f("pthread_clockjoin_np@2.31,2.34", Idle, Address(0), Code).meets(Joins),
     f("pthread_mutex_timedlock", Lock, Address(0), Code).does(Acquires),
     f("pthread_mutex_clocklock@2.30,2.34", Lock, Address(0), Code).does(Acquires),
-    f("pthread_rwlock_rdlock", Lock, Address(0), Code).does(AcquiresForReading),
-    f("pthread_rwlock_wrlock", Lock, Address(0), Code).does(AcquiresForWriting),
     f("pthread_rwlock_timedrdlock", Lock, Address(0), Code).does(AcquiresForReading),
     f("pthread_rwlock_timedwrlock", Lock, Address(0), Code).does(AcquiresForWriting),
     f("pthread_rwlock_clockrdlock@2.30,2.34", Lock, Address(0), Code).does(AcquiresForReading),
@@ -454,7 +455,6 @@ pub const FUNCTIONS: &[Function] = &[
     f("pthread_rwlock_trywrlock", Other, Address(0), Code).does(AcquiresForWriting),
     f("pthread_spin_trylock", Other, Address(0), Code),
     f("pthread_spin_lock", Lock, Address(0), Code).does(Acquires).meets(Spins),
-    f("pthread_rwlock_unlock", Wakes, Address(0), Code).does(ReleasesRwlock),
     f("pthread_cond_wait@2.2.5,2.3.2", Idle, Address(1), Code).does(ReleasesMutex).meets(AwaitsCondition),
     f("pthread_cond_timedwait@2.2.5,2.3.2", Idle, Address(1), Code).does(ReleasesMutex).meets(AwaitsCondition).until(Deadline(2)),
     f("pthread_cond_clockwait@2.30,2.34", Idle, Address(1), Code).does(ReleasesMutex).meets(AwaitsCondition).until(Deadline(3)),

@@ -175,6 +175,10 @@ pub enum Hook {
     Variadic(u8, &'static str),
     MutexLock,
     MutexUnlock,
+    /// These three are only counted while a thread makes them in a flood and meets no other.
+    ReadLock,
+    WriteLock,
+    RwlockUnlock,
     Syscall,
     /// A stdio transfer, which may be only counted while it stays inside the buffer.
     Buffered {

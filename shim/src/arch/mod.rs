@@ -7,6 +7,7 @@
 //! | `call` | builds a `Frame`; calls the pre hook, the real function and the post hook |
 //! | `variadic` | the same, after saving all argument registers for a `va_list` |
 //! | `lock`, `unlock` | counts a call on a free mutex, and goes on to `call` for any other |
+//! | `read_lock`, `write_lock`, `rwlock_unlock` | the same for a read-write lock, during a flood of such calls |
 //! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
 //! | `either` | as `call` if the pre hook gave the frame a token, else as `jump` |
 //! | `vfork` | keeps nothing on the stack, which the child overwrites |
@@ -19,7 +20,7 @@ mod processor;
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
 use crate::functions;
-use crate::hooks::{fork, mutex, signals, spawn};
+use crate::hooks::{fork, mutex, rwlock, signals, spawn};
 use crate::memory::{sampled_blocks, sampler::Sampler};
 use crate::thread::Thread;
 use core::mem::offset_of;
@@ -73,6 +74,14 @@ macro_rules! assemble {
             trylock = sym mutex::TRYLOCK,
             mutex_kind = const mutex::KIND_OFFSET,
             special_kinds = const mutex::SPECIAL_KINDS,
+            read_lock = const rwlock::READ,
+            write_lock = const rwlock::WRITE,
+            rwlock_unlock = const rwlock::UNLOCK,
+            counts_until = const offset_of!(Thread, rwlocks) + offset_of!(rwlock::Rwlocks, counts_until),
+            has_writer = const rwlock::HAS_WRITER,
+            one_reader = const rwlock::ONE_READER,
+            writers = const rwlock::WRITERS_OFFSET,
+            writers_wait = const rwlock::WRITERS_WAIT,
             pre_vfork = sym fork::pre_vfork,
             post_vfork = sym fork::post_vfork,
             dispatch = sym signals::dispatch,

@@ -6,7 +6,7 @@ use crate::frame::Frame;
 use crate::thread;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-fn lock_word(frame: &Frame, entry: &Entry, index: usize) -> u32 {
+pub fn lock_word(frame: &Frame, entry: &Entry, index: usize) -> u32 {
     // SAFETY: the real function is about to read the same lock.
     unsafe { &*(frame.arg(entry.position) as *const AtomicU32).add(index) }.load(Relaxed)
 }
@@ -15,15 +15,6 @@ pub extern "C" fn pre_mutex(frame: &mut Frame, entry: &Entry) -> usize {
     /// In a robust or priority-inheriting mutex, whose word otherwise holds the owner.
     const WAITERS: u32 = 1 << 31;
     if matches!(lock_word(frame, entry, 0), 2 | WAITERS..) {
-        thread::current().take_holder_stack(frame);
-    }
-    timed::pre_argument(frame, entry)
-}
-
-pub extern "C" fn pre_rwlock(frame: &mut Frame, entry: &Entry) -> usize {
-    // The low bits say that writers have their turn and that one wants the lock; readers are counted above.
-    let (state, writers) = (lock_word(frame, entry, 0), lock_word(frame, entry, 3));
-    if (state & 2 != 0 && state >> 3 != 0) || writers & 2 != 0 {
         thread::current().take_holder_stack(frame);
     }
     timed::pre_argument(frame, entry)

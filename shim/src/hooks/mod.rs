@@ -14,6 +14,7 @@ mod mapping;
 mod mmap;
 pub(crate) mod mutex;
 mod nvidia;
+pub(crate) mod rwlock;
 pub(crate) mod seccomp;
 mod shell;
 pub mod signals;
@@ -39,7 +40,7 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
             wakes::pre_wake
         }
         _ if matches!(row.effect, Effect::ReleasesMutex) => holder::pre_mutex,
-        _ if matches!(row.effect, Effect::ReleasesRwlock) => holder::pre_rwlock,
+        _ if matches!(row.effect, Effect::ReleasesRwlock) => rwlock::pre_unlock,
         _ if matches!(row.effect, Effect::LocksFile) => file_lock::pre_flock,
         _ if matches!(row.effect, Effect::LocksSection) => file_lock::pre_lockf,
         _ if matches!(row.effect, Effect::Controls) => file_lock::pre_fcntl,
@@ -57,11 +58,16 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         _ if row.effect.names_descriptor(libc::F_DUPFD) => descriptors::post,
         (_, Returns::Items(_) | Returns::Char | Returns::Line | Returns::Bytes) => stream::post_transfer,
         (_, Returns::Text(_) | Returns::Unsized) => stream::post_transfer,
+        _ if matches!(row.effect, Effect::AcquiresForReading | Effect::AcquiresForWriting) => {
+            rwlock::post_lock
+        }
         _ if !matches!(row.timeout, Timeout::Nothing) => timeout::post,
         _ => timed::post_result,
     };
     match row.hook {
-        Hook::Timed | Hook::MutexUnlock => (pre, post),
+        Hook::Timed | Hook::MutexUnlock | Hook::ReadLock | Hook::WriteLock | Hook::RwlockUnlock => {
+            (pre, post)
+        }
         Hook::Allocator(Allocation::Gives) => (allocator::pre_allocate, allocator::post_returned),
         Hook::Allocator(Allocation::Stores) => (allocator::pre_allocate, allocator::post_stored),
         Hook::Allocator(Allocation::Resizes) => (allocator::pre_resize, allocator::post_returned),

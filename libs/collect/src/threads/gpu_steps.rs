@@ -8,6 +8,9 @@ use std::ops::Range;
 
 /// Polls that follow each other more closely are one wait.
 const MOST_NS_BETWEEN_POLLS: u64 = 50_000;
+/// After so many of those the loop is sure to be a wait, and a longer pause in it is taken as a preemption.
+const POLLS_OF_SPIN: u32 = 16;
+const LONGEST_PREEMPTION_NS: u64 = 100_000_000;
 
 /// A thread that asks again and again whether work is done is waiting for it.
 #[derive(Default)]
@@ -19,11 +22,16 @@ pub struct Polling {
 struct Unanswered {
     asked: (u32, u64),
     times: Range<u64>,
+    count: u32,
 }
 
 impl Polling {
     pub fn is_under_way(&self, time: u64) -> bool {
-        self.unanswered.as_ref().is_some_and(|polls| time <= polls.times.end + MOST_NS_BETWEEN_POLLS)
+        self.unanswered.as_ref().is_some_and(|polls| {
+            let most_ns =
+                if polls.count < POLLS_OF_SPIN { MOST_NS_BETWEEN_POLLS } else { LONGEST_PREEMPTION_NS };
+            time <= polls.times.end.saturating_add(most_ns)
+        })
     }
 
     /// Returns the wait that this poll has ended, as one call.
@@ -31,10 +39,11 @@ impl Polling {
         let asked = open.detail.gpu_order.map(|order| (order.stream, order.event))?;
         let follows_closely = self.is_under_way(call.start);
         let earlier = self.unanswered.take().filter(|polls| polls.asked == asked);
-        let start =
-            earlier.as_ref().filter(|_| follows_closely).map_or(call.start, |polls| polls.times.start);
+        let in_row = earlier.as_ref().filter(|_| follows_closely);
+        let (start, count) =
+            in_row.map_or((call.start, 1), |polls| (polls.times.start, polls.count.saturating_add(1)));
         if call.failed {
-            self.unanswered = Some(Unanswered { asked, times: start..call.end() });
+            self.unanswered = Some(Unanswered { asked, times: start..call.end(), count });
             return None;
         }
         earlier.map(|_| Call { start, duration: call.end().saturating_sub(start), ..*call })
@@ -95,5 +104,7 @@ mod tests {
         assert_eq!([poll(1, 200, true), poll(1, 210, true), poll(1, 220, false)], [None, None, Some(21)]);
         assert_eq!([poll(1, 300, true), poll(1, 900, false)], [None, Some(1)]);
         assert_eq!([poll(1, 1000, true), poll(2, 1010, false)], [None, None]);
+        (2000..2020).for_each(|start_us| _ = poll(1, start_us, true));
+        assert_eq!(poll(1, 6000, false), Some(4001));
     }
 }

@@ -15,6 +15,8 @@ pub const LEAST_SYSTEM_CALL_NS: u64 = 400;
 const LEAST_STDIO_NS: u64 = 700;
 /// A quicker write has not waited for room, nor a quicker `poll` for its timeout.
 const LEAST_BLOCKED_NS: u64 = 30_000;
+/// A connection is taken as the first byte of its channel, which `connect` writes and `accept` reads.
+const CONNECTION_BYTES: u64 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Futex {
@@ -83,6 +85,9 @@ fn reads(open: &OpenCall) -> bool {
 }
 
 fn bytes_moved(open: &OpenCall, call: &Call) -> u64 {
+    if open.info().effect == Effect::Opens {
+        return CONNECTION_BYTES;
+    }
     let is_known = !is_stdio(open) && open.info().meeting == Meeting::Nothing;
     if is_known { call.result.max(0) as u64 } else { UNKNOWN_AMOUNT }
 }
@@ -128,6 +133,7 @@ pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Opt
     let ends = ends?;
     let amount = match ended {
         _ if info.effect == Effect::Closes => 0,
+        Some(_) if info.effect == Effect::Connects => CONNECTION_BYTES,
         _ if !writes(open) => return None,
         Some(call) if call.failed || has_stayed_in_buffer(open, call) => return None,
         Some(call) => bytes_moved(open, call),

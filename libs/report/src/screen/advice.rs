@@ -35,8 +35,8 @@ fn aside(finding: &Finding, width: usize) -> Vec<String> {
         "spin" => "spun for",
         _ => "took",
     };
-    let name =
-        if finding.place.name.module.is_empty() { "Worker threads" } else { finding.place.name.function };
+    let is_of_workers = finding.place.name.module.is_empty() && !matches!(finding.kind, "kernel" | "copy");
+    let name = if is_of_workers { "Worker threads" } else { finding.place.name.function };
     let text = format!("{name} {deed} {}, but fixing that alone saves no wall time.", duration(finding.ns));
     wrapped(&text, width, INDENT, INDENT)
 }

@@ -124,15 +124,29 @@ jtrace_private jtrace_stub_variadic
     add \block, \block, \scratch
 .endm
 
-// Leaves the function's counter in x9, or goes the ordinary way. See hooks/mutex.rs.
+// Leaves the thread's block in x11 and its slot in x9, or goes the ordinary way.
 .macro jtrace_may_count function
-    jtrace_thread_block x9, x10
-    ldr x10, [x9, {switches}]
-    ldr x9, [x9, {slot}]
+    jtrace_thread_block x11, x10
+    ldr x10, [x11, {switches}]
+    ldr x9, [x11, {slot}]
     cbz x10, jtrace_stub_call
     cbz x9, jtrace_stub_call
     ldrb w10, [x10, \function]
     cbz w10, jtrace_stub_call
+.endm
+
+// These two leave the function's counter in x9. See hooks/rwlock.rs and hooks/mutex.rs.
+.macro jtrace_may_count_rwlock function
+    jtrace_may_count \function
+    ldr x10, [x9, {counts} + 8 * {rwlock_unlock}]
+    ldr x11, [x11, {counts_until}]
+    cmp x10, x11
+    b.hs jtrace_stub_call
+    add x9, x9, {counts} + 8 * \function
+.endm
+
+.macro jtrace_may_count_mutex function
+    jtrace_may_count \function
     ldr w10, [x0, {mutex_kind}]
     tst w10, {special_kinds}
     b.ne jtrace_stub_call
@@ -147,10 +161,17 @@ jtrace_private jtrace_stub_variadic
     cbnz w11, 2b
 .endm
 
+.macro jtrace_count_and_go_on
+    ldr x16, [x17, {real}]
+    cbz x16, jtrace_stub_call
+    jtrace_count
+    br x16
+.endm
+
 .p2align 6
 jtrace_private jtrace_stub_lock
     .cfi_startproc
-    jtrace_may_count {lock}
+    jtrace_may_count_mutex {lock}
     adrp x16, {trylock}
     ldr x16, [x16, :lo12:{trylock}]
     cbz x16, jtrace_stub_call
@@ -173,14 +194,46 @@ jtrace_private jtrace_stub_lock
 .p2align 6
 jtrace_private jtrace_stub_unlock
     .cfi_startproc
-    jtrace_may_count {unlock}
+    jtrace_may_count_mutex {unlock}
     ldr w10, [x0]
     cmp w10, 1
     b.ne jtrace_stub_call
-    ldr x16, [x17, {real}]
-    cbz x16, jtrace_stub_call
-    jtrace_count
-    br x16
+    jtrace_count_and_go_on
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_read_lock
+    .cfi_startproc
+    jtrace_may_count_rwlock {read_lock}
+    ldr w10, [x0]
+    tst w10, {has_writer}
+    b.ne jtrace_stub_call
+    jtrace_count_and_go_on
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_write_lock
+    .cfi_startproc
+    jtrace_may_count_rwlock {write_lock}
+    ldr w10, [x0]
+    cmp w10, {has_writer}
+    b.hs jtrace_stub_call
+    jtrace_count_and_go_on
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_rwlock_unlock
+    .cfi_startproc
+    jtrace_may_count_rwlock {rwlock_unlock}
+    ldr w10, [x0]
+    tst w10, {has_writer}
+    b.eq 3f
+    cmp w10, {one_reader}
+    b.hs jtrace_stub_call
+    ldr w10, [x0, {writers}]
+    tst w10, {writers_wait}
+    b.ne jtrace_stub_call
+3:  jtrace_count_and_go_on
     .cfi_endproc
 
 jtrace_private jtrace_stub_vfork

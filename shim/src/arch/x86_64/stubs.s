@@ -104,14 +104,35 @@ jtrace_private jtrace_stub_variadic
     je jtrace_stub_call
     test rax, rax
     jz jtrace_stub_call
+.endm
+
+.macro jtrace_may_count_mutex function
+    jtrace_may_count \function
     test byte ptr [rdi + {mutex_kind}], {special_kinds}
     jnz jtrace_stub_call
+.endm
+
+// See hooks/rwlock.rs.
+.macro jtrace_may_count_rwlock function
+    jtrace_may_count \function
+    mov rcx, [rip + jtrace_thread@GOTTPOFF]
+    mov rcx, fs:[rcx + {counts_until}]
+    cmp [rax + {counts} + 8 * {rwlock_unlock}], rcx
+    jae jtrace_stub_call
+.endm
+
+.macro jtrace_count_and_go_on function
+    mov rcx, [r11 + {real}]
+    test rcx, rcx
+    jz jtrace_stub_call
+    inc qword ptr [rax + {counts} + 8 * \function]
+    jmp rcx
 .endm
 
 .p2align 6
 jtrace_private jtrace_stub_lock
     .cfi_startproc
-    jtrace_may_count {lock}
+    jtrace_may_count_mutex {lock}
     mov rcx, [rip + {trylock}]
     test rcx, rcx
     jz jtrace_stub_call
@@ -133,14 +154,42 @@ jtrace_private jtrace_stub_lock
 .p2align 6
 jtrace_private jtrace_stub_unlock
     .cfi_startproc
-    jtrace_may_count {unlock}
+    jtrace_may_count_mutex {unlock}
     cmp dword ptr [rdi], 1
     jne jtrace_stub_call
-    mov rcx, [r11 + {real}]
-    test rcx, rcx
-    jz jtrace_stub_call
-    inc qword ptr [rax + {counts} + 8 * {unlock}]
-    jmp rcx
+    jtrace_count_and_go_on {unlock}
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_read_lock
+    .cfi_startproc
+    jtrace_may_count_rwlock {read_lock}
+    test byte ptr [rdi], {has_writer}
+    jnz jtrace_stub_call
+    jtrace_count_and_go_on {read_lock}
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_write_lock
+    .cfi_startproc
+    jtrace_may_count_rwlock {write_lock}
+    cmp dword ptr [rdi], {has_writer}
+    jae jtrace_stub_call
+    jtrace_count_and_go_on {write_lock}
+    .cfi_endproc
+
+.p2align 6
+jtrace_private jtrace_stub_rwlock_unlock
+    .cfi_startproc
+    jtrace_may_count_rwlock {rwlock_unlock}
+    mov ecx, [rdi]
+    test cl, {has_writer}
+    jz 2f
+    cmp ecx, {one_reader}
+    jae jtrace_stub_call
+    test byte ptr [rdi + {writers}], {writers_wait}
+    jnz jtrace_stub_call
+2:  jtrace_count_and_go_on {rwlock_unlock}
     .cfi_endproc
 
 jtrace_private jtrace_stub_vfork

@@ -4,6 +4,7 @@ use super::finding::{Evidence, Finding};
 use crate::caps::OTHER_KERNELS;
 use crate::profile::OwnTime;
 use crate::reports::cuda::{self, WorkRow};
+use crate::spins::is_wait_for_gpu;
 use crate::stacks::Place;
 use crate::summary::busy::Busy;
 use crate::summary::gpu::{Copier, CopySum};
@@ -31,9 +32,8 @@ pub fn describe_work(row: &WorkRow) -> String {
 
 /// The driver spins while it waits, so this is no computing of the caller's.
 pub fn waits_for_gpu(row: &OwnTime) -> bool {
-    row.traced_call().is_some_and(|name| {
-        name.starts_with("cu") && (name.contains("Synchronize") || name.contains("Memcpy"))
-    })
+    row.traced_call()
+        .is_some_and(|name| is_wait_for_gpu(name) || (name.starts_with("cu") && name.contains("Memcpy")))
 }
 
 fn synchronising<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
