@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable, Mapping
 from subprocess import DEVNULL, PIPE
 
-from .measure import HERE, ROOT, ROUNDS, Command, Run, best, jtrace, printed, report, row, run, wall
+from .measure import HERE, ROOT, ROUNDS, Command, Run, best, jtrace, printed, report, row, run
 
 TESTS = ROOT / "tests/gpu"
 # The most that each may add to a launch in microseconds, and to the model's step in percent.
 MODES = {"cupti": (3.5, 25.0), "events": (8.0, 30.0)}
+TURNS = 8
 STEPS_IN_TURN = "7"
 # Each problem of the pipeline, with the kind and the function of its finding.
 PROBLEMS = {
@@ -72,13 +73,12 @@ def launch_cost() -> None:
 
 def pipeline_cost() -> None:
     build_pipeline()
-    seconds = medians(each_way("./pipeline", "worse-launches"), wall, ROUNDS)
+    seconds = medians(each_way("./pipeline", "worse-launches"), printed, ROUNDS)
     for mode in MODES:
-        measured = 100 * (seconds[mode] / seconds["plain"] - 1)
-        info = report(f"{mode}.jtrace", "run_info")[0]
-        stated = 100 * info["added_ns"] / (info["duration_ns"] - info["added_ns"])
+        measured = seconds[mode] - seconds["plain"]
+        stated = report(f"{mode}.jtrace", "run_info")[0]["added_ns"] / 1e9
         factor = max(stated / measured, measured / stated)
-        beside = f"{stated:.1f}% against {measured:.1f}%"
+        beside = f"{stated:.2f} s against {measured:.2f} s, of {seconds['plain']:.2f} s"
         row(f"the pipeline's stated cost is off with {mode} by", factor, "times", 1.5, beside)
 
 
@@ -108,7 +108,10 @@ def model_cost() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     model = [sys.executable, str(TESTS / "model.py")]
     commands = {**each_way(*model, "plain", STEPS_IN_TURN), "torch": [*model, "profiled", STEPS_IN_TURN]}
-    steps = steps_in_turn({**commands, "control": commands["plain"]}, 4 * ROUNDS)
+    commands["control"] = commands["plain"]
+    # One process may be a few percent slower than the next for all its life, so there are several.
+    sets = [steps_in_turn(commands, TURNS) for _ in range(ROUNDS)]
+    steps = {name: [seconds for each in sets for seconds in each[name]] for name in commands}
     row("a step of the model", statistics.median(steps["plain"]) * 1000, "ms")
     targets = {"control": None, "torch": None, **{mode: target for mode, (_, target) in MODES.items()}}
     for name, target in targets.items():
@@ -121,6 +124,9 @@ def model_cost() -> None:
             target,
             f"quartiles {low:.0f} and {high:.0f}",
         )
+    # Copies that start together share the GPU, which lengthens their kernels.
+    for mode in MODES:
+        run(each_way(*model, "plain", "60")[mode])
     kernel_ns = {
         mode: sum(kernel["total_ns"] for kernel in report(f"{mode}.jtrace", "cuda_gpu_kern_sum"))
         for mode in MODES

@@ -23,7 +23,7 @@ const LEAST_CHANGE_NS: f64 = 15_000.0;
 const MILLISECOND_NS: u64 = 1_000_000;
 const LEAST_CORRELATION: f64 = 0.6;
 const LEAST_BLOCKED_NS: u64 = 30_000;
-/// A loop around `poll` that waits for a smaller part of its time only looks in passing.
+/// A loop that waits for a smaller part of its time is not held back by that.
 const LEAST_WAITING_PART: u64 = 50;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -154,14 +154,19 @@ impl Site {
         let is_timer =
             self.is_poll && self.timer_changes * 10 >= self.timeouts && self.timeouts >= LEAST_ROUNDS;
         let is_even = self.even_rounds > self.rounds / 2;
+        // A few brief waits may seem to shrink by chance, and could not hold a loop back.
         let shrinks = self.changed_rounds * 20 >= self.rounds
+            && self.is_much_of_its_time(self.all_ns)
             && (self.with_work.is_opposed() || self.with_lateness.is_opposed());
         self.rounds >= LEAST_ROUNDS && self.woken < self.rounds && (is_even || shrinks || is_timer)
     }
 
     pub fn awaits_input(&self) -> bool {
-        self.inputs >= LEAST_ROUNDS
-            && self.input_ns >= self.last_time.saturating_sub(self.first_time) / LEAST_WAITING_PART
+        self.inputs >= LEAST_ROUNDS && self.is_much_of_its_time(self.input_ns)
+    }
+
+    fn is_much_of_its_time(&self, ns: u64) -> bool {
+        ns >= self.last_time.saturating_sub(self.first_time) / LEAST_WAITING_PART
     }
 
     pub fn paces(&self) -> bool {
@@ -242,5 +247,27 @@ impl Sites {
                 site.holds_lock |= site.is_sleep;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_that_shrink_as_work_grows_pace_a_loop_only_if_they_are_much_of_it() {
+        let paces = |wait_ns: u64| {
+            let mut site = Site::default();
+            let mut time = 0;
+            for round in 0..10 {
+                let duration = wait_ns * (1 + round % 2);
+                time += 50 * MILLISECOND_NS - round % 2 * wait_ns / 2 + duration;
+                let step =
+                    Step { time, duration, action: Action::Waits, medium: Medium::Reply, ..Step::default() };
+                site.add(&step, &Link::default());
+            }
+            site.paces()
+        };
+        assert_eq!([paces(50_000), paces(5 * MILLISECOND_NS)], [false, true]);
     }
 }
