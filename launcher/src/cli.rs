@@ -19,7 +19,7 @@ Examples:
   jtrace -o run.jtrace -- ./app        save the run too
   jtrace stats run.jtrace              read it, on any machine
   jtrace export run.jtrace             make it one HTML page
-  LD_PRELOAD=$(jtrace lib) ./app       the same by hand, with options in JTRACE_* variables";
+  LD_PRELOAD=$(jtrace lib) ./app       the same, with options in JTRACE_* variables";
 
 /// Tells you where an unmodified program's time went. It needs no root and no recompiling.
 #[derive(Parser)]

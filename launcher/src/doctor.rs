@@ -138,7 +138,7 @@ fn reading_from_outside() -> Verdict {
         }
         "" | "0" => Works("their whole stacks can be read".into()),
         "1" => {
-            Works("their whole stacks can be read under `jtrace --`; by hand, only their call sites".into())
+            Works("their whole stacks can be read under `jtrace --`; with LD_PRELOAD, only their call sites".into())
         }
         _ => Limited(
             "only their call sites; root can allow more with `sysctl kernel.yama.ptrace_scope=1`".into(),

@@ -87,7 +87,7 @@ pub struct RunOptions {
     /// The libcupti.so to use, instead of searching for one
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = values::path())]
     pub cupti: Option<std::path::PathBuf>,
-    /// Whether to wait for processes that outlive the program [default: all; by hand, root]
+    /// Whether to wait for processes that outlive the program [default: all, or root without the launcher]
     #[arg(long, value_name = "WHOM", value_parser = Keyword(vec![("all", Wait::All), ("root", Wait::Root)]))]
     pub wait: Option<Wait>,
     /// What times the calls. Auto takes the processor's counter where the kernel trusts it

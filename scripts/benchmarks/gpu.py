@@ -6,10 +6,10 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from subprocess import DEVNULL, PIPE
 
-from .measure import HERE, ROOT, ROUNDS, Command, Run, best, jtrace, printed, report, row, run
+from .measure import HERE, ROOT, ROUNDS, Command, best, jtrace, printed, report, row, run
 
 TESTS = ROOT / "tests/gpu"
 # The most that each may add to a launch in microseconds, and to the model's step in percent.
@@ -41,14 +41,6 @@ def each_way(*command: str) -> dict[str, Command]:
     return {"plain": command, **traced}
 
 
-def medians(commands: Mapping[str, Command], figure: Callable[[Run], float], rounds: int) -> dict[str, float]:
-    """A step's time also depends on where its threads happen to run, so the least is no truer than the rest."""
-    results = [{name: figure(run(command)) for name, command in commands.items()} for _ in range(rounds)]
-    for name in commands:
-        print(f"    {name}:", *(f"{result[name]:.4g}" for result in results))
-    return {name: statistics.median(result[name] for result in results) for name in commands}
-
-
 def build_pipeline() -> None:
     run(["nvcc", "-O2", "-g", "-arch=native", str(TESTS / "pipeline.cu"), "-o", "pipeline"])
 
@@ -73,12 +65,21 @@ def launch_cost() -> None:
 
 def pipeline_cost() -> None:
     build_pipeline()
-    seconds = medians(each_way("./pipeline", "worse-launches"), printed, ROUNDS)
+    commands = each_way("./pipeline", "worse-launches")
+    plain: list[float] = []
+    infos: dict[str, list[dict[str, int]]] = {mode: [] for mode in MODES}
+    for _ in range(ROUNDS):
+        plain.append(run(commands["plain"]).seconds)
+        for mode in MODES:
+            run(commands[mode])
+            infos[mode] += report(f"{mode}.jtrace", "run_info")
     for mode in MODES:
-        measured = seconds[mode] - seconds["plain"]
-        stated = report(f"{mode}.jtrace", "run_info")[0]["added_ns"] / 1e9
+        measured = statistics.median(info["duration_ns"] for info in infos[mode]) / 1e9 - statistics.median(
+            plain
+        )
+        stated = statistics.median(info["added_ns"] for info in infos[mode]) / 1e9
         factor = max(stated / measured, measured / stated)
-        beside = f"{stated:.2f} s against {measured:.2f} s, of {seconds['plain']:.2f} s"
+        beside = f"{stated:.2f} s against {measured:.2f} s, of {statistics.median(plain):.2f} s"
         row(f"the pipeline's stated cost is off with {mode} by", factor, "times", 1.5, beside)
 
 

@@ -2,8 +2,8 @@
 //!
 //! This code, and `inject` above it, lives in somebody else's process. The rules:
 //!
-//! - No allocation, no lock, no panic. A hook may run inside the program's allocator, in a signal
-//!   handler, on a 2 KB stack, after `fork`, before our constructor or after our destructor.
+//! - No allocation and no panic, and no lock on the way to recording a call. A hook may run inside the program's
+//!   allocator, in a signal handler, on a 2 KB stack, after `fork`, before our constructor or after our destructor.
 //! - No call through the dynamic linker, which could reach the program or a sanitizer: system calls are
 //!   raw (`sys`), and glibc's functions are found by `loader`. A test lists the library's imports.
 //! - `errno`, `dlerror`, descriptors, threads, children and signal state stay as the program left them.
