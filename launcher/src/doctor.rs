@@ -137,9 +137,9 @@ fn reading_from_outside() -> Verdict {
             Limited("only their call sites: this sandbox bars process_vm_readv".into())
         }
         "" | "0" => Works("their whole stacks can be read".into()),
-        "1" => {
-            Works("their whole stacks can be read under `jtrace --`; with LD_PRELOAD, only their call sites".into())
-        }
+        "1" => Works(
+            "their whole stacks can be read under `jtrace --`; with LD_PRELOAD, only their call sites".into(),
+        ),
         _ => Limited(
             "only their call sites; root can allow more with `sysctl kernel.yama.ptrace_scope=1`".into(),
         ),

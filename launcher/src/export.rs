@@ -23,10 +23,10 @@ pub struct ExportArguments {
     /// Saved runs; several are merged
     #[arg(required = true, value_name = "FILE", value_parser = values::path())]
     files: Vec<PathBuf>,
-    /// What to write [default: by the ending of OUT]
+    /// What to write [default: by the extension of OUT]
     #[arg(long, value_parser = Keyword(Format::ALL.map(|format| (format.name(), format)).into()))]
     format: Option<Format>,
-    /// Where to write it; - is stdout [default: the first FILE, with the format's ending]
+    /// Where to write it; - is stdout [default: the first FILE, with the format's extension]
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::AnyPath, value_parser = values::path())]
     output: Option<PathBuf>,
     /// Replace OUT if it exists

@@ -59,6 +59,13 @@ impl Interpreter {
         (walk.count, end)
     }
 
+    /// A hash of where the thread's frames stand, which holds while their code objects live, or 0 for no frames.
+    /// It is far quicker than a walk, since it reads none of those objects, each of which is on a page of its own.
+    pub fn hash_of_place(&self, state: u64, memory: &mut impl Memory) -> u64 {
+        let mut walk = Walk { interpreter: self, memory, frames: &mut [], count: 0, cframe: 0 };
+        walk.hash_frames(state).unwrap_or(0)
+    }
+
     /// Its name, its file and its line table.
     pub fn texts_of(&self, code: &Code, memory: &mut impl Memory) -> [Text; 3] {
         [
@@ -72,13 +79,6 @@ impl Interpreter {
     pub fn key_of(&self, code: &Code, memory: &mut impl Memory) -> u64 {
         let texts = self.texts_of(code, memory);
         texts.iter().fold(mix(1, code.first_line.into()), |hash, text| text.hash(hash, memory)) | 1
-    }
-}
-
-impl Frame {
-    /// Adds where it stands to a hash. That is quick, and holds while its code object lives.
-    pub fn hash(&self, hash: u64) -> u64 {
-        mix(mix(hash, self.code.address), self.offset.unwrap_or(0).into())
     }
 }
 
@@ -101,6 +101,29 @@ impl<M: Memory> Walk<'_, M> {
             address = self.memory.field(address, layout.frame.previous)?;
         }
         None
+    }
+
+    fn hash_frames(&mut self, state: u64) -> Option<u64> {
+        let layout = &self.interpreter.layout.frame;
+        let mut address = self.current_frame(state)?;
+        let mut hash = 0;
+        for _ in 0..MAX_FRAMES {
+            if address == 0 {
+                break;
+            }
+            if !self.is_shim(address)? {
+                hash = mix(hash, self.memory.field(address, layout.code)?);
+                hash = mix(hash, self.instruction_of(address)?);
+            }
+            address = self.memory.field(address, layout.previous)?;
+        }
+        Some(hash)
+    }
+
+    /// The low half tells one instruction from another, whether it is of a pointer or, before 3.11, an index.
+    fn instruction_of(&mut self, frame: u64) -> Option<u64> {
+        let word = self.memory.short_field(frame, self.interpreter.layout.frame.instruction)?;
+        Some((word as u32).into())
     }
 
     fn current_frame(&mut self, state: u64) -> Option<u64> {
@@ -236,6 +259,7 @@ mod tests {
                 let frames = &mut [Frame::default(); 8];
                 let (count, end) = interpreter.walk(0x3008, memory, frames);
                 assert_ne!(end, End::Whole);
+                interpreter.hash_of_place(0x3008, memory);
                 for frame in &frames[..count] {
                     assert_ne!(interpreter.key_of(&frame.code, memory), 0);
                     assert!(interpreter.thread_name(frame, memory).is_none());

@@ -144,6 +144,6 @@ impl Thread {
     #[inline(never)]
     pub(crate) fn python_place(&self, session: &Session, sp: u64) -> u64 {
         let Some(sender) = &mut self.python_sender(session, sp) else { return 0 };
-        self.python.with_scratch(session, |scratch| sender.hash_of_stack(scratch)).unwrap_or(0)
+        sender.interpreter.hash_of_place(sender.stack.state, &mut sender.memory)
     }
 }

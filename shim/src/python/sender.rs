@@ -31,11 +31,6 @@ pub struct Sender<'thread> {
 }
 
 impl Sender<'_> {
-    pub fn hash_of_stack(&mut self, scratch: &mut Scratch) -> u64 {
-        let (count, _) = self.interpreter.walk(self.stack.state, &mut self.memory, &mut scratch.frames);
-        scratch.frames.iter().take(count).fold(0, |hash, frame| frame.hash(hash))
-    }
-
     /// Returns the number of frames, or `None` if there was no room for them.
     pub fn send_stack(&mut self, scratch: &mut Scratch) -> Option<usize> {
         let (count, end) = self.interpreter.walk(self.stack.state, &mut self.memory, &mut scratch.frames);
