@@ -224,7 +224,7 @@ pub struct ReportOptions {
     #[arg(long, value_parser = BoolishValueParser::new())]
     all_frames: bool,
     /// A round of a loop that takes longer than this is late, such as 33ms [default: the loop's own period]
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    #[arg(long, value_name = "TIME", value_parser = values::deadline)]
     deadline: Option<Duration>,
     /// Where the sources are now, for the `source` report
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = values::path())]
@@ -238,10 +238,6 @@ impl ReportOptions {
 
     /// `screen` is where the reports go, unless that is a file.
     pub fn view(&self, screen: Option<BorrowedFd>) -> anyhow::Result<View> {
-        anyhow::ensure!(
-            self.deadline != Some(Duration::ZERO),
-            "--deadline 0 would make every round late; give a time such as 33ms"
-        );
         let of_terminal =
             screen.and_then(terminal_size::terminal_size_of).map(|(width, _)| usize::from(width.0));
         Ok(View {

@@ -33,6 +33,7 @@ PARTS = {
         names.naming_cost,
         names.names,
         real_programs.slowdown,
+        real_programs.runtime_starts,
         python.python_cost,
         python.python_shares,
         memory.memory_cost,

@@ -35,8 +35,10 @@ def calls() -> None:
     )
     check_nothing_lost("call.jtrace", "osrt_sum", "pthread_cond_signal", CALLS)
     peer = f"uftrace {call['uftrace']:.0f}"
-    row("added to a libc call", call["jtrace"], "ns", min(1.5 * reads, call["uftrace"] / 3), peer)
-    row("the same with the timer sampler", call["timer"], "ns", 1.5 * reads)
+    row("added to a libc call", call["jtrace"], "ns", min(1.2 * reads, call["uftrace"] / 3), peer)
+    row("the same with the timer sampler", call["timer"], "ns", 1.2 * reads)
+    pair = added("call", {"jtrace": jtrace()}, threads=2)
+    row("the same in each of two busy threads", pair["jtrace"], "ns", 1.4 * call["jtrace"])
     row("the same with -o", call["saved"], "ns", 2 * reads, peer)
     row("jtrace's own estimate of it", report("call.jtrace", "run_info")[0]["overhead_ns"] / CALLS, "ns")
     mutex = added("mutex", {"jtrace": jtrace(), "uftrace": uftrace()})

@@ -9,11 +9,12 @@ import os
 import random
 import shutil
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .measure import Command, jtrace, printed, row, run, uftrace
+from .measure import Command, build, jtrace, printed, row, run, uftrace
 
 ROUNDS = int(os.environ.get("ROUNDS", "41"))
 # Each of the others takes part until it has had so many rounds or seconds with a program.
@@ -111,6 +112,51 @@ def interval(found: list[float]) -> str:
     return f"{percent(ordered[rank]):.1f} to {percent(ordered[-1 - rank]):.1f}"
 
 
+def cpu_ms(command: Command) -> tuple[float, float]:
+    """Of the process itself, and of the children that it waited for. The kernel gives both in ticks."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    own_user, own_system, user, system = (
+        int(ticks) * 1000 / os.sysconf("SC_CLK_TCK") for ticks in fields[11:15]
+    )
+    return own_user + own_system, user + system
+
+
+def print_cpu_times(command: Command) -> None:
+    pairs = [(sum(cpu_ms(command)), *cpu_ms([*jtrace(), *command])) for _ in range(OTHERS_ROUNDS)]
+    plain, collector, program = (statistics.median(column) for column in zip(*pairs, strict=True))
+    print(
+        f"    CPU time: {plain:.0f} ms untraced, {program:.0f} traced, and {collector:.0f} in the collector"
+    )
+
+
+def added_at_start(command: Command) -> tuple[list[float], float]:
+    """The ratios of a short program's own length, and that length untraced."""
+
+    def seconds_under(prefix: Command) -> float:
+        run([*prefix, build("stopwatch.c"), *command])
+        return float(Path("seconds.txt").read_text())
+
+    plain = [seconds_under([])]
+    found = []
+    for _ in range(ROUNDS):
+        traced = seconds_under(jtrace())
+        plain.append(seconds_under([]))
+        found.append(2 * traced / sum(plain[-2:]))
+    return found, statistics.median(plain)
+
+
+def runtime_starts() -> None:
+    """what tracing adds to the start of Node, and of an MPICH rank"""
+    found, _ = added_at_start(["node", "-e", "0"])
+    row("Node's start", percent(statistics.median(found)), "%", 5, interval(found))
+    Path("rank.c").write_text("#include <mpi.h>\nint main(void) { MPI_Init(0, 0); return MPI_Finalize(); }")
+    run(["mpicc.mpich", "rank.c", "-o", "rank"])
+    found, seconds = added_at_start(["./rank"])
+    row("added to an MPICH rank's start", (statistics.median(found) - 1) * seconds * 1000, "ms", 50)
+
+
 def slowdown() -> None:
     """how much slower real programs run, with default options"""
     medians = {}
@@ -122,6 +168,9 @@ def slowdown() -> None:
             f"{tracer} {percent(statistics.median(theirs)):.0f}" if theirs else f"{tracer} fails"
             for tracer, theirs in found.items()
         )
-        row(name, percent(medians[name]), "%", 10, f"{interval(own)}; {', '.join(others)}")
+        target = 8 if name == "make -j2" else 4
+        row(name, percent(medians[name]), "%", target, f"{interval(own)}; {', '.join(others)}")
+        if command:
+            print_cpu_times(command)
     del medians["make -j2"]
-    row("geometric mean, without make", percent(statistics.geometric_mean(medians.values())), "%", 5)
+    row("geometric mean, without make", percent(statistics.geometric_mean(medians.values())), "%", 2)

@@ -38,7 +38,7 @@ pub struct TopArguments {
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = values::duration)]
     interval: Duration,
     /// A round of a loop that takes longer than this is late, such as 33ms [default: the loop's own period]
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    #[arg(long, value_name = "TIME", value_parser = values::deadline)]
     deadline: Option<Duration>,
     /// CPU samples a second in each thread, with --pid
     #[arg(long, value_name = "HZ", default_value = "250", value_parser = values::frequency)]

@@ -77,7 +77,7 @@ impl Picture {
         let state = match &run.end {
             None if is_last => "its recording has stopped".into(),
             Some(end) if !end.is_left_running => run_info::status(summary),
-            _ if standings.is_empty() => "runs on".into(),
+            _ if standings.is_empty() => "still running".into(),
             _ => counted(standings.len() as u64, "thread"),
         };
         let shown_ns = summary.recorded_ns();

@@ -115,9 +115,9 @@ impl Selection {
     }
 
     pub fn code(&self, binary: &Binary) -> Option<&Code> {
-        let chosen = self.functions.iter().map(|(chosen, _)| chosen.addresses.start);
-        let starts = chosen.chain(self.linked.iter().map(|linked| linked.addresses.start));
-        self.code.get_or_init(|| Code::read(binary, &self.symbols, starts.collect())).as_ref()
+        let chosen = self.functions.iter().map(|(chosen, _)| chosen.addresses.clone());
+        let all = chosen.chain(self.linked.iter().map(|linked| linked.addresses.clone()));
+        self.code.get_or_init(|| Code::read(binary, &self.symbols, all.collect())).as_ref()
     }
 
     pub fn chosen_targets(&self) -> impl Iterator<Item = NamedTarget<'_>> {

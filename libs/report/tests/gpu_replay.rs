@@ -251,6 +251,7 @@ fn each_planted_problem_is_one_finding_with_its_true_saving_whatever_tracing_cos
     let findings = &reports["findings"];
     for (function, kind, words) in [
         ("decode", "cpu", "and kept the GPU idle for"),
+        ("log", "cpu", "and kept the GPU idle for"),
         ("detect", "kernel", "while fetch (app.c) waited"),
         ("send", "copy", "pageable memory"),
         ("normalise", "launch", "48,000 pieces"),
@@ -264,7 +265,7 @@ fn each_planted_problem_is_one_finding_with_its_true_saving_whatever_tracing_cos
     assert_eq!(findings[0]["function"], "decode");
     assert_eq!(
         column(findings, "function").as_array().unwrap().len(),
-        7,
+        8,
         "only denoise is left: {findings:#}"
     );
     assert_eq!(row(&reports["wake_sum"], "waiter", "check")["waker"], "denoise");

@@ -206,11 +206,11 @@ pub struct WorkTotal {
     pub callers: Vec<Share>,
     #[prost(message, repeated, tag = "7")]
     pub ranges: Vec<Share>,
-    /// How many pieces were estimated, and the greatest `error_ns` of any.
-    #[prost(uint64, tag = "8")]
-    pub estimated: u64,
+    /// How many pieces were estimated, and the sum of every piece's `error_ns`.
+    #[prost(uint32, tag = "8")]
+    pub estimated: u32,
     #[prost(uint64, tag = "9")]
-    pub error_ns: u64,
+    pub all_errors_ns: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

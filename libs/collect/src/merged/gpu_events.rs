@@ -13,6 +13,8 @@ const GAPS_ON_IDLE_STREAM: f64 = 1.2;
 const GAPS_ON_BUSY_STREAM: f64 = 2.5;
 /// An event that passes later than this after it was recorded has waited for earlier work.
 const MOST_LAG_ON_IDLE_STREAM_NS: u64 = 3000;
+/// Only a far later one is sure to have waited, since events are slower to reach the GPU on some hosts.
+const LEAST_LAG_ON_BUSY_STREAM_NS: u64 = 20_000;
 /// A longer call for a copy or a graph is not only a launch: the work runs during it.
 const LONGEST_PLAIN_LAUNCH_NS: u64 = 20_000;
 /// If the second event took longer to record, its thread was interrupted.
@@ -35,6 +37,7 @@ pub struct Piece {
 struct Shape {
     timings: u64,
     mean_ns: f64,
+    mean_error_ns: f64,
 }
 
 #[derive(Default)]
@@ -45,6 +48,7 @@ pub struct EventClock {
     held: Vec<Piece>,
     /// By stream: the end of its latest work.
     stream_ends: FxHashMap<u32, u64>,
+    all_errors_ns: u64,
     pub timed: u64,
     pub estimated: u64,
 }
@@ -58,9 +62,16 @@ impl EventClock {
         (self.gap_ns.unwrap_or(0) as f64 * count) as u64
     }
 
-    /// How far off each time may be. `None` before anything was timed.
+    /// How far off a time may be, on average. `None` before anything was timed.
     pub fn error_ns(&self) -> Option<u64> {
-        self.gap_ns.map(|_| self.gaps(GAPS_ON_BUSY_STREAM))
+        self.all_errors_ns.checked_div(self.timed)
+    }
+
+    /// Unless the stream was surely busy, the launch and the second event's recording may be left in a time.
+    fn error_of(&self, work: &GpuWork, times: &EventTimes) -> u64 {
+        let was_busy = work.start > times.ended.saturating_add(LEAST_LAG_ON_BUSY_STREAM_NS);
+        let on_host_ns = times.ended.saturating_sub(times.began).min(2 * LONGEST_PLAIN_LAUNCH_NS);
+        self.gaps(GAPS_ON_BUSY_STREAM).max(if was_busy { 0 } else { on_host_ns })
     }
 
     /// `work` has the first event's time, and the time between the two.
@@ -76,24 +87,35 @@ impl EventClock {
             self.gaps(on_busy_stream).max(waited_ns.saturating_add(self.gaps(GAPS_ON_IDLE_STREAM)));
         let duration = work.duration.saturating_sub(added_ns).max(self.gaps(0.5));
         let end = work.start.saturating_add(work.duration).saturating_sub(self.gaps(0.5));
-        self.learn(shape, duration);
+        let error_ns = self.error_of(&work, times);
+        let work = GpuWork { start: end.saturating_sub(duration), duration, error_ns, ..work };
+        self.learn(shape, &work);
         self.timed += 1;
-        let work = GpuWork { start: end.saturating_sub(duration), duration, ..work };
+        self.all_errors_ns = self.all_errors_ns.saturating_add(error_ns);
         self.held.push(Piece { work, kernel, launched: times.launched });
     }
 
-    fn learn(&mut self, shape: u64, duration: u64) {
+    fn learn(&mut self, shape: u64, work: &GpuWork) {
         if self.shapes.len() < MOST_SHAPES || self.shapes.contains_key(&shape) {
             let known = self.shapes.entry(shape).or_default();
             known.timings = TIMINGS_REMEMBERED.min(known.timings + 1);
-            known.mean_ns += (duration as f64 - known.mean_ns) / known.timings as f64;
+            known.mean_ns += (work.duration as f64 - known.mean_ns) / known.timings as f64;
+            known.mean_error_ns += (work.error_ns as f64 - known.mean_error_ns) / known.timings as f64;
         }
     }
 
     pub fn add_estimated(&mut self, work: GpuWork, kernel: u64, shape: u64, launched: u64) {
-        let duration = self.shapes.get(&shape).map_or(self.gaps(1.0), |known| known.mean_ns as u64);
+        let unknown = (self.gaps(1.0), LONGEST_PLAIN_LAUNCH_NS);
+        let (duration, error_ns) = self
+            .shapes
+            .get(&shape)
+            .map_or(unknown, |known| (known.mean_ns as u64, known.mean_error_ns as u64));
         self.estimated += 1;
-        self.held.push(Piece { work: GpuWork { duration, is_estimated: true, ..work }, kernel, launched });
+        self.held.push(Piece {
+            work: GpuWork { duration, error_ns, is_estimated: true, ..work },
+            kernel,
+            launched,
+        });
     }
 
     /// The pieces that were launched before `until`, or long before `now`, in the order of their launches.
@@ -103,7 +125,6 @@ impl EventClock {
         let later = self.held.split_off(self.held.partition_point(|piece| piece.launched < until));
         let mut settled = std::mem::replace(&mut self.held, later);
         let gap_ns = self.gaps(1.0);
-        let error_ns = self.error_ns().unwrap_or(0);
         if self.stream_ends.len() >= MOST_SHAPES {
             self.stream_ends.clear();
         }
@@ -112,7 +133,6 @@ impl EventClock {
             if work.is_estimated {
                 work.start = (*launched).max(*stream_end).saturating_add(gap_ns);
             }
-            work.error_ns = error_ns;
             *stream_end = work.start.saturating_add(work.duration);
         }
         settled
@@ -162,6 +182,18 @@ mod tests {
         timed(clock, 1000, 1_504_000, 500 * US);
         let pieces = settled(clock);
         assert_eq!(pieces, [(1_004_700, 2000, false), (2_002_000, 2000, false), (2_005_000, 2000, true)]);
+    }
+
+    #[test]
+    fn a_launch_that_may_be_left_in_a_time_is_within_its_error() {
+        let clock = &mut EventClock::default();
+        clock.add_gap(1000);
+        // The stream is idle, but both events take 6 µs to reach the GPU. The kernel takes 1 µs.
+        timed(clock, 1006, 1_014_000, 3000);
+        timed(clock, 2000, 2_003_500, 3000);
+        let pieces = Vec::from_iter(clock.settle(u64::MAX, 0).into_iter().map(|piece| piece.work));
+        assert!(pieces.iter().all(|work| work.duration.abs_diff(US) <= work.error_ns));
+        assert_eq!(pieces[1].error_ns, 2500);
     }
 
     #[test]

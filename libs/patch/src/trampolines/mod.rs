@@ -4,52 +4,18 @@
 //! jump back. A branch from inside a function to its own start is a loop and no call, so it is displaced too, and
 //! aimed past the stub. Addresses here are the process's.
 
+mod code;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod processor;
 
-use jtrace_symbols::{Binary, SymbolTable};
+pub use code::Code;
 pub use processor::REACH;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// More than most functions need; those that no longer fit are refused.
 pub const AREA_BYTES_EACH: usize = 128;
-
-/// A file's executable bytes, with what must be known before any is overwritten.
-pub struct Code {
-    start: u64,
-    bytes: Vec<u8>,
-    /// Sorted: each function's start, and each direct branch or call into the first bytes of one that may be patched.
-    entrances: Vec<u64>,
-}
-
-impl Code {
-    pub fn read(binary: &Binary, symbols: &SymbolTable, patched: Vec<u64>) -> Option<Self> {
-        let addresses = binary.code_addresses()?;
-        let starts = symbols
-            .functions
-            .iter()
-            .map(|symbol| symbol.address)
-            .filter(|address| addresses.contains(address));
-        Some(Self::new(addresses.start, binary.bytes_at(addresses.clone())?, starts.collect(), patched))
-    }
-
-    /// `starts` are sorted. Decoding begins afresh at each, so that data between functions misleads little.
-    /// `patched` are those of the functions that plans may be made for.
-    pub fn new(start: u64, bytes: Vec<u8>, starts: Vec<u64>, mut patched: Vec<u64>) -> Self {
-        patched.sort_unstable();
-        let bounds: Vec<u64> =
-            [start].into_iter().chain(starts.iter().copied()).chain([start + bytes.len() as u64]).collect();
-        let mut entrances = starts;
-        for pair in bounds.windows(2) {
-            let function = &bytes[(pair[0] - start) as usize..(pair[1] - start) as usize];
-            processor::add_targets(function, pair[0], &patched, &mut entrances);
-        }
-        entrances.sort_unstable();
-        entrances.dedup();
-        Self { start, bytes, entrances }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Route {
@@ -90,8 +56,8 @@ struct Planner<'code> {
     code: &'code Code,
     bias: u64,
     area_start: u64,
-    /// The code as patched so far.
-    image: Vec<u8>,
+    /// By offset: the bytes that have been patched so far.
+    changed: FxHashMap<usize, u8>,
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "one instruction always holds the jump"))]
     is_free: &'code dyn Fn(Range<u64>) -> bool,
     plan: Plan,
@@ -109,7 +75,7 @@ pub fn plan(
 ) -> Plan {
     let plan = Plan { area: vec![0; 8], ..Plan::default() };
     let mut planner =
-        Planner { code, bias, area_start: area.start, image: code.bytes.clone(), is_free, plan };
+        Planner { code, bias, area_start: area.start, changed: FxHashMap::default(), is_free, plan };
     // A short jump's operand may be the bytes that follow it, so those must be final first.
     let mut order: Vec<usize> = (0..targets.len()).collect();
     order.sort_by_key(|index| std::cmp::Reverse(targets[*index].addresses.start));
@@ -181,14 +147,14 @@ impl Planner<'_> {
     fn overwrite(&mut self, address: u64, new: &[u8], checked: usize) {
         let (offset, old) =
             (self.offset(address), self.original(address..address + checked.max(new.len()) as u64).to_vec());
-        self.image[offset..offset + new.len()].copy_from_slice(new);
+        self.changed.extend((offset..).zip(new.iter().copied()));
         self.plan.writes.push(Write { address, old, new: new.to_vec() });
     }
 
     fn undo(&mut self, [area, writes, landings, links, origins]: [usize; 5]) {
-        for Write { address, old, new } in self.plan.writes.split_off(writes) {
+        for Write { address, new, .. } in self.plan.writes.split_off(writes) {
             let offset = self.offset(address);
-            self.image[offset..offset + new.len()].copy_from_slice(&old[..new.len()]);
+            (offset..offset + new.len()).for_each(|offset| _ = self.changed.remove(&offset));
         }
         self.plan.area.truncate(area);
         self.plan.landings.truncate(landings);

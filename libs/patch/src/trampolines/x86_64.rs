@@ -105,6 +105,14 @@ impl Planner<'_> {
         self.jump(start, room, displaced.iter().map(Instruction::len).sum(), entry)
     }
 
+    /// As the code stands with the patches so far.
+    fn patched_word(&self, offset: usize) -> Option<u32> {
+        let original: &[u8; 4] = self.code.bytes.get(offset..)?.first_chunk()?;
+        Some(u32::from_le_bytes(std::array::from_fn(|at| {
+            *self.changed.get(&(offset + at)).unwrap_or(&original[at])
+        })))
+    }
+
     /// How many bytes may be overwritten, up to five.
     fn room(&self, instructions: &[Instruction], function_end: u64) -> usize {
         let start = instructions[0].ip();
@@ -217,9 +225,7 @@ impl Planner<'_> {
         }
         for prefixes in 0..room {
             let (free, operand_at) = (room - 1 - prefixes, self.offset(address) + prefixes + 1);
-            let Some(fixed) =
-                self.image.get(operand_at..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes)
-            else {
+            let Some(fixed) = self.patched_word(operand_at) else {
                 break;
             };
             let (choices, end) = (1_u32 << (8 * free), address + (prefixes + JUMP_BYTES) as u64);

@@ -133,7 +133,7 @@ pub struct WorkRow<'run> {
     /// The one with the most time, as is `range`.
     pub caller: Option<Place<'run>>,
     pub range: Option<&'run str>,
-    /// How many of its pieces were not timed, and how far off the time of each may be.
+    /// How many of its pieces were not timed, and how far off a time may be, on average.
     pub estimated: u64,
     pub error_ns: u64,
 }
@@ -232,8 +232,8 @@ fn work_row<'run>(parts: &[Part<'run>], view: &View) -> WorkRow<'run> {
         stats: timing.stats(),
         caller: callers.top(),
         range: ranges.top(),
-        estimated: total(parts.iter().map(|part| part.sum.estimated)),
-        error_ns: parts.iter().map(|part| u64::from(part.sum.error_ns)).max().unwrap_or(0),
+        estimated: total(parts.iter().map(|part| part.sum.estimated.into())),
+        error_ns: total(parts.iter().map(|part| part.sum.all_errors_ns)) / timing.calls().max(1),
     }
 }
 

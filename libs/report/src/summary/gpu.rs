@@ -35,19 +35,13 @@ pub struct WorkSum {
     /// Of bytes, not of time.
     pub sizes: SmallTiming,
     pub short_name: u32,
-    /// How many pieces were not timed, and how far off the time of any may be.
-    pub estimated: u64,
-    pub error_ns: u32,
+    /// How many pieces were not timed, and the sum of how far off each time may be.
+    pub estimated: u32,
+    pub all_errors_ns: u64,
     /// Time by the stack that launched it.
     pub callers: Tally<u32>,
     /// Time by the name of the innermost range.
     pub ranges: Tally<u32>,
-}
-
-impl WorkSum {
-    fn note_error(&mut self, ns: u64) {
-        self.error_ns = self.error_ns.max(ns.try_into().unwrap_or(u32::MAX));
-    }
 }
 
 /// The stack that asked for a copy.
@@ -140,8 +134,8 @@ impl Gpu {
         sum.timing.add_duration(work.duration);
         sum.sizes.add_duration(work.bytes);
         sum.short_name = work.name;
-        grow(&mut sum.estimated, work.is_estimated.into());
-        sum.note_error(work.error_ns);
+        sum.estimated = sum.estimated.saturating_add(work.is_estimated.into());
+        grow(&mut sum.all_errors_ns, work.error_ns);
         if work.caller != 0 {
             self.cap.add(&mut sum.callers, kept_stack(work.caller), FOLDED, work.duration);
         }
@@ -183,8 +177,8 @@ impl Gpu {
             sum.timing.merge(&(&total.times).into());
             sum.sizes.merge(&(&total.sizes).into());
             sum.short_name = total.name;
-            grow(&mut sum.estimated, total.estimated);
-            sum.note_error(total.error_ns);
+            sum.estimated = sum.estimated.saturating_add(total.estimated);
+            grow(&mut sum.all_errors_ns, total.all_errors_ns);
             for share in &total.callers {
                 self.cap.add(&mut sum.callers, kept_stack(share.function), FOLDED, share.ns);
             }
@@ -213,7 +207,7 @@ impl Gpu {
                 callers: shares(&sum.callers),
                 ranges: shares(&sum.ranges),
                 estimated: sum.estimated,
-                error_ns: sum.error_ns.into(),
+                all_errors_ns: sum.all_errors_ns,
             };
             emit(Totals { work: Some(total), ..Totals::default() });
         }

@@ -36,8 +36,12 @@ fn hot_function<'run>(rows: &[OwnTime<'run>], all_cpu_ns: u64, evidence: &Eviden
     let place = by_line.top()?;
     let ns = by_line.total();
     let share = percent(ns, all_cpu_ns);
-    let path_ns = evidence.savings.of_function(place.name).map_or(0, |saving| saving.path_ns.min(ns));
-    if share < LEAST_SHARE && percent(path_ns, evidence.savings.length_ns) < LEAST_SHARE {
+    let saving = evidence.savings.of_function(place.name);
+    let path_ns = saving.map_or(0, |saving| saving.path_ns.min(ns));
+    // The findings on the GPU need no more than this either, and must not outrank a better fix by being listed alone.
+    let starves_gpu =
+        saving.is_some_and(|saving| saving.gpu_idle_ns.min(saving.gain_ns) >= evidence.least_ns);
+    if share < LEAST_SHARE && percent(path_ns, evidence.savings.length_ns) < LEAST_SHARE && !starves_gpu {
         return None;
     }
     let cost = format!("used {}, {share:.0}% of all CPU time", duration(ns));
