@@ -201,16 +201,17 @@ impl Trackers {
                 context.tell(time, What::Nvtx(Box::new(fact)));
             }
             Message::HelperThread(_) => self.biography.is_helper = true,
-            Message::GpuOrdered(ordered) => self
-                .calls
-                .open
-                .innermost()
-                .into_iter()
-                .for_each(|call| call.detail.gpu_order = Some(*ordered)),
+            Message::GpuOrdered(ordered) => {
+                if let Some(call) = self.calls.open.innermost() {
+                    call.detail.gpu_order = Some(*ordered);
+                }
+            }
             Message::EventsRecorded(recorded) => {
                 let ns = context.clock.length_ns(recorded.ticks).min(time);
                 effort.cuda_ns = effort.cuda_ns.saturating_add(ns);
-                self.calls.open.innermost().into_iter().for_each(|call| call.detail.in_events_ns = ns);
+                if let Some(call) = self.calls.open.innermost() {
+                    call.detail.in_events_ns = ns;
+                }
             }
             Message::UsingCupti(_)
             | Message::CuptiYielded(_)

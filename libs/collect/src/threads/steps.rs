@@ -226,7 +226,8 @@ impl StepTracker {
     ) {
         let whole = if purpose == Purpose::Polls { self.polling.take_poll(open, call) } else { Some(*call) };
         let Some(step) = whole.and_then(|whole| gpu_steps::step_of(open, &whole, purpose)) else { return };
-        let added_ns = context.cuda_call_ns(open.site.function()).saturating_add(open.detail.in_events_ns);
+        let in_hooks_ns = context.run.costs.cuda_call_ns(open.site.function(), purpose);
+        let added_ns = in_hooks_ns.saturating_add(open.detail.in_events_ns);
         let tracing_ns = added_ns.min(call.duration).try_into().unwrap_or(u32::MAX);
         self.push(Step { tracing_ns, ..step }, account, context);
     }

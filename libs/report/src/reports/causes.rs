@@ -165,10 +165,12 @@ impl<'run> Comparison<'run> {
         let has_half = |spent: &Spent| spent.ns > least_ns.max(most_ns / 2);
         // A helper that every round calls is not what sets these apart. A rare function may have only half of the
         // extra time, as when a late round also holds the work with which the loop catches up.
-        if suspects.iter().any(|spent| self.is_rare(spent) && has_most(spent)) {
-            suspects.retain(|spent| self.is_rare(spent) && has_most(spent));
-        } else if suspects.iter().any(|spent| self.is_rare(spent) && has_half(spent)) {
-            suspects.retain(|spent| self.is_rare(spent) && has_half(spent));
+        let is_rare_with_most = |spent: &Spent| self.is_rare(spent) && has_most(spent);
+        let is_rare_with_half = |spent: &Spent| self.is_rare(spent) && has_half(spent);
+        if suspects.iter().any(is_rare_with_most) {
+            suspects.retain(is_rare_with_most);
+        } else if suspects.iter().any(is_rare_with_half) {
+            suspects.retain(is_rare_with_half);
         } else {
             suspects.retain(has_most);
         }

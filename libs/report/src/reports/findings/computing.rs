@@ -38,7 +38,7 @@ fn hot_function<'run>(rows: &[OwnTime<'run>], all_cpu_ns: u64, evidence: &Eviden
     let share = percent(ns, all_cpu_ns);
     let saving = evidence.savings.of_function(place.name);
     let path_ns = saving.map_or(0, |saving| saving.path_ns.min(ns));
-    // The findings on the GPU need no more than this either, and must not outrank a better fix by being listed alone.
+    // A finding on a kernel or a copy needs only `least_ns`. A better fix on the CPU must not need more.
     let starves_gpu =
         saving.is_some_and(|saving| saving.gpu_idle_ns.min(saving.gain_ns) >= evidence.least_ns);
     if share < LEAST_SHARE && percent(path_ns, evidence.savings.length_ns) < LEAST_SHARE && !starves_gpu {

@@ -11,7 +11,7 @@ use crate::summary::Summary;
 use crate::tally::{Tally, total};
 use crate::text::{counted, duration, percent, size};
 
-/// Fewer are no habit.
+/// Fewer calls are taken as start-up, and not as a part of a loop.
 const LEAST_CALLS: u64 = 5;
 const LEAST_LAUNCHES: u64 = 500;
 /// A kernel that saves nothing is still mentioned if it has this much of the run, in percent.
@@ -36,7 +36,7 @@ pub fn findings<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     findings.extend(
         copies.filter_map(|row| replayed.on_work(&row, "copy", "Copy less, or while a kernel runs.")),
     );
-    let advice = "Make this kernel faster, or launch it less often.";
+    let advice = gpu_costs::SPEED_UP_KERNEL;
     findings.extend(rows(cuda::KERNELS).iter().filter_map(|row| replayed.on_work(row, "kernel", advice)));
     findings
 }
@@ -61,7 +61,7 @@ impl<'run> Replayed<'run, '_> {
             return None;
         }
         let mut lines = vec![gpu_costs::describe_work(row)];
-        lines.extend(row.caller.map(|place| format!("launched by {}", place.describe())));
+        lines.extend(gpu_costs::describe_launcher(row));
         let waits = self.verdict.gpu_waits().filter(|wait| wait.work == name);
         let waiters: Tally<_> =
             waits.map(|wait| ((self.users_place(wait.stack), wait.function), wait.sum.total_ns)).collect();
@@ -145,8 +145,9 @@ impl<'run> Replayed<'run, '_> {
     }
 }
 
-/// The time that a function spends on launching is CPU time too. Whichever finding saves more stands for both.
-pub fn keep_launches_or_computing(findings: &mut Vec<Finding>) {
+/// The time that a function spends on launching is CPU time too. So its `launch` finding replaces its `cpu` finding,
+/// if it saves at least two thirds as much.
+pub fn drop_computing_that_is_launching(findings: &mut Vec<Finding>) {
     let of_kind = |kind| {
         let findings = findings.iter().filter(move |finding| finding.kind == kind);
         findings.map(|finding| (finding.place.name, finding.gain_ns()))

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 const LEAST_SHARE: f64 = 15.0;
 
 pub const PIN_IT: &str = "Pin that memory with cudaMallocHost, so that it copies faster and can overlap.";
+pub const SPEED_UP_KERNEL: &str = "Make this kernel faster, or launch it less often.";
 
 pub fn findings<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     [synchronising, pageable_copies, idle_gpu, hot_kernels].iter().flat_map(|rule| rule(evidence)).collect()
@@ -28,6 +29,10 @@ pub fn describe_work(row: &WorkRow) -> String {
         counted(row.stats.calls, "time"),
         duration(row.stats.total)
     )
+}
+
+pub fn describe_launcher(row: &WorkRow) -> Option<String> {
+    row.caller.map(|place| format!("launched by {}", place.describe()))
 }
 
 /// The driver spins while it waits, so this is no computing of the caller's.
@@ -110,14 +115,8 @@ fn hot_kernels<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let finding = |row: &WorkRow<'run>| {
         let ns = row.stats.total;
         let mut lines = vec![describe_work(row), format!("{:.0}% of all kernel time", share(row))];
-        lines.extend(row.caller.map(|place| format!("launched by {}", place.describe())));
-        Finding::new(
-            "kernel",
-            Place::named(row.short_name),
-            ns,
-            lines,
-            "Make this kernel faster, or launch it less often.",
-        )
+        lines.extend(describe_launcher(row));
+        Finding::new("kernel", Place::named(row.short_name), ns, lines, SPEED_UP_KERNEL)
     };
     kernels
         .iter()

@@ -80,7 +80,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     findings.iter_mut().for_each(|finding| ranking::add_saving(finding, evidence));
     parallel::add_spinning(&mut findings, evidence);
     ranking::keep_one_for_each_cause(&mut findings, evidence);
-    gpu::keep_launches_or_computing(&mut findings);
+    gpu::drop_computing_that_is_launching(&mut findings);
     python::add_gil(&mut findings, evidence);
     python::add_imports(&mut findings, evidence);
     ranking::add_time_per_round(&mut findings, evidence);
