@@ -141,3 +141,19 @@ fn time_stopped_is_said_and_is_no_calls_wait() {
             <= sum(&reports, "thread_sum", "total_ns") - stopped_ns
     );
 }
+
+#[test]
+fn a_child_that_began_just_before_a_stop_was_stopped_too() {
+    let sandbox = Sandbox::alone();
+    let script = "(kill -STOP 0; sleep 0.1); sleep 0.1";
+    let child =
+        sandbox.command(jtrace_path()).args(["-o", "run.jtrace", "sh", "-c", script]).spawn().unwrap();
+    let status = format!("/proc/{}/status", child.id());
+    wait_until("the stop", || std::fs::read_to_string(&status).unwrap().contains("(stopped)"));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    send(-(child.id() as i32), libc::SIGCONT);
+    Outcome::of(child).success();
+    let reports = sandbox.reports(&["--report", "thread_sum"]);
+    let stopped = reports.rows("thread_sum").iter().filter(|row| number(&row["stopped_ns"]) > 0.5e9);
+    assert_eq!(stopped.count(), 2, "{:#}", reports.json);
+}

@@ -210,17 +210,18 @@ impl<'run> Collector<'run> {
 
     fn round(&mut self, is_probe: bool) -> Pressure {
         let began = self.pipeline.clock.now();
-        let job_stop = self.job_stops.since_last_round(began, is_probe);
-        if is_probe || job_stop.is_some() {
-            self.pipeline.processes.look_for_stops(job_stop, began);
-        }
         if is_probe {
+            self.pipeline.processes.look_for_stops(began);
             self.report_own_cpu(began);
             self.pipeline.processes.read_sizes(began);
         }
         let gone = self.pipeline.processes.find_gone(is_probe);
         let searched_ns = self.pipeline.clock.now().saturating_sub(began);
         let cutoff = self.pipeline.clock.ticks();
+        // A stop must be known before any call that lasted through it is taken.
+        if let Some(stop) = self.job_stops.before(self.pipeline.clock.to_ns(cutoff), is_probe) {
+            self.pipeline.processes.add_job_stop(stop);
+        }
         let perf_fill = self.drain_perf();
         let mut pressure = self.pipeline.advance(cutoff, gone, is_probe);
         if let Some(perf) = &self.perf

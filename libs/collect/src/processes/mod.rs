@@ -147,7 +147,11 @@ impl Processes {
     }
 
     pub fn thread_started(&mut self, started: &ThreadStarted, found: &SharedMessage, time: u64) -> ThreadId {
-        self.lifecycle.thread_started(started, found.slot, time)
+        let thread = self.lifecycle.thread_started(started, found.slot, time);
+        if let Some(process) = self.lifecycle.process_of(thread).filter(|process| process.is_visible) {
+            self.stop_watch.catch_up(&process, time);
+        }
+        thread
     }
 
     /// Takes any shared message but `ThreadStarted`.
@@ -329,12 +333,12 @@ impl Processes {
         self.lifecycle.forget_the_dead(now);
     }
 
-    pub fn look_for_stops(&mut self, job_stop: Option<Range<u64>>, now: u64) {
-        let processes = Vec::from_iter(self.lifecycle.visible_processes());
-        match job_stop {
-            Some(stop) => self.stop_watch.add_job_stop(&processes, &stop),
-            None => self.stop_watch.look(&processes, now),
-        }
+    pub fn look_for_stops(&mut self, now: u64) {
+        self.stop_watch.look(&Vec::from_iter(self.lifecycle.visible_processes()), now);
+    }
+
+    pub fn add_job_stop(&mut self, stop: Range<u64>) {
+        self.stop_watch.add_job_stop(&Vec::from_iter(self.lifecycle.visible_processes()), stop);
     }
 
     pub fn read_sizes(&mut self, now: u64) {

@@ -16,6 +16,7 @@ pub struct StopWatch {
     turn: usize,
     /// Of the process that has been stopped for longest.
     longest_ns: u64,
+    last_job_stop: Range<u64>,
 }
 
 impl StopWatch {
@@ -34,14 +35,26 @@ impl StopWatch {
     }
 
     /// For a stop of the whole job, the collector included.
-    pub fn add_job_stop(&mut self, processes: &[&Arc<Process>], stop: &Range<u64>) {
-        let has_left_job =
-            |pid: u32| getpgid(Some(Pid::from_raw(pid as i32))).is_ok_and(|group| group != getpgrp());
-        for process in processes.iter().filter(|process| !has_left_job(process.pid)) {
-            process.stops.begin(stop.start);
-            process.stops.end(stop.end);
-            self.measure(process, stop.end);
+    pub fn add_job_stop(&mut self, processes: &[&Arc<Process>], stop: Range<u64>) {
+        self.last_job_stop = stop;
+        processes.iter().for_each(|process| self.apply_job_stop(process));
+    }
+
+    /// We hear of a process that began just before the job's stop only after the stop.
+    pub fn catch_up(&mut self, process: &Process, alive_at: u64) {
+        if alive_at < self.last_job_stop.end {
+            self.apply_job_stop(process);
         }
+    }
+
+    fn apply_job_stop(&mut self, process: &Process) {
+        let group = getpgid(Some(Pid::from_raw(process.pid as i32)));
+        if group.is_ok_and(|group| group != getpgrp()) {
+            return;
+        }
+        process.stops.begin(self.last_job_stop.start);
+        process.stops.end(self.last_job_stop.end);
+        self.measure(process, self.last_job_stop.end);
     }
 
     fn measure(&mut self, process: &Process, now: u64) {
