@@ -17,6 +17,7 @@ mod invariants;
 mod launching;
 mod library_file;
 mod long_runs;
+mod machine_load;
 mod memory;
 mod nvtx;
 mod output_files;

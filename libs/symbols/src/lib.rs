@@ -25,6 +25,7 @@ pub use binary::Binary;
 pub use folded::name as folded_name;
 pub use names::Names;
 pub use renamer::Renamer;
+pub use routines::Routines;
 pub use runtime::{is_glibc, is_library as is_runtime_library};
 pub use symbol_table::{Symbol, SymbolTable};
 pub use unwind::{Memory, Registers, Step, StepRule, Unwinder};

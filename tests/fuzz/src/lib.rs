@@ -1,7 +1,10 @@
-//! Feeds any bytes to the file reader and to the ring consumer. `scripts/fuzz` links this with libFuzzer, and the
-//! tests give it seeded random bytes.
+//! Feeds any bytes to jtrace's parsers. `scripts/fuzz` links this with libFuzzer, and the tests give it seeded
+//! random bytes.
 
+mod binaries;
 mod files;
+mod names;
+mod python;
 mod rings;
 
 use jtrace_report::{Format, REPORTS, Summary, View, nvprof, render};
@@ -15,7 +18,10 @@ pub unsafe extern "C" fn LLVMFuzzerTestOneInput(bytes: *const u8, length: usize)
     match std::env::var("JTRACE_FUZZ").as_deref() {
         Ok("files") => files::read(input),
         Ok("rings") => _ = rings::consume(input),
-        _ => panic!("JTRACE_FUZZ must be files or rings"),
+        Ok("binaries") => binaries::read(input),
+        Ok("names") => names::read(input),
+        Ok("python") => python::read(input),
+        _ => panic!("JTRACE_FUZZ must be files, rings, binaries, names or python"),
     }
     0
 }
