@@ -22,6 +22,10 @@ const CALIBRATION_NS: u64 = 200_000;
 /// A larger error is a suspended machine, not drift.
 const MAX_DRIFT_NS: i64 = 5_000_000;
 
+/// A slope counts in parts of a nanosecond, of which there are this many.
+const SLOPE_ONE: f64 = (1_u64 << 32) as f64;
+
+/// One instant on both clocks.
 #[derive(Clone, Copy)]
 struct Anchor {
     ticks: u64,
@@ -95,10 +99,13 @@ fn is_counter_trusted() -> bool {
 /// The closest of a few pairs, in case we are interrupted between the readings.
 fn anchor() -> Anchor {
     let pair = |_| {
-        let (before, ns, after) = (counter(), monotonic_ns(), counter());
+        let before = counter();
+        let ns = monotonic_ns();
+        let after = counter();
         (after.wrapping_sub(before), Anchor { ticks: before / 2 + after / 2, ns })
     };
-    (0..5).map(pair).min_by_key(|(spread, _)| *spread).expect("five pairs").1
+    let (_, closest) = (0..5).map(pair).min_by_key(|(spread, _)| *spread).expect("five pairs");
+    closest
 }
 
 impl Clock {
@@ -116,7 +123,7 @@ impl Clock {
         self.zero = now.ns;
         self.base = Anchor { ticks: if self.uses_counter { now.ticks } else { now.ns }, ns: 0 };
         if self.uses_counter {
-            self.slope = (self.measured_rate(now) * 2_f64.powi(32)) as u64;
+            self.slope = (self.measured_rate(now) * SLOPE_ONE) as u64;
         }
     }
 
@@ -137,13 +144,16 @@ impl Clock {
             return;
         }
         let now = anchor();
-        let (truth, shown) = (now.ns - self.zero, self.to_ns(now.ticks));
-        let (error, horizon) = (truth as i64 - shown as i64, truth.clamp(1_000_000, 1_000_000_000));
+        let truth = now.ns - self.zero;
+        let shown = self.to_ns(now.ticks);
+        let error = truth as i64 - shown as i64;
+        let horizon = truth.clamp(1_000_000, 1_000_000_000);
         if error.abs() > MAX_DRIFT_NS {
-            (self.first, self.base) = (now, Anchor { ticks: now.ticks, ns: truth });
+            self.first = now;
+            self.base = Anchor { ticks: now.ticks, ns: truth };
         } else {
             let catching_up = (error as f64 / horizon.max(100_000_000) as f64).clamp(-1e-4, 1e-4);
-            self.slope = (self.measured_rate(now) * (1.0 + catching_up) * 2_f64.powi(32)) as u64;
+            self.slope = (self.measured_rate(now) * (1.0 + catching_up) * SLOPE_ONE) as u64;
             self.base = Anchor { ticks: now.ticks, ns: shown };
         }
         self.next_correction = truth + horizon;
@@ -153,7 +163,7 @@ impl Clock {
         if self.uses_counter { switch::COUNTER } else { switch::SYSTEM_CLOCK }
     }
 
-    /// For a deadline by the time of day or by the monotonic clock, which never gets as far as that.
+    /// A deadline is by the time of day or by the monotonic clock. Its size tells which, as the latter is far smaller.
     pub(crate) fn time_of_deadline(&self, deadline_ns: u64) -> u64 {
         let ahead_ns = if deadline_ns > self.day_ahead_ns / 2 { self.day_ahead_ns } else { 0 };
         self.since_start(deadline_ns.saturating_sub(ahead_ns))
@@ -173,8 +183,8 @@ impl Clock {
 
     #[inline(always)]
     pub(crate) fn to_ns(self, ticks: u64) -> u64 {
-        let since =
-            ((ticks.wrapping_sub(self.base.ticks) as i64 as i128 * self.slope as i64 as i128) >> 32) as i64;
+        let ticks_since = ticks.wrapping_sub(self.base.ticks) as i64;
+        let since = ((i128::from(ticks_since) * i128::from(self.slope as i64)) >> 32) as i64;
         (self.base.ns as i64).wrapping_add(since).clamp(0, MAX_TIME as i64) as u64
     }
 
@@ -193,7 +203,7 @@ impl Clock {
     }
 
     pub fn tick_ns(&self) -> f64 {
-        self.slope as f64 / 2_f64.powi(32)
+        self.slope as f64 / SLOPE_ONE
     }
 
     /// The least step of the clock that times calls.

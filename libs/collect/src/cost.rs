@@ -58,7 +58,11 @@ fn measure_fault_ns() -> f64 {
     // The allocator maps a block of this size afresh, and touches none of it.
     let mut fresh = vec![0_u8; 64 << 20];
     let mut pages = fresh.iter_mut().step_by(page).skip(1);
-    least_ns(PAGES, || pages.next().into_iter().for_each(|byte| *black_box(byte) = 1))
+    least_ns(PAGES, || {
+        if let Some(byte) = pages.next() {
+            *black_box(byte) = 1;
+        }
+    })
 }
 
 impl Costs {
@@ -74,7 +78,7 @@ impl Costs {
         }
     }
 
-    /// For tests.
+    /// Fixed figures, for tests and the fuzzer.
     pub fn usual() -> Self {
         Self {
             clock_read_ns: 10.0,

@@ -45,8 +45,12 @@ pub enum What {
         was_own: bool,
     },
     Load(Load),
-    /// With the lock that it waits for, if its holder is yet to be found.
-    Stands(Box<Standing>, Option<Lock>),
+    /// The thread's state, for a snapshot.
+    Stands {
+        standing: Box<Standing>,
+        /// The lock that it waits for, if the holder is yet to be found.
+        awaited_lock: Option<Lock>,
+    },
     ThreadBegan {
         tid: u32,
     },
@@ -82,7 +86,7 @@ impl Lock {
 #[derive(Clone, PartialEq, Eq, Debug)]
 pub struct Access {
     pub is_shared: bool,
-    /// All of them, but for `fcntl`.
+    /// Only `fcntl` can lock less than all bytes.
     pub bytes: Range<u64>,
 }
 

@@ -53,10 +53,9 @@ impl<'run> Outlet<'run> {
 
     pub fn send(&mut self, complete_until: u64) {
         self.bytes = 0;
+        let batch = Batch { complete_until, ..std::mem::take(&mut self.batch) };
         // Only a panic ends the thread early, and `finish` passes that on.
-        _ = self
-            .deliveries
-            .send(Delivery::Batch(Batch { complete_until, ..std::mem::take(&mut self.batch) }));
+        _ = self.deliveries.send(Delivery::Batch(batch));
     }
 
     pub fn finish(self, end: RunEnd) {

@@ -97,7 +97,7 @@ impl<'run> Pipeline<'run> {
         &self.run.tables
     }
 
-    /// Takes all that happened before `cutoff_ticks`. `gone` must have been found before that was read.
+    /// Takes all that happened before `cutoff_ticks`. `gone` must have been found before the clock gave that time.
     pub fn advance(&mut self, cutoff_ticks: u64, gone: Gone, is_probe: bool) -> Pressure {
         self.pass_on_news(self.cutoff.ns);
         self.cutoff = Moment { ticks: cutoff_ticks, ns: self.clock.to_ns(cutoff_ticks).max(self.cutoff.ns) };
@@ -171,7 +171,7 @@ impl<'run> Pipeline<'run> {
     }
 
     fn pass_on_news(&mut self, time: u64) {
-        // Its threads' last facts may be from as late as the cutoff.
+        // A process's end must follow its threads' last facts, which may be from as late as the cutoff.
         let after_threads = self.cutoff.ns + 1;
         for news in self.processes.take_news() {
             match news {
@@ -182,21 +182,14 @@ impl<'run> Pipeline<'run> {
                         process: thread.process.id,
                         what: What::ThreadBegan { tid: thread.tid },
                     });
-                    self.roster.add(ThreadWork::new(
-                        thread,
-                        self.window.clone(),
-                        self.processes.is_recording(),
-                        &self.run,
-                    ));
+                    let is_recording = self.processes.is_recording();
+                    self.roster.add(ThreadWork::new(thread, self.window.clone(), is_recording, &self.run));
                 }
                 News::Life(LifeEvent::ThreadOver(thread, ending)) => self.roster.end(thread, ending),
                 News::Life(LifeEvent::ProcessOver(process, ending)) => {
                     let exited_pid = ending.usage_after_exec.is_none().then_some(process.pid);
-                    self.tell(
-                        after_threads,
-                        process.id,
-                        What::ProcessEnded { exited_pid, ended_at: ending.time },
-                    );
+                    let ended = What::ProcessEnded { exited_pid, ended_at: ending.time };
+                    self.tell(after_threads, process.id, ended);
                 }
                 News::Life(LifeEvent::ProcessForgotten(process)) => {
                     self.tell(after_threads, process, What::ProcessForgotten)

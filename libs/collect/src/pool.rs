@@ -71,7 +71,8 @@ impl Pool {
     }
 
     fn add_worker(&mut self) {
-        let (jobs, done) = (self.jobs.clone(), self.done.clone());
+        let jobs = self.jobs.clone();
+        let done = self.done.clone();
         let mut worker = Worker::new(self.run.clone(), self.digests);
         let serve = move || jobs.iter().for_each(|job| _ = done.send(worker.work(job)));
         if std::thread::Builder::new().name("worker".into()).spawn(serve).is_ok() {

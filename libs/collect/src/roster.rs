@@ -111,14 +111,16 @@ impl Roster {
         self.behind.values().copied().min_by_key(|since| since.ns).unwrap_or(self.cutoff)
     }
 
-    /// Has all that is due done or begun. Returns true if some must wait for an earlier job to come back.
+    /// Does each job that is due, or gives it to the pool. Returns true if some must wait for an earlier job to come back.
     pub fn dispatch(&mut self, clock: Clock, cutoff: Moment) -> bool {
         while let Some(done) = self.pool.take_done() {
             self.take_back(done);
         }
         self.cutoff = cutoff;
         let mut is_held_up = false;
-        let (mut without_slot, mut small, mut large) = (Vec::new(), Vec::new(), Vec::new());
+        let mut without_slot = Vec::new();
+        let mut small = Vec::new();
+        let mut large = Vec::new();
         for (thread, since) in &self.behind {
             let member = self.members.get_mut(thread).expect("only members are behind");
             let Some(mut work) = member.work.take() else {
@@ -126,15 +128,18 @@ impl Roster {
                 continue;
             };
             work.inbox.append(&mut member.inbox);
-            let jobs = match work.inbox.ring_bytes() {
-                _ if member.slot.is_none() => &mut without_slot,
-                ..LEAST_POOLED_BYTES => &mut small,
-                _ => &mut large,
+            let jobs = if member.slot.is_none() {
+                &mut without_slot
+            } else if work.inbox.ring_bytes() < LEAST_POOLED_BYTES {
+                &mut small
+            } else {
+                &mut large
             };
             jobs.push(Job { work, round: Round { clock, since: since.ns, cutoff } });
         }
         // A `vfork` child's records must be read before its parent gives their room back.
         without_slot.into_iter().for_each(|job| self.do_here(job));
+        // This thread would otherwise only wait, so it keeps one large job for itself.
         let kept = large.pop();
         let refused = Vec::from_iter(large.into_iter().filter_map(|job| self.pool.offer(job)));
         small.into_iter().chain(kept).chain(refused).for_each(|job| self.do_here(job));

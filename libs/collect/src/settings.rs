@@ -60,7 +60,7 @@ pub enum Purpose {
     LiveView,
 }
 
-/// Those that hold for a process that is watched from outside.
+/// The settings for a process that is watched from outside.
 pub struct Watching {
     pub purpose: Purpose,
     pub frequency_hz: u32,
@@ -95,13 +95,9 @@ impl Settings {
 /// The first process, which must not run on until the collector exists.
 pub enum Root {
     /// Our child, about to start this program.
-    Launched {
-        pid: u32,
-        program: PathBuf,
-    },
-    ByHand {
-        pid: u32,
-    },
+    Launched { pid: u32, program: PathBuf },
+    /// A process that loaded the library through `LD_PRELOAD`, with no launcher.
+    ByHand { pid: u32 },
 }
 
 /// How CPU time is sampled in this run.

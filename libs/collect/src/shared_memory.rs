@@ -20,6 +20,7 @@ pub struct Shared {
     arenas: usize,
 }
 
+/// Returns the segment's id and its address. It is marked as removed, so that it vanishes with its last user.
 fn attach_new(bytes: usize) -> io::Result<(i32, *mut libc::c_void)> {
     // SAFETY: the kernel picks an unused address.
     unsafe {
@@ -111,7 +112,9 @@ impl Shared {
     }
 
     pub(crate) fn add_arena(&mut self) -> Option<&'static Arena> {
-        (self.arenas < MAX_ARENAS).then_some(())?;
+        if self.arenas >= MAX_ARENAS {
+            return None;
+        }
         // SAFETY: an arena is all atomics.
         let (segment, arena) = unsafe { create::<Arena>() }.ok()?;
         self.control.arenas[self.arenas].store(segment, Relaxed);
@@ -128,7 +131,7 @@ impl Shared {
         }
     }
 
-    /// By hand, lets the first process end.
+    /// Lets the first process end. With no launcher, it waits at its exit until the summaries are out.
     pub fn release_root(&self) {
         self.control.reported.store(1, Release);
         wake_all(&self.control.reported);

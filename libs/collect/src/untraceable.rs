@@ -52,23 +52,27 @@ fn of_executable(program: &Path, file: Option<std::fs::File>) -> Option<Obstacle
     if is_privileged(program) {
         return Some(Obstacle::Privileged);
     }
-    let (file, mut start) = (file?, [0; 20]);
+    let file = file?;
+    let mut start = [0; 20];
     file.read_exact_at(&mut start, 0).ok()?;
     if jtrace_protocol::arch::is_for_another_processor(&start) {
         return Some(Obstacle::OtherProcessor);
     }
     let cache = ReadCache::new(file);
     let segments = FileHeader64::parse(&cache).ok()?.program_headers(LittleEndian, &cache).ok()?;
-    match segments.iter().find_map(|segment| segment.interpreter(LittleEndian, &cache).ok()?) {
-        Some(interpreter) => String::from_utf8_lossy(interpreter).contains("musl").then_some(Obstacle::Musl),
-        // The dynamic linker can be run as a program.
-        None => (!program.canonicalize().ok()?.file_name()?.as_bytes().starts_with(b"ld-"))
-            .then_some(Obstacle::Static),
+    if let Some(interpreter) =
+        segments.iter().find_map(|segment| segment.interpreter(LittleEndian, &cache).ok()?)
+    {
+        return String::from_utf8_lossy(interpreter).contains("musl").then_some(Obstacle::Musl);
     }
+    // The dynamic linker has no interpreter either, and can be run as a program.
+    let is_dynamic_linker = program.canonicalize().ok()?.file_name()?.as_bytes().starts_with(b"ld-");
+    if is_dynamic_linker { None } else { Some(Obstacle::Static) }
 }
 
 fn is_privileged(program: &Path) -> bool {
-    let (user, group) = (nix::unistd::getuid(), nix::unistd::getgid());
+    let user = nix::unistd::getuid();
+    let group = nix::unistd::getgid();
     let changes_id = program.metadata().is_ok_and(|status| {
         (status.mode() & libc::S_ISUID != 0 && status.uid() != user.as_raw())
             || (status.mode() & libc::S_ISGID != 0 && status.gid() != group.as_raw())

@@ -13,7 +13,7 @@ fn setting(name: &str) -> Option<i32> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-/// One that is alive. The first thread may have ended before the others.
+/// Picks one that is alive, since the first thread may have ended before the others.
 pub(super) fn any_thread_of(pid: u32) -> u32 {
     procfs::tids_of(pid).into_iter().find(|tid| procfs::is_alive(*tid)).unwrap_or(pid)
 }
@@ -22,7 +22,8 @@ pub(super) fn is_foreign(tid: u32) -> bool {
     obstacle(format!("/proc/{tid}/exe").as_ref()) == Some(Obstacle::OtherProcessor)
 }
 
-/// With the kernel's time too, where that is allowed. The error is a clause that gives the cause and the remedy.
+/// Opens events on one of the process's threads, and returns that thread's id too. They sample the kernel as well, where
+/// that is allowed. The error is a clause that gives the cause and the remedy.
 pub(super) fn open_perf(pid: u32, period_ns: u64) -> Result<(Perf, u32), String> {
     let mut failure = io::Error::from_raw_os_error(libc::ESRCH);
     for tid in procfs::tids_of(pid) {
@@ -35,11 +36,11 @@ pub(super) fn open_perf(pid: u32, period_ns: u64) -> Result<(Perf, u32), String>
             }
         }
     }
-    Err(match failure.raw_os_error() {
-        Some(libc::ESRCH) => "the process ended at once".into(),
-        _ if !is_open_to_us(pid) => CLOSED.into(),
-        _ => why_no_perf_events(&failure).into(),
-    })
+    if failure.raw_os_error() == Some(libc::ESRCH) {
+        return Err("the process ended at once".into());
+    }
+    let cause = if is_open_to_us(pid) { why_no_perf_events(&failure) } else { CLOSED };
+    Err(cause.into())
 }
 
 /// A clause that gives the cause and the remedy.
@@ -64,19 +65,19 @@ pub(super) fn why_unreadable(pid: u32) -> Option<String> {
     if procfs::can_see_calls(pid, tid) && procfs::can_read_memory() {
         return None;
     }
-    Some(
-        match setting("yama/ptrace_scope") {
-            _ if !is_open_to_us(pid) => CLOSED,
-            Some(3) => {
-                "Yama bars reading any process until the next boot. Set kernel.yama.ptrace_scope=0 for that"
-            }
-            Some(1 | 2) => {
-                "Yama bars reading another process. `sudo sysctl kernel.yama.ptrace_scope=0` allows it"
-            }
-            _ => "a sandbox bars reading another process. A container needs `--cap-add SYS_PTRACE`",
+    if !is_open_to_us(pid) {
+        return Some(CLOSED.into());
+    }
+    let cause = match setting("yama/ptrace_scope") {
+        Some(3) => {
+            "Yama bars reading any process until the next boot. Set kernel.yama.ptrace_scope=0 for that"
         }
-        .into(),
-    )
+        Some(1 | 2) => {
+            "Yama bars reading another process. `sudo sysctl kernel.yama.ptrace_scope=0` allows it"
+        }
+        _ => "a sandbox bars reading another process. A container needs `--cap-add SYS_PTRACE`",
+    };
+    Some(cause.into())
 }
 
 pub(super) fn note_on_no_samples(cause: &str) -> String {

@@ -9,8 +9,15 @@ use std::ops::Range;
 pub struct Seen {
     pub time: u64,
     pub stack: StackId,
-    /// Against the others of its kind.
+    /// Its share of the time, relative to the others in its list.
     pub weight: u32,
+}
+
+/// The CPU time that is in no sample.
+pub struct Rest {
+    /// In system calls that the sampler may not see.
+    pub untraced_kernel_ns: u64,
+    pub not_sampled_ns: u64,
 }
 
 /// Each list holds what has come since the last settling, oldest first.
@@ -90,13 +97,12 @@ impl CpuShares {
         }
     }
 
-    /// The CPU time that is in no sample: in system calls that the sampler may not see, and elsewhere.
-    pub fn rest(&self, used: Usage, misses_kernel: bool) -> (u64, u64) {
+    pub fn rest(&self, used: Usage, misses_kernel: bool) -> Rest {
         let rest_ns = used.cpu_ns.saturating_sub(self.given_ns);
         // The kernel's own figure is rough, and only bounds it.
         let most_ns = (2 * used.kernel_ns).saturating_sub(self.given_to_faults_ns);
         let kernel_ns = if misses_kernel { rest_ns.min(most_ns) } else { 0 };
-        (kernel_ns, rest_ns - kernel_ns)
+        Rest { untraced_kernel_ns: kernel_ns, not_sampled_ns: rest_ns - kernel_ns }
     }
 
     pub fn given_ns(&self) -> u64 {

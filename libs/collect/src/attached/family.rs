@@ -1,6 +1,6 @@
 //! The watched processes and threads: how they begin, start other programs and end.
 
-use super::census::Census;
+use super::census::{Census, NewProcess};
 use super::member::{Identity, Member};
 use super::target::command_or_name;
 use super::thread::{Birth, Watched};
@@ -69,15 +69,16 @@ impl Family {
     }
 
     pub fn add_descendants(&mut self, census: &mut Census, time: u64) {
-        for (pid, parent) in census.new_descendants(|pid| self.members.contains_key(&pid)) {
-            self.add_running_process(pid, self.id_of(parent), time);
+        for NewProcess { pid, parent_pid } in census.new_descendants(|pid| self.members.contains_key(&pid)) {
+            self.add_running_process(pid, self.id_of(parent_pid), time);
         }
     }
 
     fn add_thread(&mut self, pid: u32, birth: Birth) {
         let Some(member) = self.members.get_mut(&pid) else { return };
         self.last_thread += 1;
-        let (id, process) = (self.last_thread, member.process.id.0);
+        let id = self.last_thread;
+        let process = member.process.id.0;
         self.tables.definitions.send(jtrace_trace::Thread { id, process, tid: birth.tid, start: birth.time });
         let thread = Watched::new(ThreadId(id), birth, member);
         member.tids.insert(thread.inner_tid);
@@ -194,7 +195,7 @@ impl Family {
             }
             return;
         };
-        member.set_stopped(matches!(status.state, 'T' | 't'), now);
+        member.process.stops.set(matches!(status.state, 'T' | 't'), now);
         let identity = Identity::of(&status);
         let known = *member.identity.get_or_insert(identity);
         if known.start_ticks != identity.start_ticks {
@@ -224,11 +225,13 @@ impl Family {
     /// The other threads' waits are only added up, which costs far less.
     pub fn follow_loops_of_busiest(&mut self, count: usize, now: u64) {
         let mut threads = Vec::from_iter(self.threads.values_mut());
-        // One that is followed stays so, until another is clearly busier.
+        // A followed thread's time counts double, so that it stays followed until another is clearly busier.
         threads.sort_by_key(|thread| Reverse(thread.unsettled_cpu_ns() << u32::from(thread.follows_loops)));
         for (rank, thread) in threads.into_iter().enumerate() {
             let was_followed = std::mem::replace(&mut thread.follows_loops, rank < count);
-            thread.timeline.gaps.extend((was_followed && !thread.follows_loops).then_some(now));
+            if was_followed && !thread.follows_loops {
+                thread.timeline.gaps.push(now);
+            }
         }
     }
 

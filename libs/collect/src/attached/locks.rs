@@ -28,13 +28,13 @@ pub enum Caller {
 
 impl Owner {
     pub fn read(address: u64, context: &Context) -> Self {
-        let word = procfs::memory(context.tid, address, 4).try_into().map_or(0, u32::from_ne_bytes);
+        let word = procfs::u32_at(context.tid, address).unwrap_or(0);
         Self { address, tid: word & TID_BITS, read_at: context.clock.now() }
     }
 }
 
-/// The usual lock of a program's own waits only while its word is 2. A condition's counter passes that value too, but
-/// only once.
+/// Recognises the locks that a program builds on futexes itself. The usual such lock waits only while its word is 2.
+/// A condition's counter passes that value too, but only once.
 #[derive(Default)]
 pub struct OwnLocks {
     /// How many waits each stack has had on that value, or `None` once it has had another.
@@ -66,9 +66,8 @@ impl LockFinder<'_> {
     ) -> Option<WantedLock> {
         let lock_at = |address, owner| Some(WantedLock::new(name_at(address, "lock", context), owner));
         let info = if let Caller::Listed(number) = caller { Some(CATALOG.info(number)) } else { None };
-        if info.is_some_and(|info| {
-            matches!(info.effect, Effect::AcquiresForReading | Effect::AcquiresForWriting)
-        }) {
+        let effect = info.map(|info| info.effect);
+        if matches!(effect, Some(Effect::AcquiresForReading | Effect::AcquiresForWriting)) {
             let start = (futex.address & !7).wrapping_sub(RWLOCK_FUTEXES_OFFSET);
             return lock_at(start, Some(Owner::read(start.wrapping_add(RWLOCK_WRITER_OFFSET), context)));
         }
@@ -78,7 +77,7 @@ impl LockFinder<'_> {
         // A condition takes its mutex again inside its wait, and a static program has no glibc to go by.
         let is_robust = futex.value & HAS_WAITERS != 0 && self.tids.contains(&(futex.value & TID_BITS));
         let is_locked = futex.value == LOCKED_WITH_WAITERS;
-        let takes_mutex = info.is_some_and(|info| info.effect == Effect::Acquires);
+        let takes_mutex = effect == Some(Effect::Acquires);
         if takes_mutex || is_locked || is_robust {
             let owner = Owner::read(futex.address.wrapping_add(MUTEX_OWNER_OFFSET), context);
             if takes_mutex || self.tids.contains(&owner.tid) {

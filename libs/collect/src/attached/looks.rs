@@ -6,8 +6,9 @@ use crate::clock::Clock;
 use crate::settings::Purpose;
 use crate::threads::Run;
 
+/// Bounds both the allowance that is saved up and the debt that is carried over.
 const MOST_SAVED_UP_NS: u64 = 2_000_000;
-/// It covers a first look at each of a thousand threads.
+/// The first allowance, which covers a look at each of a thousand threads.
 const AT_START_NS: u64 = 50_000_000;
 /// A longer look has been interrupted, or has read a library's tables, which happens once.
 const MOST_CHARGED_NS: u64 = 300_000;

@@ -10,7 +10,7 @@ use crate::sources::procfs;
 use crate::tables::Tables;
 use crate::tables::modules::VDSO;
 use jtrace_trace::{ProcessId, readable};
-use procfs_core::process::{MMPermissions, MMapPath, Stat};
+use procfs_core::process::{MMapPath, Stat};
 use rustc_hash::FxHashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -88,8 +88,7 @@ impl Member {
     pub fn read_mappings(&mut self, now: u64, tables: &Tables) {
         let tid = any_thread_of(self.process.pid);
         let program_inode = std::fs::metadata(format!("/proc/{tid}/exe")).map(|status| status.ino()).ok();
-        let mut mappings = procfs::mappings(tid);
-        mappings.retain(|mapping| mapping.perms.contains(MMPermissions::EXECUTE));
+        let mut mappings = procfs::executable_mappings(tid);
         mappings.sort_by_key(|mapping| Some(mapping.inode) != program_inode);
         for mapping in mappings {
             let path = match mapping.pathname {
@@ -98,20 +97,23 @@ impl Member {
                 MMapPath::Anonymous => "//anon".into(),
                 _ => continue,
             };
-            let (start, offset, inode) = (mapping.address.0, mapping.offset, mapping.inode);
-            self.map(&CodeMapping { start, offset, inode, path }, tid, now, tables);
+            let (start, _) = mapping.address;
+            let code = CodeMapping { start, offset: mapping.offset, inode: mapping.inode, path };
+            self.map(&code, tid, now, tables);
         }
     }
 
     /// The program itself comes first. `tid` is any of its threads.
     pub fn map(&mut self, mapping: &CodeMapping, tid: u32, time: u64, tables: &Tables) {
+        if self.is_foreign {
+            return;
+        }
         let space = &self.process.space;
-        let path = match mapping.path.as_os_str().as_bytes() {
-            _ if self.is_foreign => return,
-            b"[vdso]" => Path::new(VDSO),
-            _ if mapping.inode == 0 => return space.has_generated_code.store(true, Relaxed),
-            _ => &mapping.path,
-        };
+        let is_vdso = mapping.path.as_os_str().as_bytes() == b"[vdso]";
+        if !is_vdso && mapping.inode == 0 {
+            return space.has_generated_code.store(true, Relaxed);
+        }
+        let path = if is_vdso { Path::new(VDSO) } else { &mapping.path };
         let Some(module) = tables.modules.open(tid, path, mapping.inode, time) else {
             space.has_generated_code.store(true, Relaxed);
             return note_unopened(path, tid, tables);
@@ -142,12 +144,8 @@ impl Member {
     /// Returns whether it is stopped, by a signal or a debugger.
     pub fn look_for_stop(&self, now: u64) -> bool {
         let is_stopped = procfs::is_stopped(self.process.pid);
-        self.set_stopped(is_stopped, now);
+        self.process.stops.set(is_stopped, now);
         is_stopped
-    }
-
-    pub fn set_stopped(&self, is_stopped: bool, now: u64) {
-        if is_stopped { self.process.stops.begin(now) } else { self.process.stops.end(now) }
     }
 }
 

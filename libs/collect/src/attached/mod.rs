@@ -88,8 +88,11 @@ impl Watcher<'_> {
         }
         self.looks.take(&mut self.family, false, &self.run, self.clock);
         let now = self.clock.now();
-        let buffer_allows_ns =
-            self.perf.as_ref().map_or(u64::MAX, |perf| if fill > 0.25 { 0 } else { perf.lasts_ns / 4 });
+        let buffer_allows_ns = match &self.perf {
+            Some(_) if fill > 0.25 => 0,
+            Some(perf) => perf.lasts_ns / 4,
+            None => u64::MAX,
+        };
         let nap_ns = self.looks.nap_ns(now).unwrap_or(u64::MAX).min(LONGEST_NAP_NS).min(buffer_allows_ns);
         std::thread::sleep(Duration::from_nanos(nap_ns).min(longest));
     }
@@ -108,7 +111,9 @@ impl Watcher<'_> {
         self.records = records;
         for thread in self.family.threads.values_mut() {
             thread.timeline.advance(cutoff);
-            thread.timeline.gaps.extend(has_lost.then_some(cutoff));
+            if has_lost {
+                thread.timeline.gaps.push(cutoff);
+            }
         }
         if has_lost {
             self.family.end_vanished_threads(cutoff);
@@ -175,7 +180,7 @@ impl Watcher<'_> {
             let process = thread.process.clone();
             let mut context = thread.context(&process, &self.run, self.clock);
             thread.settle(times.clone(), samples_kernel, &mut context);
-            context.tell(now, What::Stands(Box::new(thread.standing()), None));
+            context.tell(now, What::Stands { standing: Box::new(thread.standing()), awaited_lock: None });
             self.outlet.add(context.out);
         }
         for mut thread in self.family.ended.drain(..) {
@@ -207,7 +212,9 @@ impl Watcher<'_> {
             self.family.end_vanished_threads(now);
         }
         for member in self.family.members.values_mut() {
-            member.python.iter_mut().for_each(python::PythonThreads::forget_code);
+            if let Some(python) = &mut member.python {
+                python.forget_code();
+            }
             if self.perf.is_none() {
                 member.read_mappings(now, &self.run.tables);
             }
@@ -222,10 +229,8 @@ impl Watcher<'_> {
         self.take_records(duration_ns);
         let running = Vec::from_iter(self.targets.iter().filter(|target| target.is_running()));
         if running.iter().any(|target| !self.family.members.contains_key(&target.pid)) {
-            self.run
-                .tables
-                .notes
-                .say("the process has started a setuid program, which the kernel hides from jtrace.");
+            let notes = &self.run.tables.notes;
+            notes.say("the process has started a setuid program, which the kernel hides from jtrace.");
         }
         let is_left_running = !running.is_empty();
         self.settle(duration_ns, true);

@@ -65,8 +65,8 @@ impl Exports for ModuleFile<'_> {
 pub fn adopt_interpreter(mapped: &Mapped, program: &Mapped, process: &Process, tables: &Tables) -> bool {
     let binary = &mapped.module.binary;
     let is_program = program.addresses == mapped.addresses;
-    if !(is_program || binary.name().starts_with("libpython")) || !binary.has_dynamic_name("PyEval_EvalCode")
-    {
+    let may_be_python = is_program || binary.name().starts_with("libpython");
+    if !may_be_python || !binary.has_dynamic_name("PyEval_EvalCode") {
         return false;
     }
     let file = ModuleFile { own: Symbols::of(mapped), program: (!is_program).then(|| Symbols::of(program)) };
@@ -102,7 +102,8 @@ impl PythonThreads {
 
     /// For a thread whose stack has been read.
     pub fn name_of(&self, tid: u32, context: &Context) -> Option<String> {
-        Remote::new(context.tid).thread_name(*self.states.get(&tid)?, &context.python.as_ref()?.interpreter)
+        let state = *self.states.get(&tid)?;
+        Remote::new(context.tid).thread_name(state, &context.python.as_ref()?.interpreter)
     }
 
     pub fn forget_code(&mut self) {
@@ -141,7 +142,9 @@ impl PythonThreads {
         };
         if !self.way.is_some_and(|way| list(way, memory)) {
             self.way = interpreter.find_way_to_threads(variables.clone(), is_thread, memory);
-            self.way.inspect(|way| _ = list(*way, memory));
+            if let Some(way) = self.way {
+                list(way, memory);
+            }
         }
         self.states = states;
     }

@@ -21,7 +21,8 @@ pub struct Sighting {
 
 /// `None` if the thread is running, ready to, or gone. `inner_tid` is its id as its process sees it.
 pub fn look(inner_tid: u32, member: &mut Member, context: &mut Context) -> Option<Sighting> {
-    let (pid, tid) = (context.process.pid, context.tid);
+    let pid = context.process.pid;
+    let tid = context.tid;
     if !member.is_readable {
         return look_without_reading(context);
     }
@@ -96,22 +97,28 @@ fn place_of(blocked: &Blocked, unwound: &Unwound, member: &mut Member, context: 
 
 /// The kernel tells anybody a thread's state, and mostly where in the kernel it waits.
 fn look_without_reading(context: &Context) -> Option<Sighting> {
-    let (pid, tid) = (context.process.pid, context.tid);
+    let pid = context.process.pid;
+    let tid = context.tid;
     let tables = context.tables();
     let channel = procfs::waiting_channel(pid, tid).unwrap_or_default();
-    let state =
-        procfs::thread_status(pid, tid).map(|status| status.state).filter(|state| !"RZX".contains(*state))?;
+    let state = procfs::thread_status(pid, tid)?.state;
+    let is_running_or_dead = matches!(state, 'R' | 'Z' | 'X');
+    if is_running_or_dead {
+        return None;
+    }
     let number = call_by_waiting_channel(&channel).and_then(|name| match name {
         "futex" => Some(number_of_system_call(libc::SYS_futex as u16)),
         name => catalog::number(name),
     });
-    let wait = match number.map(class_of) {
-        _ if state == 'D' => Wait::Io,
+    let class = number.map_or(Class::Other, class_of);
+    let wait = if state == 'D' {
+        Wait::Io
+    } else if channel.contains("futex") {
         // It may as well be for a lock as for work.
-        _ if channel.contains("futex") => Wait::Other,
-        // Which file it is, is not known, but a disk would be the state above.
-        Some(Class::Io) => Wait::Idle,
-        class => kind_of_wait(class.unwrap_or(Class::Other), false),
+        Wait::Other
+    } else {
+        // The file is not known. But a wait for a disk has the state `D`, so this one is for work.
+        kind_of_wait(class, true)
     };
     let stack = tables.stacks.id(&[tables.stacks.made_up_location(NOT_READABLE)], true);
     let function = number.map_or(FunctionId::NONE, |number| tables.functions.id(number));

@@ -45,10 +45,8 @@ fn follow_all(
                     Ok(()) => true,
                     Err(error) => {
                         if member.is_readable && error.raw_os_error() != Some(libc::ESRCH) {
-                            tables.notes.say(format!(
-                                "for some threads, {}",
-                                note_on_no_samples(why_no_perf_events(&error))
-                            ));
+                            let note = note_on_no_samples(why_no_perf_events(&error));
+                            tables.notes.say(format!("for some threads, {note}"));
                         }
                         false
                     }
@@ -86,6 +84,7 @@ impl<'run> Watcher<'run> {
             Ok((mut perf, first_tid)) => {
                 followed.insert(first_tid, true);
                 follow_all(&mut perf, &mut followed, &mut family, &mut census, &tables);
+                // What came while the events were being opened is from before the run's start.
                 perf.drain(&mut Vec::new());
                 perf.lost = 0;
                 Some(perf)

@@ -3,6 +3,7 @@
 use super::place::Timeout;
 use crate::processes::file_names::brings_work;
 use crate::sources::procfs::{self, Blocked};
+use crate::tables::catalog::is_read;
 use crate::threads::Context;
 use syscalls::Sysno;
 
@@ -62,18 +63,21 @@ impl SystemCall {
     }
 
     pub fn reads_work(&self, context: &Context) -> bool {
-        let is_read = self.name.starts_with("read") || self.name.starts_with("recv");
-        is_read && self.file(context).is_some_and(|file| brings_work(&file))
+        is_read(self.name) && self.file(context).is_some_and(|file| brings_work(&file))
     }
 
     /// `fcntl` blocks for nothing else.
     pub fn locked_file(&self, context: &Context) -> Option<String> {
-        matches!(self.name, "flock" | "fcntl").then(|| self.file(context)).flatten()
+        if matches!(self.name, "flock" | "fcntl") { self.file(context) } else { None }
     }
 
+    /// The numbers here are the places of the timeouts among the calls' arguments.
     pub fn timeout(&self, context: &Context) -> Option<Timeout> {
         let stored_ns = |index: usize, unit_ns: u64| {
-            let address = Some(self.arguments[index]).filter(|address| *address != 0)?;
+            let address = self.arguments[index];
+            if address == 0 {
+                return None;
+            }
             let bytes = procfs::memory(context.tid, address, 16);
             let ([seconds, fraction], []) = bytes.as_chunks() else { return None };
             let fraction_ns = u64::from_ne_bytes(*fraction).checked_mul(unit_ns)?;

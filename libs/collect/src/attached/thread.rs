@@ -1,6 +1,6 @@
 //! One watched thread: all that is learnt of it, and the events that this gives.
 
-use super::cpu::{CpuShares, Seen};
+use super::cpu::{CpuShares, Rest, Seen};
 use super::member::Member;
 use super::place::{Holder, Owner};
 use super::sighting;
@@ -31,11 +31,12 @@ pub struct Watched {
     pub start: u64,
     pub end: Option<u64>,
     pub timeline: Timeline,
-    /// When it was last looked at, and when its Python frames were last read or it was known not to run.
     pub looked_at: u64,
+    /// When its Python frames were last read, or it was last known not to run.
     pub python_read_at: u64,
-    /// The kernel's totals at its start, and since then as last read.
+    /// The kernel's totals at its start.
     at_start: Usage,
+    /// What they had grown by at the last reading.
     read: Usage,
     /// A thread that has ended cannot be read, so perf events tell the rest.
     running_at_reading_ns: u64,
@@ -55,6 +56,13 @@ pub struct Watched {
     waits: WaitShares,
     effort: Effort,
     reported: Load,
+}
+
+#[derive(PartialEq, Eq)]
+enum WaitState {
+    /// The thread is still in the wait in which it was last seen.
+    Lasts,
+    NotSeen,
 }
 
 pub struct Birth {
@@ -114,13 +122,17 @@ impl Watched {
         self.fault_samples += u64::from(is_fault);
         self.timeline.know_running(time);
         let seen = Seen { time, stack: unwind_sample(stack, time, context).id(context), weight: 1 };
-        if is_fault { &mut self.cpu.fault_samples } else { &mut self.cpu.samples }.push(seen);
+        if is_fault {
+            self.cpu.fault_samples.push(seen);
+        } else {
+            self.cpu.samples.push(seen);
+        }
     }
 
     /// Finds out where it is blocked, if it is.
     pub fn look(&mut self, member: &mut Member, context: &mut Context) {
         self.looked_at = context.clock.now();
-        if !self.timeline.has_switches() && self.is_in_same_wait(context) {
+        if !self.timeline.has_switches() && self.check_wait(context) == WaitState::Lasts {
             return;
         }
         if let Some(sighting) = sighting::look(self.inner_tid, member, context) {
@@ -135,9 +147,11 @@ impl Watched {
         Usage { kernel_ns: self.read.kernel_ns, faults: self.read.faults, ..totals.since(self.at_start) }
     }
 
-    /// Without switches. It ends a wait that has proved to be over.
-    fn is_in_same_wait(&mut self, context: &Context) -> bool {
-        let Some(scheduling) = usage::scheduling(context.process.pid, self.tid) else { return false };
+    /// For a thread without switches. Lengthens its open wait, or ends that if the thread has run since.
+    fn check_wait(&mut self, context: &Context) -> WaitState {
+        let Some(scheduling) = usage::scheduling(context.process.pid, self.tid) else {
+            return WaitState::NotSeen;
+        };
         let used = self.usage_by(scheduling);
         let has_run = scheduling.times_run != self.times_run || used.cpu_ns != self.read.cpu_ns;
         self.read = used;
@@ -145,21 +159,24 @@ impl Watched {
             self.alive_at = self.looked_at;
         }
         match &mut self.timeline.open {
-            Some(open) if !has_run => open.times.end = self.looked_at,
+            Some(open) if !has_run => {
+                open.times.end = self.looked_at;
+                WaitState::Lasts
+            }
             _ => {
                 self.is_active = true;
                 self.timeline.end_wait();
+                WaitState::NotSeen
             }
         }
-        self.timeline.open.is_some()
     }
 
     /// The frames change as they are read, so only a chain that is whole counts.
     pub fn read_running_python(&mut self, member: &mut Member, context: &mut Context) {
         let time = context.clock.now();
         // Looks come at uneven times, so each stands for the time since the one before.
-        let weight =
-            time.saturating_sub(std::mem::replace(&mut self.python_read_at, time)).min(MOST_WEIGHT_NS) as u32;
+        let previous = std::mem::replace(&mut self.python_read_at, time);
+        let weight = time.saturating_sub(previous).min(MOST_WEIGHT_NS) as u32;
         let stack =
             member.python.as_mut().and_then(|python| python.stack_of(self.inner_tid, &member.tids, context));
         let locations =
@@ -177,7 +194,7 @@ impl Watched {
     pub fn refresh(&mut self, member: &Member, context: &Context) {
         if !self.timeline.has_switches() {
             self.looked_at = context.clock.now();
-            self.is_in_same_wait(context);
+            self.check_wait(context);
         }
         let place = self.timeline.open.as_mut().and_then(|open| open.place.as_mut());
         if let Some(owner) = place.and_then(|place| place.lock.as_mut()?.owner.as_mut()) {
@@ -188,8 +205,8 @@ impl Watched {
             return;
         }
         let pid = context.process.pid;
-        if let Some((scheduling, status)) =
-            usage::scheduling(pid, self.tid).zip(procfs::thread_status(pid, self.tid))
+        if let Some(scheduling) = usage::scheduling(pid, self.tid)
+            && let Some(status) = procfs::thread_status(pid, self.tid)
         {
             self.read = Usage::new(scheduling, &status).since(self.at_start);
             self.running_at_reading_ns =
@@ -256,10 +273,12 @@ impl Watched {
         let preempted_ns = self.timeline.running_and_preempted_ns().map(|(_, preempted_ns)| preempted_ns);
         let waking_ns =
             preempted_ns.map_or(0, |preempted_ns| self.read.queued_ns.saturating_sub(preempted_ns));
-        let detail = match self.follows_loops {
-            true if has_switches && self.is_readable => Detail::Steps,
-            true => Detail::Samples,
-            false => Detail::Sums,
+        let detail = if !self.follows_loops {
+            Detail::Sums
+        } else if has_switches && self.is_readable {
+            Detail::Steps
+        } else {
+            Detail::Samples
         };
         self.waits.settle(&std::mem::take(&mut self.timeline.ended), waking_ns, detail, context);
         for time in std::mem::take(&mut self.timeline.gaps) {
@@ -277,10 +296,8 @@ impl Watched {
         if so_far != before {
             let cpu_ns = so_far.cpu_ns.saturating_sub(before.cpu_ns);
             let overhead_ns = so_far.overhead_ns.saturating_sub(before.overhead_ns);
-            context.tell(
-                times.end,
-                What::Load(Load { since: times.start, cpu_ns, overhead_ns, ..Load::default() }),
-            );
+            let load = Load { since: times.start, cpu_ns, overhead_ns, ..Load::default() };
+            context.tell(times.end, What::Load(load));
         }
     }
 
@@ -288,20 +305,25 @@ impl Watched {
         self.python_name.as_ref().unwrap_or(&self.name).clone()
     }
 
+    fn open_wait(&self) -> Option<OpenWait> {
+        let open = self.timeline.open.as_ref()?;
+        if self.process.stops.is_stopped() {
+            return None;
+        }
+        let place = open.place.as_ref()?;
+        Some(OpenWait {
+            since: open.times.start,
+            stack: place.stack.0,
+            function: place.function.0,
+            wait: place.wait.into(),
+            lock: place.lock.as_ref().map_or(0, |lock| lock.name.0),
+            holder_thread: place.holder().thread.0,
+            holder: place.holder().stack.0,
+        })
+    }
+
     pub fn standing(&self) -> Standing {
-        let open_wait =
-            self.timeline.open.as_ref().filter(|_| !self.process.stops.is_stopped()).and_then(|open| {
-                let place = open.place.as_ref()?;
-                Some(OpenWait {
-                    since: open.times.start,
-                    stack: place.stack.0,
-                    function: place.function.0,
-                    wait: place.wait.into(),
-                    lock: place.lock.as_ref().map_or(0, |lock| lock.name.0),
-                    holder_thread: place.holder().thread.0,
-                    holder: place.holder().stack.0,
-                })
-            });
+        let open_wait = self.open_wait();
         let Usage { cpu_ns, queued_ns, faults, .. } = self.used();
         Standing { thread: self.id.0, name: self.shown_name(), cpu_ns, queued_ns, faults, open_wait }
     }
@@ -312,7 +334,7 @@ impl Watched {
             self.waits.leave_unfinished(open, context);
         }
         let used = self.used();
-        let (untraced_kernel_ns, not_sampled_ns) =
+        let Rest { untraced_kernel_ns, not_sampled_ns } =
             self.cpu.rest(used, self.timeline.has_switches() && !samples_kernel);
         let WaitShares { placed_ns, unplaced_ns, stopped_ns, .. } = self.waits;
         let account = Account {

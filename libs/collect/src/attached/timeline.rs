@@ -7,7 +7,7 @@ use std::ops::Range;
 
 #[derive(Clone, Debug)]
 pub struct Blocking {
-    /// While it lasts, it ends when it was last known to.
+    /// For a wait that is still open, the end is the latest time at which it was known to last.
     pub times: Range<u64>,
     /// `None` unless the thread was seen in this very wait.
     pub place: Option<Box<Place>>,
@@ -117,10 +117,10 @@ impl Timeline {
 
     /// If the switches say otherwise, some are missing, and the time since the last that is known was no wait.
     pub fn know_running(&mut self, time: u64) {
-        let Some(switches) = self.switches.as_mut().filter(|switches| switches.state != State::Running)
-        else {
+        let Some(switches) = &mut self.switches else { return };
+        if switches.state == State::Running {
             return;
-        };
+        }
         switches.state = State::Running;
         self.gaps.push(time);
         self.end_wait();

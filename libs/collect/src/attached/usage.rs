@@ -15,7 +15,8 @@ pub struct Usage {
 /// A kernel without `schedstat`, as on some boards, tells CPU time only in ticks and no time queued.
 pub fn scheduling(pid: u32, tid: u32) -> Option<Scheduling> {
     procfs::scheduling(pid, tid).or_else(|| {
-        let (status, details) = (procfs::thread_status(pid, tid)?, procfs::details(tid)?);
+        let status = procfs::thread_status(pid, tid)?;
+        let details = procfs::details(tid)?;
         Some(Scheduling {
             cpu_ns: ns_of_ticks(status.utime + status.stime),
             queued_ns: 0,

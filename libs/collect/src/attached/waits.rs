@@ -13,10 +13,10 @@ use rustc_hash::FxHashMap;
 const SHORT_NS: u64 = 1 << 17;
 /// No longer wait is ever part of a sum.
 const LONG_NS: u64 = 100_000_000;
-/// Each is twice the one before.
-const LENGTHS: usize = 20;
-/// A wait may borrow from one that is this many lengths away.
-const MOST_LENGTHS_APART: usize = 3;
+/// Waits are sorted into buckets by their length. Each bucket's are twice as long as those of the one before.
+const BUCKETS: usize = 20;
+/// A wait may borrow from a bucket that is this far from its own.
+const MOST_BUCKETS_APART: usize = 3;
 
 /// What is passed on of a thread's waits.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Detail {
 }
 
 #[derive(Default)]
-struct Length {
+struct Bucket {
     latest: Option<Place>,
     /// Waits of this length have been seen at several places.
     is_mixed: bool,
@@ -36,8 +36,8 @@ struct Length {
 
 #[derive(Default)]
 pub struct WaitShares {
-    /// By length. It is made at the first sighting.
-    lengths: Vec<Length>,
+    /// They are made at the first sighting.
+    buckets: Vec<Bucket>,
     /// The parts of all waits so far, which do not overlap.
     pub placed_ns: u64,
     pub unplaced_ns: u64,
@@ -53,12 +53,21 @@ struct Sums {
     locks: FxHashMap<(TextId, StackId, StackId), LockWait>,
 }
 
-fn length_of(wait: &Blocking) -> usize {
-    let ns = wait.times.end - wait.times.start;
-    ((ns / SHORT_NS).checked_ilog2().map_or(0, |doublings| doublings as usize + 1)).min(LENGTHS - 1)
+/// The place that a wait is given.
+#[derive(Clone, Copy)]
+struct Placement<'place> {
+    place: &'place Place,
+    /// The wait can hardly have been anywhere else.
+    is_certain: bool,
 }
 
-/// Takes `debt_ns` from the lengths, equally as far as they reach.
+fn bucket_of(wait: &Blocking) -> usize {
+    let ns = wait.times.end - wait.times.start;
+    let bucket = (ns / SHORT_NS).checked_ilog2().map_or(0, |doublings| doublings as usize + 1);
+    bucket.min(BUCKETS - 1)
+}
+
+/// Takes `debt_ns` from the lengths, equally as far as they reach. Returns how much it took.
 fn take_equally(lengths: &mut [u64], debt_ns: u64) -> u64 {
     let mut shortest_first = Vec::from_iter(lengths.iter_mut());
     shortest_first.sort_unstable();
@@ -75,21 +84,24 @@ fn take_equally(lengths: &mut [u64], debt_ns: u64) -> u64 {
 impl WaitShares {
     fn remember(&mut self, wait: &Blocking, replaces: bool) {
         let Some(place) = &wait.place else { return };
-        self.lengths.resize_with(LENGTHS, Length::default);
-        let length = &mut self.lengths[length_of(wait)];
-        length.is_mixed |= length.latest.as_ref().is_some_and(|latest| latest.stack != place.stack);
-        if replaces || length.latest.is_none() {
-            length.latest = Some(Place::clone(place));
+        self.buckets.resize_with(BUCKETS, Bucket::default);
+        let bucket = &mut self.buckets[bucket_of(wait)];
+        bucket.is_mixed |= bucket.latest.as_ref().is_some_and(|latest| latest.stack != place.stack);
+        if replaces || bucket.latest.is_none() {
+            bucket.latest = Some(Place::clone(place));
         }
     }
 
-    /// With whether the wait can hardly have been anywhere else.
-    fn lender_for(&self, wait: &Blocking) -> Option<(&Place, bool)> {
-        let own = length_of(wait);
-        let near = (0..=MOST_LENGTHS_APART).flat_map(|apart| [own + apart, own.wrapping_sub(apart)]);
-        near.into_iter().find_map(|index| {
-            let length = self.lengths.get(index)?;
-            Some((length.latest.as_ref()?, index == own && !length.is_mixed))
+    /// Where the wait was seen, or else a place from the nearest bucket that has one.
+    fn placement_of<'place>(&'place self, wait: &'place Blocking) -> Option<Placement<'place>> {
+        if let Some(place) = &wait.place {
+            return Some(Placement { place, is_certain: true });
+        }
+        let own = bucket_of(wait);
+        let mut near = (0..=MOST_BUCKETS_APART).flat_map(|apart| [own + apart, own.wrapping_sub(apart)]);
+        near.find_map(|index| {
+            let bucket = self.buckets.get(index)?;
+            Some(Placement { place: bucket.latest.as_ref()?, is_certain: index == own && !bucket.is_mixed })
         })
     }
 
@@ -104,18 +116,19 @@ impl WaitShares {
         if waking_ns > self.waking_ns {
             self.waking_ns += take_equally(&mut lengths, waking_ns - self.waking_ns);
         }
+        // Empty buckets are filled first, so that an early wait can borrow from a later one.
         waits.iter().for_each(|wait| self.remember(wait, false));
         let mut sums =
             Sums { below_ns: if detail == Detail::Sums { LONG_NS } else { SHORT_NS }, ..Sums::default() };
         for (wait, ns) in waits.iter().zip(lengths) {
             self.remember(wait, true);
-            let found = wait.place.as_deref().map(|place| (place, true)).or_else(|| self.lender_for(wait));
+            let found = self.placement_of(wait);
             if detail == Detail::Steps {
-                let certain_place = found.filter(|(_, is_certain)| *is_certain).map(|(place, _)| place);
+                let certain_place = found.filter(|found| found.is_certain).map(|found| found.place);
                 context.out.steps.push(step(wait, certain_place, context));
             }
             match found {
-                Some((place, _)) => {
+                Some(Placement { place, .. }) => {
                     sums.add(wait, place, ns, context);
                     self.placed_ns += ns;
                 }
@@ -146,7 +159,10 @@ impl Sums {
         let lock = lock_wait(wait, place, ns, context);
         if ns >= self.below_ns {
             context.sample(sample);
-            return lock.into_iter().for_each(|lock| context.emit(lock));
+            if let Some(lock) = lock {
+                context.emit(lock);
+            }
+            return;
         }
         let sum = self.samples.entry((place.stack, place.function, place.wait)).or_default();
         *sum = Sample { wait_ns: sum.wait_ns + ns, is_borrowed: true, ..sample };

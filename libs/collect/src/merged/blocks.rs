@@ -33,18 +33,24 @@ struct Held {
 #[derive(Default)]
 pub struct Blocks(FxHashMap<ProcessId, Held>);
 
-/// The bytes that a sample stands for, and its part in their standard deviation.
-fn weigh(bytes: u64, mean_gap: u64) -> (u64, u64) {
-    match mean_gap {
-        CERTAIN => (bytes, 0),
-        FOLLOWED => (bytes, bytes / CLASSES_PER_DOUBLING / 2),
-        _ if bytes >= least_certain_bytes(mean_gap) => (bytes, 0),
-        _ => {
-            let chance = -(-(bytes as f64) / mean_gap as f64).exp_m1();
-            let weight = bytes as f64 / chance;
-            (weight.round() as u64, (weight * (1.0 - chance).sqrt()).round() as u64)
-        }
+struct Weight {
+    /// The bytes that a sample stands for.
+    bytes: u64,
+    /// Its part in their standard deviation.
+    deviation: u64,
+}
+
+fn weigh(bytes: u64, mean_gap: u64) -> Weight {
+    if mean_gap == FOLLOWED {
+        return Weight { bytes, deviation: bytes / CLASSES_PER_DOUBLING / 2 };
     }
+    if mean_gap == CERTAIN || bytes >= least_certain_bytes(mean_gap) {
+        return Weight { bytes, deviation: 0 };
+    }
+    // The chance of being sampled is 1 - e^(-bytes / mean_gap).
+    let chance = -(-(bytes as f64) / mean_gap as f64).exp_m1();
+    let weight = bytes as f64 / chance;
+    Weight { bytes: weight.round() as u64, deviation: (weight * (1.0 - chance).sqrt()).round() as u64 }
 }
 
 fn kind_in_events(kind: Kind) -> MemoryKind {
@@ -74,7 +80,9 @@ impl Space {
         let overlapping = before_end.take_while(|(_, block)| block.end > addresses.start);
         let older = overlapping.filter(|(_, block)| block.ticks <= since_ticks);
         let taken = Vec::from_iter(older.map(|(start, block)| (*start, *block)));
-        taken.iter().for_each(|(start, _)| _ = self.0.remove(start));
+        for (start, _) in &taken {
+            self.0.remove(start);
+        }
         taken
     }
 
@@ -106,19 +114,19 @@ impl Held {
         }
     }
 
-    /// Returns whether it freed a part of a mapping.
-    fn free(&mut self, freed: &Freed, time: u64, out: &mut Vec<Emitted>) -> bool {
+    /// Returns whether a mapping that we know of was there.
+    fn unmap(&mut self, freed: &Freed, time: u64, out: &mut Vec<Emitted>) -> bool {
+        let gone = addresses(freed.address, whole_pages(freed.bytes));
+        self.mappings.free_part(&gone, freed.since_ticks, time, out)
+    }
+
+    fn free(&mut self, freed: &Freed, time: u64, out: &mut Vec<Emitted>) {
         if freed.kind == Kind::Mapped {
-            let gone = addresses(freed.address, whole_pages(freed.bytes));
-            return self.mappings.free_part(&gone, freed.since_ticks, time, out);
+            self.unmap(freed, time, out);
+        } else {
+            let gone = addresses(freed.address, freed.bytes);
+            self.space(freed.kind).free_whole(&gone, freed.since_ticks, time, out);
         }
-        self.space(freed.kind).free_whole(
-            &addresses(freed.address, freed.bytes),
-            freed.since_ticks,
-            time,
-            out,
-        );
-        false
     }
 
     fn add(&mut self, new: &NewBlock, source: Source, out: &mut Vec<Emitted>) {
@@ -137,7 +145,7 @@ impl Held {
         if self.is_exiting || block_bytes == 0 {
             return;
         }
-        let (bytes, deviation) = weigh(block_bytes, new.mean_gap);
+        let Weight { bytes, deviation } = weigh(block_bytes, new.mean_gap);
         let event = Allocation {
             process: source.process.0,
             thread: source.thread.0,
@@ -163,9 +171,10 @@ impl Blocks {
         let held = self.0.entry(source.process).or_default();
         match fact {
             MemoryFact::Allocated(block) => held.add(block, source, out),
-            MemoryFact::Freed(freed) => _ = held.free(freed, source.time, out),
+            MemoryFact::Freed(freed) => held.free(freed, source.time, out),
             MemoryFact::Remapped(old, new) => {
-                if held.free(old, source.time, out) {
+                let was_known = held.unmap(old, source.time, out);
+                if was_known {
                     held.add(new, source, out);
                 }
             }
@@ -266,7 +275,7 @@ mod tests {
                         continue;
                     }
                     left = gap(mean_gap, random.next_u32());
-                    let (bytes, deviation) = weigh(bytes, mean_gap);
+                    let Weight { bytes, deviation } = weigh(bytes, mean_gap);
                     sum.add(Allocation { bytes, deviation, ..Allocation::default() }.estimate());
                 }
                 sum.bytes.abs_diff(blocks * bytes) as f64 <= sum.error_bytes()

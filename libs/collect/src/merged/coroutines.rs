@@ -31,7 +31,7 @@ impl Parked {
 impl Coroutines {
     pub fn park(&mut self, stack_pointer: u64, call: Call, source: Source, out: &mut Vec<Emitted>) {
         let chain = self.processes.entry(source.process).or_default().entry(stack_pointer).or_default();
-        // One chain is parked at one time.
+        // The calls of one chain are parked at the same instant, so any others here are stale.
         chain.extract_if(.., |earlier| earlier.call.end() != call.end()).for_each(|stale| stale.abandon(out));
         chain.push(Parked { thread: source.thread, call });
     }
@@ -46,15 +46,9 @@ impl Coroutines {
             }
             let Parked { call, .. } = parked;
             let away_ns = source.time.saturating_sub(call.end());
-            emit(
-                source.thread,
-                Call {
-                    duration: call.duration + away_ns,
-                    nested_ns: call.nested_ns.wrapping_add(away_ns),
-                    ..call
-                },
-                out,
-            );
+            let duration = call.duration + away_ns;
+            let nested_ns = call.nested_ns.wrapping_add(away_ns);
+            emit(source.thread, Call { duration, nested_ns, ..call }, out);
         }
     }
 

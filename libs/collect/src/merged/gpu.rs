@@ -4,7 +4,7 @@ use super::gpu_events::{EventClock, Piece};
 use super::gpu_records::Activity;
 use crate::emitted::Emitted;
 use crate::facts::{GpuFact, Source};
-use crate::tables::{Tables, TextKind};
+use crate::tables::{Tables, TextKind, Texts};
 use jtrace_protocol::cuda::FLUSH_MS;
 use jtrace_protocol::message::Message;
 use jtrace_symbols::demangle;
@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 /// Far more than can be in flight between two flushes.
 const LAUNCHES_KEPT: usize = 1 << 17;
+const CUPTI_YIELDED: &str =
+    "the program began to use CUPTI itself, so CUDA is missing from then on. --cuda events works beside it.";
 
 struct Launch {
     source: Source,
@@ -33,12 +35,30 @@ impl Numbers {
     }
 }
 
+#[derive(Clone, Copy)]
+struct KernelNames {
+    short: TextId,
+    full: TextId,
+    symbol: TextId,
+}
+
+impl KernelNames {
+    fn of_symbol(symbol: &str, texts: &Texts) -> Self {
+        let id = |name: &str| texts.id(TextKind::Kernel, name.as_bytes());
+        Self { short: id(&demangle::short(symbol)), full: id(&demangle::full(symbol)), symbol: id(symbol) }
+    }
+
+    fn unnamed(texts: &Texts) -> Self {
+        let name = texts.id(TextKind::Kernel, b"(unnamed kernel)");
+        Self { short: name, full: name, symbol: name }
+    }
+}
+
 #[derive(Default)]
 struct ProcessGpu {
     /// By correlation.
     launches: BTreeMap<u32, Launch>,
-    /// Each kernel's short name, full name and symbol.
-    kernels: FxHashMap<u64, [TextId; 3]>,
+    kernels: FxHashMap<u64, KernelNames>,
     /// What to add to CUPTI's times.
     clock_offset: u64,
     why_not_cupti: String,
@@ -92,15 +112,14 @@ impl Gpu {
                 gpu.flushes_seldom = !cupti.flushes_often;
             }
             Message::GpuFlushed(_) => gpu.is_unflushed = false,
-            Message::CuptiYielded(_) => notes.say_gap("the program began to use CUPTI itself, so CUDA is missing from then on. --cuda events works beside it."),
+            Message::CuptiYielded(_) => notes.say_gap(CUPTI_YIELDED),
             Message::KernelNamed(named) => {
-                let symbol = readable(&fact.text);
-                let names = [demangle::short(&symbol), demangle::full(&symbol), symbol];
-                gpu.kernels.insert(named.kernel, names.map(|name| texts.id(TextKind::Kernel, name.as_bytes())));
+                gpu.kernels.insert(named.kernel, KernelNames::of_symbol(&readable(&fact.text), texts));
             }
             Message::KernelAliased(alias) => {
-                let names = gpu.kernels.get(&alias.same_as).copied();
-                gpu.kernels.extend(names.map(|names| (alias.kernel, names)));
+                if let Some(&names) = gpu.kernels.get(&alias.same_as) {
+                    gpu.kernels.insert(alias.kernel, names);
+                }
             }
             Message::CuptiClock(clock) => {
                 gpu.clock_offset = source.time.wrapping_sub(clock.now_ns);
@@ -109,8 +128,15 @@ impl Gpu {
             Message::EventGap(gap) => gpu.events.add_gap(gap.ns),
             Message::GpuUntimed(untimed) => gpu.missing = gpu.missing.saturating_add(untimed.pieces),
             Message::GpuActivity(recorded) => {
-                let Some(times) = activity.times() else { return gpu.missing = gpu.missing.saturating_add(1) };
-                let work = GpuWork { start: times.start.wrapping_add(gpu.clock_offset), duration: times.end - times.start, ..activity.work(texts) };
+                let Some(times) = activity.times() else {
+                    gpu.missing = gpu.missing.saturating_add(1);
+                    return;
+                };
+                let work = GpuWork {
+                    start: times.start.wrapping_add(gpu.clock_offset),
+                    duration: times.end - times.start,
+                    ..activity.work(texts)
+                };
                 self.pass_on(work, recorded.kernel, source.process, out);
             }
             Message::GpuTimed(timed) => {
@@ -146,9 +172,11 @@ impl Gpu {
             ..work
         };
         if work.kind() == GpuKind::Kernel {
-            let unnamed = || [self.tables.texts.id(TextKind::Kernel, b"(unnamed kernel)"); 3];
-            [work.name, work.full_name, work.symbol] =
-                gpu.kernels.get(&kernel).copied().unwrap_or_else(unnamed).map(|name| name.0);
+            let names = gpu.kernels.get(&kernel).copied();
+            let names = names.unwrap_or_else(|| KernelNames::unnamed(&self.tables.texts));
+            work.name = names.short.0;
+            work.full_name = names.full.0;
+            work.symbol = names.symbol.0;
         }
         match gpu.launches.get(&work.correlation) {
             Some(Launch { source, stack, ranges }) => out.push(Emitted::other(GpuWork {

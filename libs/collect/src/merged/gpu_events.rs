@@ -105,11 +105,9 @@ impl EventClock {
     }
 
     pub fn add_estimated(&mut self, work: GpuWork, kernel: u64, shape: u64, launched: u64) {
-        let unknown = (self.gaps(1.0), LONGEST_PLAIN_LAUNCH_NS);
-        let (duration, error_ns) = self
-            .shapes
-            .get(&shape)
-            .map_or(unknown, |known| (known.mean_ns as u64, known.mean_error_ns as u64));
+        let known = self.shapes.get(&shape);
+        let duration = known.map_or(self.gaps(1.0), |known| known.mean_ns as u64);
+        let error_ns = known.map_or(LONGEST_PLAIN_LAUNCH_NS, |known| known.mean_error_ns as u64);
         self.estimated += 1;
         self.held.push(Piece {
             work: GpuWork { duration, error_ns, is_estimated: true, ..work },

@@ -24,8 +24,13 @@ const COPY_KINDS: [&str; 11] = [
 pub struct Activity<'record>(pub &'record [u8]);
 
 impl Activity<'_> {
+    /// Reads a little-endian number. Bytes beyond the record's end count as 0.
     fn number(self, offset: usize, bytes: usize) -> u64 {
         self.0.iter().skip(offset).take(bytes).rfold(0, |value, byte| value << 8 | u64::from(*byte))
+    }
+
+    fn byte(self, offset: usize) -> u32 {
+        self.number(offset, 1) as u32
     }
 
     fn word(self, offset: usize) -> u32 {
@@ -46,36 +51,26 @@ impl Activity<'_> {
             ..GpuWork::default()
         };
         let bytes = self.number(copy::BYTES, 8);
-        match self.word(0) {
-            activity::KERNEL => self.placed(self.kernel(), kernel::DEVICE, kernel::CORRELATION),
-            activity::GRAPH => {
-                self.placed(named(GpuKind::Graph, "[CUDA graph]"), copy::DEVICE, copy::CORRELATION)
-            }
-            activity::MEMSET => self.placed(
-                GpuWork { bytes, ..named(GpuKind::Memset, "[CUDA memset]") },
-                copy::DEVICE,
-                copy::CORRELATION,
-            ),
-            kind => {
-                let [copy_kind, source_kind, destination_kind] =
-                    [copy::COPY_KIND, copy::SOURCE_KIND, copy::DESTINATION_KIND]
-                        .map(|at| self.number(at, 1) as u32);
-                let name =
-                    format!("[CUDA memcpy {}]", COPY_KINDS.get(copy_kind as usize).unwrap_or(&COPY_KINDS[0]));
-                let work = GpuWork {
+        let kind = self.word(0);
+        let work = match kind {
+            activity::KERNEL => return self.placed(self.kernel(), kernel::DEVICE, kernel::CORRELATION),
+            activity::GRAPH => named(GpuKind::Graph, "[CUDA graph]"),
+            activity::MEMSET => GpuWork { bytes, ..named(GpuKind::Memset, "[CUDA memset]") },
+            _ => {
+                let copy_kind = self.byte(copy::COPY_KIND);
+                let direction = COPY_KINDS.get(copy_kind as usize).unwrap_or(&COPY_KINDS[0]);
+                GpuWork {
                     bytes,
                     copy_kind,
-                    source_kind,
-                    destination_kind,
-                    ..named(GpuKind::Copy, &name)
-                };
-                self.placed(
-                    work,
-                    copy::DEVICE,
-                    if kind == activity::PEER_COPY { copy::PEER_CORRELATION } else { copy::CORRELATION },
-                )
+                    source_kind: self.byte(copy::SOURCE_KIND),
+                    destination_kind: self.byte(copy::DESTINATION_KIND),
+                    ..named(GpuKind::Copy, &format!("[CUDA memcpy {direction}]"))
+                }
             }
-        }
+        };
+        let correlation_at =
+            if kind == activity::PEER_COPY { copy::PEER_CORRELATION } else { copy::CORRELATION };
+        self.placed(work, copy::DEVICE, correlation_at)
     }
 
     fn kernel(self) -> GpuWork {

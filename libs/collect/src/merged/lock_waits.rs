@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-/// Shorter pieces are added up, and passed on this often. With no holder seen, a shorter wait is taken for none.
+/// Shorter pieces are added up. A shorter wait with no holder seen is left out.
 const LONG_WAIT_NS: u64 = 1_000_000;
+/// The sums of short pieces are passed on this often.
 const FLUSH_NS: u64 = 100_000_000;
 /// Past this many, a holder's pieces are joined even if they lie apart.
 const MOST_TIMED_PIECES: usize = 16;
@@ -176,7 +177,7 @@ impl EndedWaits {
         for piece in wait.into_events(outcome) {
             if piece.total_ns >= LONG_WAIT_NS {
                 out.push(Emitted::other(piece));
-            } else if piece.total_ns | piece.waits != 0 {
+            } else if piece.total_ns != 0 || piece.waits != 0 {
                 self.add_short(piece);
             }
         }

@@ -54,10 +54,12 @@ impl Contest {
                 waiter.wait.blame(&[Party::default()], time);
             }
             let blockers = blockers(&self.holds, waiter);
-            match releaser {
-                _ if !blockers.is_empty() => waiter.wait.blame(&blockers, time),
-                Some(releaser) if releaser.thread != waiter.thread => waiter.wait.blame(&[releaser], time),
-                _ => {}
+            if !blockers.is_empty() {
+                waiter.wait.blame(&blockers, time);
+            } else if let Some(releaser) = releaser
+                && releaser.thread != waiter.thread
+            {
+                waiter.wait.blame(&[releaser], time);
             }
         }
     }
@@ -117,8 +119,8 @@ impl Contest {
     }
 
     fn end_wait(&mut self, thread: ThreadId, time: u64) -> Option<Waiter> {
-        let mut waiter =
-            self.waiters.remove(self.waiters.iter().rposition(|waiter| waiter.thread == thread)?);
+        let index = self.waiters.iter().rposition(|waiter| waiter.thread == thread)?;
+        let mut waiter = self.waiters.remove(index);
         let blockers =
             if waiter.has_missed_cuts { vec![Party::default()] } else { blockers(&self.holds, &waiter) };
         if !blockers.is_empty() {
@@ -154,23 +156,11 @@ impl Locks {
                 });
             }
             LockFact::WaitEnded { lock, name, stack, stopped_ns, is_unfinished } => {
-                let Some(Some(Waiter { wait, owner, .. })) =
-                    self.change(lock, |contest| contest.end_wait(thread, time))
-                else {
-                    return;
-                };
-                self.ended.add(
-                    wait,
-                    &Outcome {
-                        lock: name,
-                        waiter: Party { thread, stack },
-                        time,
-                        owner,
-                        stopped_ns,
-                        is_unfinished,
-                    },
-                    out,
-                );
+                let ended = self.change(lock, |contest| contest.end_wait(thread, time)).flatten();
+                let Some(Waiter { wait, owner, .. }) = ended else { return };
+                let waiter = Party { thread, stack };
+                let outcome = Outcome { lock: name, waiter, time, owner, stopped_ns, is_unfinished };
+                self.ended.add(wait, &outcome, out);
             }
             LockFact::WaitWithdrawn { lock } => {
                 _ = self.change(lock, |contest| contest.end_wait(thread, time))
@@ -202,18 +192,18 @@ impl Locks {
                 // A dying process loses its memory before its threads are gone, so an earlier owner is kept.
                 let Some(&owner) = self.places.get(&(process, owner_tid)) else { return };
                 self.change(lock, |contest| {
-                    contest
-                        .waiters
-                        .iter_mut()
-                        .take(MOST_WAITERS_CUT)
-                        .filter(|waiter| waiter.thread == thread)
-                        .for_each(|waiter| waiter.owner = owner)
+                    for waiter in contest.waiters.iter_mut().take(MOST_WAITERS_CUT) {
+                        if waiter.thread == thread {
+                            waiter.owner = owner;
+                        }
+                    }
                 });
             }
         }
     }
 
-    fn change<Result>(&mut self, lock: Lock, change: impl FnOnce(&mut Contest) -> Result) -> Option<Result> {
+    /// Changes a lock that is in use, and forgets it once nobody holds it or waits for it.
+    fn change<T>(&mut self, lock: Lock, change: impl FnOnce(&mut Contest) -> T) -> Option<T> {
         let contest = self.contests.get_mut(&lock)?;
         let result = change(contest);
         if contest.is_over() {
@@ -248,7 +238,11 @@ impl Locks {
     }
 
     pub fn exit_process(&mut self, exited: u32, time: u64) {
-        self.end_holds(|keeper| matches!(keeper, Keeper::Process { pid } | Keeper::Descriptor { pid, .. } if pid == exited), time);
+        let has_ended = |keeper| match keeper {
+            Keeper::Process { pid } | Keeper::Descriptor { pid, .. } => pid == exited,
+            Keeper::Thread(_) => false,
+        };
+        self.end_holds(has_ended, time);
     }
 
     pub fn flush(&mut self, now: u64, out: &mut Vec<Emitted>) {

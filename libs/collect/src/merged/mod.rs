@@ -137,10 +137,13 @@ impl Merged {
                 self.coroutines.returned(stack_pointer, was_own, source, out)
             }
             What::Load(load) => self.slowdown.add(&load, time),
-            What::Stands(mut standing, lock) => {
-                if let (Some(wait), Some(lock)) = (&mut standing.open_wait, lock) {
+            What::Stands { mut standing, awaited_lock } => {
+                if let Some(wait) = &mut standing.open_wait
+                    && let Some(lock) = awaited_lock
+                {
                     let holder = self.locks.in_way_of(thread, lock);
-                    (wait.holder_thread, wait.holder) = (holder.thread.0, holder.stack.0);
+                    wait.holder_thread = holder.thread.0;
+                    wait.holder = holder.stack.0;
                 }
                 self.snapshots.add(thread, *standing, time);
             }
@@ -155,7 +158,9 @@ impl Merged {
             }
             What::Forked { parent } => self.ranges.fork(parent, process),
             What::ProcessEnded { exited_pid, ended_at } => {
-                exited_pid.inspect(|pid| self.locks.exit_process(*pid, time));
+                if let Some(pid) = exited_pid {
+                    self.locks.exit_process(pid, time);
+                }
                 self.ranges.end_process(process, ended_at, out);
                 self.gpu.end_process(process, out);
                 self.blocks.end_process(process);

@@ -44,15 +44,32 @@ pub struct Ranges {
     processes: FxHashMap<ProcessId, ProcessRanges>,
 }
 
-/// By NVTX's numbers for the types.
-fn payloads(&Attributes { payload_type, payload, .. }: &Attributes) -> (Option<i64>, Option<f64>) {
-    match payload_type {
-        1 | 2 => (Some(payload as i64), None),
-        3 => (None, Some(f64::from_bits(payload))),
-        4 => (Some((payload as u32).into()), None),
-        5 => (Some((payload as i32).into()), None),
-        6 => (None, Some(f32::from_bits(payload as u32).into())),
-        _ => (None, None),
+/// NVTX's numbers for the types of payload.
+mod payload_type {
+    pub const U64: i32 = 1;
+    pub const I64: i32 = 2;
+    pub const F64: i32 = 3;
+    pub const U32: i32 = 4;
+    pub const I32: i32 = 5;
+    pub const F32: i32 = 6;
+}
+
+fn integer_payload(attributes: &Attributes) -> Option<i64> {
+    let payload = attributes.payload;
+    match attributes.payload_type {
+        payload_type::U64 | payload_type::I64 => Some(payload as i64),
+        payload_type::U32 => Some((payload as u32).into()),
+        payload_type::I32 => Some((payload as i32).into()),
+        _ => None,
+    }
+}
+
+fn real_payload(attributes: &Attributes) -> Option<f64> {
+    let payload = attributes.payload;
+    match attributes.payload_type {
+        payload_type::F64 => Some(f64::from_bits(payload)),
+        payload_type::F32 => Some(f32::from_bits(payload as u32).into()),
+        _ => None,
     }
 }
 
@@ -60,7 +77,6 @@ impl Begun {
     fn new(style: Style, fact: &NvtxFact, source: Source, names: &RangeNames, tables: &Tables) -> Self {
         let attributes = &fact.message.attributes;
         let domain = names.domain_of(fact);
-        let (integer_payload, real_payload) = payloads(attributes);
         let range = Range {
             thread: source.thread.0,
             start: source.time,
@@ -70,8 +86,8 @@ impl Begun {
             category: attributes.category,
             category_name: names.categories.get(&(domain, attributes.category)).map_or(0, |name| name.0),
             color: attributes.has_colour.then_some(attributes.colour),
-            integer_payload,
-            real_payload,
+            integer_payload: integer_payload(attributes),
+            real_payload: real_payload(attributes),
             ..Range::default()
         };
         Self { range, sampled: fact.sampled, is_recorded: fact.is_recorded }
@@ -108,7 +124,9 @@ impl Ranges {
             self.processes.entry(source.process).or_default();
         let ThreadRanges { pushed, enclosing } = self.threads.entry(source.thread).or_default();
         *enclosing = None;
-        let (tables, handle, domain) = (&*self.tables, fact.message.handle, names.domain_of(fact));
+        let tables = &*self.tables;
+        let handle = fact.message.handle;
+        let domain = names.domain_of(fact);
         let begin = |style| Begun::new(style, fact, source, names, tables);
         let mut end = |begun: Option<Begun>| match begun {
             Some(begun) => begun.end(fact.sampled, source, out),
@@ -118,10 +136,10 @@ impl Ranges {
             Kind::Mark => end(Some(begin(Style::Mark))),
             Kind::Push => pushed.push(begin(Style::PushPop)),
             Kind::Start => _ = started.insert(handle, begin(Style::StartEnd)),
-            Kind::Pop => end(pushed
-                .iter()
-                .rposition(|begun| begun.range.domain == domain.0)
-                .map(|index| pushed.remove(index))),
+            Kind::Pop => {
+                let innermost = pushed.iter().rposition(|begun| begun.range.domain == domain.0);
+                end(innermost.map(|index| pushed.remove(index)));
+            }
             Kind::End => end(started.remove(&handle)),
             Kind::Domain | Kind::Register => {
                 let name = names.name_of(fact, &tables.texts);
@@ -140,8 +158,10 @@ impl Ranges {
         if pushed.len() > MOST_OPEN {
             pushed.drain(..MOST_OPEN / 2).for_each(|begun| begun.abandon(source.time, out));
         }
-        if started.len() > MOST_OPEN {
-            started.pop_first().into_iter().for_each(|(_, begun)| begun.abandon(source.time, out));
+        if started.len() > MOST_OPEN
+            && let Some((_, oldest)) = started.pop_first()
+        {
+            oldest.abandon(source.time, out);
         }
     }
 

@@ -57,10 +57,8 @@ fn pass_on(end: ThreadEnd, origin: Origin, tables: &Tables, out: &mut Vec<Emitte
         if let Origin::StartFunction(function) = origin {
             frames.push(function);
         }
-        out.push(borrowed_sample(
-            &end,
-            Claim { stack: tables.stacks.id(&frames, false), function: FunctionId::NONE, ns },
-        ));
+        let stack = tables.stacks.id(&frames, false);
+        out.push(borrowed_sample(&end, Claim { stack, function: FunctionId::NONE, ns }));
     }
     out.push(Emitted::other(end));
 }

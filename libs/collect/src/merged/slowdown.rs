@@ -28,9 +28,10 @@ impl Period {
     }
 
     fn added_ns(&self, length_ns: f64, processors: f64) -> f64 {
-        let busy = (self.cpu_ns / length_ns).min(processors);
+        let busy_processors = (self.cpu_ns / length_ns).min(processors);
         let left_by_collector = (1.0 - self.collector_ns / length_ns).max(0.05);
-        let crowding = ((busy - (processors - 1.0)) / left_by_collector).clamp(0.0, 1.0);
+        // This share of the collector's time came out of the program's, since no processor was spare.
+        let crowding = ((busy_processors - (processors - 1.0)) / left_by_collector).clamp(0.0, 1.0);
         let waits_ns = self.reply_ns + self.stall_ns + crowding * self.collector_ns;
         let side_by_side = (self.cpu_ns + waits_ns) / length_ns;
         if side_by_side <= 1.0 {
@@ -67,8 +68,8 @@ impl Slowdown {
             collector_ns: load.collector_ns as f64,
         };
         // A thread's CPU time may become known long after it was used.
-        let since =
-            load.since.min(until.saturating_sub(load.cpu_ns.max(load.stall_ns).max(load.reply_ns).max(1)));
+        let least_ns = load.cpu_ns.max(load.stall_ns).max(load.reply_ns).max(1);
+        let since = load.since.min(until.saturating_sub(least_ns));
         let indexes = since / self.period_ns..=(until - 1) / self.period_ns;
         self.periods.resize(self.periods.len().max(*indexes.end() as usize + 1), Period::default());
         for index in indexes {

@@ -8,7 +8,7 @@ use jtrace_patch::{AllocatorCode, Patches};
 use jtrace_protocol::plan::{THUNK_BYTES, THUNKS};
 use jtrace_protocol::record::CallSite;
 use jtrace_trace::{LocationId, StackId};
-use procfs_core::process::{MMPermissions, MMapPath};
+use procfs_core::process::MMapPath;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -47,7 +47,7 @@ impl Mapped {
 pub struct Layout {
     /// By address. A closed library stays until the next is opened.
     mapped: Vec<Mapped>,
-    /// Raised when that happens, after which an address may mean something else.
+    /// Raised when a module is dropped or replaced, after which an address may mean something else.
     pub generation: u32,
     /// Where real functions return to our stub.
     pub stub_return: u64,
@@ -146,9 +146,7 @@ impl AddressSpace {
         if self.next_rescan.fetch_update(Relaxed, Relaxed, is_due).is_err() {
             return false;
         }
-        for mapping in
-            procfs::mappings(pid).into_iter().filter(|mapping| mapping.perms.contains(MMPermissions::EXECUTE))
-        {
+        for mapping in procfs::executable_mappings(pid) {
             let (start, _) = mapping.address;
             let path = match mapping.pathname {
                 MMapPath::Vdso => VDSO.into(),
@@ -203,7 +201,7 @@ impl AddressSpace {
             let mapped = layout.find(address)?;
             Some(mapped.module.direct_call_before(mapped.in_file(address))?.wrapping_add(mapped.bias))
         };
-        let is_its = |AllocatorCode { functions, library }: &AllocatorCode| {
+        let is_made_by = |AllocatorCode { functions, library }: &AllocatorCode| {
             let is_in_function = |address: u64| functions.iter().any(|function| function.contains(&address));
             let is_under_function = |address: &u64| {
                 is_in_function(address.wrapping_sub(1)) || callee(*address).is_some_and(is_in_function)
@@ -213,7 +211,7 @@ impl AddressSpace {
                 _ => !functions.is_empty() && return_addresses.iter().any(is_under_function),
             }
         };
-        read(&self.patches).iter().any(|patches| is_its(&patches.allocator))
+        read(&self.patches).iter().any(|patches| is_made_by(&patches.allocator))
     }
 
     pub fn latest_stack_at(&self, layout: &Layout, site: CallSite) -> Option<StackId> {

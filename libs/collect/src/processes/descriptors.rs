@@ -50,19 +50,17 @@ impl DescriptorsAt<'_> {
                 Some((file, until)) => (file.clone(), until),
                 None => (None, u64::MAX),
             };
-        known.unwrap_or_else(|| {
-            // Once the number has been used again, the kernel would tell of another file.
-            let pid = self.visible_pid.filter(|_| until == u64::MAX);
-            let name = pid.and_then(|pid| procfs::descriptor_name(pid, descriptor));
-            let name = name.as_deref().unwrap_or("(unknown descriptor)");
-            let file = self.tables.channels.known_as(name).unwrap_or_else(|| File::named(name, self.tables));
-            write(&self.descriptors.0)
-                .entry(descriptor)
-                .or_default()
-                .at_mut(self.ticks)
-                .get_or_insert(file)
-                .clone()
-        })
+        if let Some(file) = known {
+            return file;
+        }
+        // Once the number has been used again, the kernel would tell of another file.
+        let pid = self.visible_pid.filter(|_| until == u64::MAX);
+        let name = pid.and_then(|pid| procfs::descriptor_name(pid, descriptor));
+        let name = name.as_deref().unwrap_or("(unknown descriptor)");
+        let file = self.tables.channels.known_as(name).unwrap_or_else(|| File::named(name, self.tables));
+        let mut table = write(&self.descriptors.0);
+        let history = table.entry(descriptor).or_default();
+        history.at_mut(self.ticks).get_or_insert(file).clone()
     }
 
     /// With the ticks until which it holds. A negative descriptor has no file.
@@ -152,14 +150,19 @@ impl DescriptorsAt<'_> {
         let close =
             |history: &mut History<Option<File>>| history.change(self.ticks.saturating_add(1), None, horizon);
         if first == last {
-            table.get_mut(&(first as i32)).filter(|_| first as i32 >= 0).map(close);
+            let descriptor = first as i32;
+            if descriptor >= 0
+                && let Some(history) = table.get_mut(&descriptor)
+            {
+                close(history);
+            }
             return;
         }
-        let is_in_range = |descriptor: i32| descriptor >= 0 && (first..=last).contains(&(descriptor as u32));
-        table
-            .iter_mut()
-            .filter(|(descriptor, _)| is_in_range(**descriptor))
-            .for_each(|(_, history)| close(history));
+        for (&descriptor, history) in table.iter_mut() {
+            if descriptor >= 0 && (first..=last).contains(&(descriptor as u32)) {
+                close(history);
+            }
+        }
     }
 }
 

@@ -45,7 +45,8 @@ pub fn brings_work(name: &str) -> bool {
 
 impl File {
     pub fn named(name: &str, tables: &Tables) -> Self {
-        let (is_client, brings_work) = (is_client(name), brings_work(name));
+        let is_client = is_client(name);
+        let brings_work = brings_work(name);
         let text = tables.texts.id(TextKind::File, name.as_bytes());
         let is_stream = !name.starts_with('/') || name.starts_with("/dev/");
         Self {
@@ -76,21 +77,19 @@ impl File {
 
 /// For a call that was given a path or a socket address. `base` is the folder that a relative path starts from.
 pub fn given_name(info: &Info, given: &[u8], base: impl FnOnce() -> Arc<str>) -> Option<String> {
-    match info.subject {
-        Subject::Socket(_) => {
-            let side = if info.effect == Effect::Binds { "on" } else { "to" };
-            Some(format!("socket {side} {}", socket_address(given)?))
-        }
-        _ if given.is_empty() => None,
-        _ if matches!(info.family, "shm" | "mq" | "sem" | "memfd") => {
-            Some(format!("{}:{}", info.family, readable(given)))
-        }
-        _ => {
-            let base = if given.starts_with(b"/") { Arc::default() } else { base() };
-            let path: PathBuf = Path::new(&*base).join(readable(given)).components().collect();
-            Some(path.to_string_lossy().into())
-        }
+    if matches!(info.subject, Subject::Socket(_)) {
+        let side = if info.effect == Effect::Binds { "on" } else { "to" };
+        return Some(format!("socket {side} {}", socket_address(given)?));
     }
+    if given.is_empty() {
+        return None;
+    }
+    if matches!(info.family, "shm" | "mq" | "sem" | "memfd") {
+        return Some(format!("{}:{}", info.family, readable(given)));
+    }
+    let base = if given.starts_with(b"/") { Arc::default() } else { base() };
+    let path: PathBuf = Path::new(&*base).join(readable(given)).components().collect();
+    Some(path.to_string_lossy().into())
 }
 
 /// From the kernel's name for it.

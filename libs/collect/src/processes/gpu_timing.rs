@@ -33,9 +33,10 @@ impl GpuTiming {
     ) -> Option<PathBuf> {
         let loaded: Vec<_> =
             layout.modules().iter().map(|mapped| mapped.module.binary.path.as_path()).collect();
-        let found = match request.program_uses_cupti {
-            true => Err("the program uses CUPTI itself".into()),
-            false => self.choice.find(request.driver_version, &loaded),
+        let found = if request.program_uses_cupti {
+            Err("the program uses CUPTI itself".into())
+        } else {
+            self.choice.find(request.driver_version, &loaded)
         };
         self.offered.insert(process, found.clone());
         found.ok()
@@ -47,8 +48,9 @@ impl GpuTiming {
         layout: &'layout Layout,
         request: &WantsEvents,
     ) -> Fallback<'layout> {
-        let reason = match (self.offered.remove(&process).unwrap_or(Err(String::new())), request.cupti_error)
-        {
+        let offered = self.offered.remove(&process).unwrap_or(Err(String::new()));
+        // Positive errors are the values of CUPTI's `CUptiResult`.
+        let reason = match (offered, request.cupti_error) {
             (Err(reason), _) => reason,
             (Ok(path), -1 | 0) => format!("{} could not be loaded", path.display()),
             (Ok(_), 35 | 40) => "CUPTI is not permitted for this user".into(),

@@ -36,7 +36,9 @@ impl<Value> History<Value> {
     /// With the time at which it next changed, or `u64::MAX` if it has not yet.
     pub fn at(&self, time: u64) -> (&Value, u64) {
         let index = self.index_at(time);
-        (&self.versions[index].1, self.versions.get(index + 1).map_or(u64::MAX, |(since, _)| *since))
+        let (_, value) = &self.versions[index];
+        let until = self.versions.get(index + 1).map_or(u64::MAX, |(since, _)| *since);
+        (value, until)
     }
 
     pub fn at_mut(&mut self, time: u64) -> &mut Value {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// A pid that announced itself longer before its parent told of it was another process's.
+/// A child announces itself at most this long before its parent tells of it. An earlier arrival was another process's.
 const EARLIEST_ARRIVAL_NS: u64 = 1_000_000_000;
 
 pub struct Launches {
@@ -58,9 +58,9 @@ impl Launches {
     pub fn spawned(&mut self, thread: ThreadId, child: Option<u32>, time: u64) {
         let (program, began) = self.spawning.remove(&thread).unzip();
         let earliest = began.unwrap_or(time).saturating_sub(EARLIEST_ARRIVAL_NS);
-        if let Some(child) =
-            child.filter(|child| self.arrivals.get(child).is_none_or(|arrival| *arrival < earliest))
-        {
+        let Some(child) = child else { return };
+        let has_arrived = self.arrivals.get(&child).is_some_and(|arrival| *arrival >= earliest);
+        if !has_arrived {
             self.children.entry(child).or_insert(program);
         }
     }

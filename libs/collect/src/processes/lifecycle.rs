@@ -196,8 +196,10 @@ impl Lifecycle {
             Some(known) if self.threads[&known].slot.is_none_or(|own| own == slot) => known,
             _ => {
                 let thread = self.add_thread(process, tid, time, started.usage);
-                // The kernel has given a tid out again.
-                known.inspect(|earlier| self.end_thread(*earlier, time, None));
+                // The kernel may have given a tid out again.
+                if let Some(earlier) = known {
+                    self.end_thread(earlier, time, None);
+                }
                 thread
             }
         };
@@ -250,9 +252,9 @@ impl Lifecycle {
             let is_this =
                 |awaited: &AwaitedChild| awaited.parent == parent.process.id && awaited.pid == child.pid;
             let awaited = self.awaited.iter().position(is_this).and_then(|index| self.awaited.remove(index));
-            child.descriptors.copy_from(
-                awaited.as_ref().map_or(&parent.process.descriptors, |awaited| &awaited.descriptors),
-            );
+            let inherited =
+                awaited.as_ref().map_or(&parent.process.descriptors, |awaited| &awaited.descriptors);
+            child.descriptors.copy_from(inherited);
         }
         let command = parent.map(|parent| parent.command.clone()).unwrap_or_default();
         self.describe(child.id, parent_id.unwrap_or_default(), command, time, None);
@@ -285,14 +287,18 @@ impl Lifecycle {
         let Some(entry) = self.threads.get_mut(&thread) else { return };
         entry.ending_at = Some(time);
         self.ending.insert(thread);
-        if let Some(process) = self.processes.get_mut(&entry.process).filter(|_| ends_process) {
+        if ends_process && let Some(process) = self.processes.get_mut(&entry.process) {
             process.ending_at = Some(time);
             self.ending.extend(process.threads.values());
         }
     }
 
+    fn entry_of_pid(&self, pid: u32) -> Option<&ProcessEntry> {
+        self.processes.get(self.by_pid.get(&self.visible(pid))?)
+    }
+
     pub fn find_thread(&self, pid: u32, tid: u32) -> Option<ThreadId> {
-        self.processes.get(self.by_pid.get(&self.visible(pid))?)?.threads.get(&tid).copied()
+        self.entry_of_pid(pid)?.threads.get(&tid).copied()
     }
 
     /// For a thread without a ring, which is met for the first time in a sample.
@@ -308,8 +314,9 @@ impl Lifecycle {
         self.begin_image(process, ProcessId::NONE, command, start, Some(Usage::default()));
     }
 
+    /// `None` for a pid that is not known.
     pub fn has_library(&self, pid: u32) -> Option<bool> {
-        Some(self.processes.get(self.by_pid.get(&self.visible(pid))?)?.number.is_some())
+        Some(self.entry_of_pid(pid)?.number.is_some())
     }
 
     /// Asks the kernel about all threads, or only about those that have said that they are ending.
@@ -374,7 +381,9 @@ impl Lifecycle {
             if self.processes.get(&id).is_some_and(|entry| entry.threads.is_empty())
                 && let Some(entry) = self.processes.remove(&id)
             {
-                entry.number.and_then(|number| self.by_number.remove(&number));
+                if let Some(number) = entry.number {
+                    self.by_number.remove(&number);
+                }
                 if self.by_pid.get(&entry.pid) == Some(&id) {
                     self.by_pid.remove(&entry.pid);
                 }

@@ -201,7 +201,9 @@ impl Processes {
                 let given = spawned.pid_or_descriptor;
                 let child =
                     if spawned.is_descriptor { procfs::pid_behind(process.pid, given) } else { Some(given) };
-                child.into_iter().for_each(|pid| self.lifecycle.await_child(&process, pid));
+                if let Some(pid) = child {
+                    self.lifecycle.await_child(&process, pid);
+                }
                 self.launches.spawned(thread, child, time);
             }
             Message::LaunchFailed(_) => self.launches.failed(thread, process.pid),
@@ -230,7 +232,8 @@ impl Processes {
             }
             Message::WantsCupti(request) => {
                 let cupti = self.gpu_timing.offer_cupti(process.id, &process.space.latest_layout(), request);
-                replies().answer(cupti.map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).as_deref());
+                let c_string = cupti.map(|path| [path.as_os_str().as_bytes(), b"\0"].concat());
+                replies().answer(c_string.as_deref());
             }
             Message::WantsEvents(request) => {
                 let layout = process.space.latest_layout();
@@ -259,7 +262,9 @@ impl Processes {
             }
             Message::PythonUnread(unread) => self.tables.notes.say(python::note_on(unread)),
             Message::GilContended(gil) => {
-                _ = process.python().map(|python| python.gil_release.set(gil.condition))
+                if let Some(python) = process.python() {
+                    _ = python.gil_release.set(gil.condition);
+                }
             }
             _ => {}
         }
@@ -272,10 +277,12 @@ impl Processes {
             return self.tables.notes.say_of(&readable(path.as_os_str().as_bytes()), explanation);
         };
         let mapped = Mapped::new(module, announced.bias);
-        let role = match announced {
-            ModuleMapped { is_program: true, .. } => Role::Program,
-            ModuleMapped { is_late: true, .. } => Role::Plugin,
-            _ => Role::Library,
+        let role = if announced.is_program {
+            Role::Program
+        } else if announced.is_late {
+            Role::Plugin
+        } else {
+            Role::Library
         };
         if announced.may_be_patched && (announced.is_allocator || self.patches.is_wanted(&mapped)) {
             self.patches.add(process.id, &mapped, role);
@@ -294,8 +301,10 @@ impl Processes {
             return self.lifecycle.find_thread(pid, tid);
         }
         let start = time.saturating_sub(period_ns);
-        let may_be_new_program =
-            self.lifecycle.has_library(pid).is_none_or(|has| has && self.launches.is_in_exec(pid));
+        let may_be_new_program = match self.lifecycle.has_library(pid) {
+            Some(has_library) => has_library && self.launches.is_in_exec(pid),
+            None => true,
+        };
         if may_be_new_program {
             // Otherwise this is the dynamic linker at work, and the program is about to announce itself.
             if obstacle(format!("/proc/{pid}/exe").as_ref()) != Some(Obstacle::Static) {
@@ -343,8 +352,8 @@ impl Processes {
 
     pub fn read_sizes(&mut self, now: u64) {
         if self.is_recording() {
-            self.resident
-                .look(self.lifecycle.visible_processes().map(|process| (process.id, process.pid)), now);
+            let living = self.lifecycle.visible_processes().map(|process| (process.id, process.pid));
+            self.resident.look(living, now);
         }
     }
 
@@ -369,7 +378,9 @@ impl Processes {
     /// Returns how long recording has been on in all.
     pub fn stop_recording(&mut self, now: u64) -> u64 {
         let recorded_ns = self.recording.stop(now);
-        self.recording.note(recorded_ns, now).into_iter().for_each(|note| self.tables.notes.say(note));
+        if let Some(note) = self.recording.note(recorded_ns, now) {
+            self.tables.notes.say(note);
+        }
         recorded_ns
     }
 
@@ -382,7 +393,9 @@ impl Processes {
         self.launches.finish();
         self.patches.finish();
         // Reports tell of stops from the threads' accounts, if there are any.
-        if let Some(note) = self.stop_watch.note().filter(|_| self.sampler == Sampler::Off) {
+        if self.sampler == Sampler::Off
+            && let Some(note) = self.stop_watch.note()
+        {
             self.tables.notes.say(note);
         }
     }

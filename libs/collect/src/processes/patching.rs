@@ -44,29 +44,20 @@ impl PatchService {
 
     /// The process asks for its plan later.
     pub fn add(&mut self, process: ProcessId, mapped: &Mapped, role: Role) {
-        let binary = &mapped.module.binary;
         if self.thread.is_none() {
             self.start();
         }
-        self.send(Task::Consider(
-            process,
-            Candidate {
-                binary: binary.clone(),
-                bias: mapped.bias,
-                addresses: mapped.addresses.clone(),
-                role,
-            },
-        ));
+        let binary = mapped.module.binary.clone();
+        let candidate = Candidate { binary, bias: mapped.bias, addresses: mapped.addresses.clone(), role };
+        self.send(Task::Consider(process, candidate));
     }
 
     fn start(&mut self) {
         let (sender, tasks) = unbounded();
         let planner = Planner::new(self.wanted.clone());
         let tables = self.tables.clone();
-        match std::thread::Builder::new()
-            .name("patches".into())
-            .spawn(move || serve(&tasks, planner, &tables))
-        {
+        let builder = std::thread::Builder::new().name("patches".into());
+        match builder.spawn(move || serve(&tasks, planner, &tables)) {
             Ok(thread) => self.thread = Some((sender, thread)),
             Err(_) => self.tables.notes.say_gap(
                 "jtrace could not start a thread, so some functions were not patched; see `ulimit -u`.",

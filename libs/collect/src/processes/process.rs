@@ -65,6 +65,10 @@ impl Stops {
         }
     }
 
+    pub fn set(&self, is_stopped: bool, time: u64) {
+        if is_stopped { self.begin(time) } else { self.end(time) }
+    }
+
     pub fn ns_within(&self, times: &Range<u64>) -> u64 {
         let stops = read(&self.0);
         let recent = stops.iter().rev().take_while(|stop| stop.end > times.start);

@@ -45,11 +45,14 @@ fn is_recorded(number: usize, Settings { skip, trace, .. }: &Settings) -> bool {
         catalog::name(number).is_some_and(|name| skip.is_match(name))
             || (number >= SYSCALL_BASE && skip.is_match("syscall"))
     };
-    let is_traced = match FUNCTIONS.get(number) {
-        _ if number == usize::from(FUNCTION_SWITCH) => true,
-        _ if number == usize::from(cuda::SWITCH) => trace.cuda,
-        Some(row) if row.hook.is_allocator() => trace.allocator,
-        _ => trace.os,
+    let is_traced = if number == usize::from(FUNCTION_SWITCH) {
+        true
+    } else if number == usize::from(cuda::SWITCH) {
+        trace.cuda
+    } else if FUNCTIONS.get(number).is_some_and(|row| row.hook.is_allocator()) {
+        trace.allocator
+    } else {
+        trace.os
     };
     is_traced && (skip.is_empty() || !is_skipped())
 }
@@ -65,9 +68,8 @@ impl Recording {
         control.capture_range.store(trigger, Relaxed);
         control.traces_nvtx.store((settings.trace.nvtx || trigger > CAPTURE_PROFILER).into(), Relaxed);
         control.traces_cuda.store((settings.trace.cuda || trigger == CAPTURE_PROFILER).into(), Relaxed);
-        control
-            .most_cuda_queries
-            .store(if settings.traces_all_cuda_calls { 0 } else { cuda::MOST_QUERIES }, Relaxed);
+        let most_queries = if settings.traces_all_cuda_calls { 0 } else { cuda::MOST_QUERIES };
+        control.most_cuda_queries.store(most_queries, Relaxed);
         control.follows_descriptors.store(settings.trace.os.into(), Relaxed);
         control.times_allocator.store(settings.trace.allocator.into(), Relaxed);
         let switch_of = |number| if is_recorded(number, settings) { on } else { switch::OFF };
@@ -92,6 +94,11 @@ impl Recording {
         self.on_since.is_some()
     }
 
+    /// How long recording has been on without a break, or 0 if it is off.
+    fn on_for_ns(&self, time: u64) -> u64 {
+        self.on_since.map_or(0, |since| time.saturating_sub(since))
+    }
+
     pub fn update(&mut self, now: u64) -> Option<Edge> {
         let is_captured = self.capture_range.is_none() || self.open_captures != 0;
         let is_on = is_captured && self.window.contains(&now);
@@ -100,7 +107,7 @@ impl Recording {
         }
         self.set_switches(is_on);
         let time = now.min(self.window.end);
-        self.total_ns += time.saturating_sub(self.on_since.unwrap_or(time));
+        self.total_ns += self.on_for_ns(time);
         self.on_since = is_on.then_some(time);
         if now >= self.window.end {
             self.stop_following();
@@ -139,7 +146,7 @@ impl Recording {
         self.is_over = true;
         self.set_switches(false);
         self.stop_following();
-        self.total_ns + now.min(self.window.end).saturating_sub(self.on_since.unwrap_or(u64::MAX))
+        self.total_ns + self.on_for_ns(now.min(self.window.end))
     }
 
     /// What was left out of a run of this length, if anything.
@@ -158,12 +165,14 @@ impl Recording {
         ];
         let causes: Vec<&str> =
             causes.into_iter().filter(|(_, applies)| *applies).map(|(cause, _)| cause).collect();
-        let [recorded, whole] = [recorded_ns, duration_ns].map(|ns| ns as f64 / 1e9);
-        (!causes.is_empty()).then(|| {
-            format!(
-                "only {recorded:.3} s of the run's {whole:.3} s were recorded, because of {}.",
-                causes.join(" and ")
-            )
-        })
+        if causes.is_empty() {
+            return None;
+        }
+        let recorded = recorded_ns as f64 / 1e9;
+        let whole = duration_ns as f64 / 1e9;
+        Some(format!(
+            "only {recorded:.3} s of the run's {whole:.3} s were recorded, because of {}.",
+            causes.join(" and ")
+        ))
     }
 }

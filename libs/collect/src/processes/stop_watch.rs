@@ -25,11 +25,7 @@ impl StopWatch {
         for _ in 0..LOOKED_AT_ONCE.min(processes.len()) {
             self.turn = (self.turn + 1) % processes.len();
             let process = processes[self.turn];
-            if procfs::is_stopped(process.pid) {
-                process.stops.begin(now);
-            } else {
-                process.stops.end(now);
-            }
+            process.stops.set(procfs::is_stopped(process.pid), now);
             self.measure(process, now);
         }
     }

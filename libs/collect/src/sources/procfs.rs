@@ -4,7 +4,7 @@ use jtrace_trace::readable;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use procfs_core::FromRead;
-use procfs_core::process::{MemoryMap, MemoryMaps, Schedstat, Stat, StatFlags, Status};
+use procfs_core::process::{MMPermissions, MemoryMap, MemoryMaps, Schedstat, Stat, StatFlags, Status};
 use std::fs::File;
 use std::io::{IoSliceMut, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -183,6 +183,10 @@ pub fn memory(tid: u32, address: u64, bytes: usize) -> Vec<u8> {
     buffer
 }
 
+pub fn u32_at(tid: u32, address: u64) -> Option<u32> {
+    memory(tid, address, 4).try_into().ok().map(u32::from_ne_bytes)
+}
+
 pub fn can_read_memory() -> bool {
     static OWN: u8 = 1;
     memory(std::process::id(), &raw const OWN as u64, 1) == [OWN]
@@ -194,6 +198,12 @@ pub fn mappings(pid: u32) -> Vec<MemoryMap> {
     MemoryMaps::from_read(maps.replace(" (deleted)\n", "\n").as_bytes())
         .map(|maps| maps.0)
         .unwrap_or_default()
+}
+
+pub fn executable_mappings(pid: u32) -> Vec<MemoryMap> {
+    let mut all = mappings(pid);
+    all.retain(|mapping| mapping.perms.contains(MMPermissions::EXECUTE));
+    all
 }
 
 /// How many we may use, which the program may too.

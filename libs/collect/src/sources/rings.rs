@@ -8,7 +8,7 @@ use jtrace_protocol::layout::{Arena, Control, FREE, MAX_SLOTS, Owner, SLOTS_PER_
 use jtrace_protocol::message::Message;
 use jtrace_protocol::ring::{Cursor, Damaged};
 use jtrace_trace::ThreadId;
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicU64, Ordering::*, fence};
 
 /// A slot that is claimed for this long, with no word of who claimed it, may belong to a thread that died.
 const SILENT_NS: u64 = 2_000_000_000;
@@ -65,6 +65,22 @@ pub struct Findings {
     pub is_damaged: bool,
 }
 
+/// Decodes a value of [`Slot::wants_room`].
+fn waits_for_room(wants_room: u32) -> bool {
+    wants_room & 1 != 0
+}
+
+/// Lets a thread write over its ring up to `position`, and wakes it if it waits for that.
+pub fn give_room(slot: &Slot, position: u64) {
+    slot.calls.release(position);
+    // Either the thread sees the room, or we see that it waits.
+    fence(SeqCst);
+    let announce_room = |value: u32| waits_for_room(value).then_some(value.wrapping_add(2));
+    if slot.wants_room.fetch_update(SeqCst, SeqCst, announce_room).is_ok() {
+        wake_all(&slot.wants_room);
+    }
+}
+
 impl Rings {
     /// Finds the shared messages from before `cutoff`, which must have been read from the clock before this call.
     ///
@@ -110,12 +126,15 @@ impl Rings {
                 continue;
             };
             // A position that was written over would keep the thread waiting for ever.
-            if has_news || ring.released() != reader.searched || reader.slot.wants_room.load(Relaxed) & 1 != 0
-            {
-                reader.stretch_until(reader.searched).map(&mut take);
-                if current != owner {
-                    let for_owner = |empty| Stretch { thread: owner, ..empty };
-                    reader.stretch_until(reader.searched).map(for_owner).map(&mut take);
+            let holds_room = ring.released() != reader.searched;
+            if has_news || holds_room || waits_for_room(reader.slot.wants_room.load(Relaxed)) {
+                if let Some(stretch) = reader.stretch_until(reader.searched) {
+                    take(stretch);
+                }
+                if current != owner
+                    && let Some(empty) = reader.stretch_until(reader.searched)
+                {
+                    take(Stretch { thread: owner, ..empty });
                 }
             }
         }
@@ -124,9 +143,10 @@ impl Rings {
     /// The owners of the slots that have long been claimed and silent.
     pub fn silent_slots(&mut self, now: u64) -> Vec<(SlotIndex, Owner)> {
         let mut silent = Vec::new();
-        for (index, reader) in
-            self.readers.iter_mut().enumerate().filter(|(_, reader)| reader.writers.is_none())
-        {
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            if reader.writers.is_some() {
+                continue;
+            }
             let owner = reader.owner.load(Acquire);
             if owner != FREE && now.saturating_sub(*reader.claimed_at.get_or_insert(now)) > SILENT_NS {
                 silent.push((SlotIndex(index), Owner::unpack(owner)));
@@ -209,7 +229,8 @@ impl Reader {
         };
         findings.fullest = findings.fullest.max(records.bytes_left());
         self.searched = end;
-        // A borrower's stretch must end at the cutoff, since the room is given back in the same round.
+        // A `vfork` child borrows its parent's ring. Its stretch must end at the cutoff, since the room is given back in
+        // the same round.
         let mut may_be_borrowed = self.writers.is_none_or(|writers| writers.current != writers.owner);
         let mut latest = 0;
         while may_be_borrowed || self.shared_messages_found != announced {

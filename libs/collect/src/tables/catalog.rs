@@ -51,6 +51,11 @@ pub fn number(name: &str) -> Option<u16> {
     FUNCTIONS.iter().position(|row| row.name() == name).map(|number| number as u16)
 }
 
+/// Whether a system call with this name reads from the descriptor that is its first argument.
+pub fn is_read(system_call: &str) -> bool {
+    system_call.starts_with("read") || system_call.starts_with("recv")
+}
+
 /// Looked up only when a call is sampled, which spares every run from looking up all of them.
 pub fn class_of(number: u16) -> Class {
     let info = CATALOG.info(number);
@@ -71,8 +76,9 @@ impl Catalog {
         let mut all = Vec::from_iter(FUNCTIONS.iter().map(Info::of));
         all.resize(cuda::RUNTIME_BASE.into(), system_call);
         all.resize(NUMBERS, Info { is_cuda: true, is_plain: false, returns: Returns::Code, ..system_call });
-        all[SYSCALL_BASE + libc::SYS_execve as usize].is_exec = true;
-        all[SYSCALL_BASE + libc::SYS_execve as usize].launches = true;
+        let execve = &mut all[SYSCALL_BASE + libc::SYS_execve as usize];
+        execve.is_exec = true;
+        execve.launches = true;
         Self(all.try_into().ok().expect("it was given that length"))
     }
 
@@ -89,6 +95,7 @@ impl Info {
         let takes_name = matches!(row.subject, Path(_) | PathAt(_) | Socket(_));
         let is_about_descriptor =
             matches!(row.subject, Fd(_) | FdCommand(_) | Stream(_) | Standard(_) | Dir(_) | Socket(_));
+        let launches = matches!(row.hook, Hook::Fork | Hook::Vfork | Hook::Launch(..) | Hook::Shell);
         Self {
             family: row.name().split('_').next().unwrap_or_default(),
             class: row.class,
@@ -97,11 +104,11 @@ impl Info {
             effect: row.effect,
             meeting: row.meeting,
             is_step: !matches!(row.meeting, Meeting::Nothing | Meeting::Sends | Meeting::Receives),
-            launches: matches!(row.hook, Hook::Fork | Hook::Vfork | Hook::Launch(..) | Hook::Shell),
+            launches,
             subject_mask: if has_no_subject { 0 } else { u64::MAX },
             uses_descriptor: is_about_descriptor && !matches!(row.effect, Effect::ClosesRange(_)),
             is_plain: !takes_name
-                && !matches!(row.hook, Hook::Fork | Hook::Vfork | Hook::Launch(..) | Hook::Shell)
+                && !launches
                 && matches!(row.effect, Effect::Nothing | Effect::Reads | Effect::Writes),
             is_allocator: row.hook.is_allocator(),
             is_cuda: false,
@@ -141,5 +148,5 @@ impl Info {
 
 #[cfg(test)]
 pub fn number_of(name: &str) -> u16 {
-    FUNCTIONS.iter().position(|row| row.name() == name).expect("a function of the table") as u16
+    number(name).expect("a function of the table")
 }

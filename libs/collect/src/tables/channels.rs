@@ -52,6 +52,7 @@ impl Ends {
 struct Listener {
     /// The accepting side of connections that only one side has made yet, oldest first.
     unpaired: Vec<Ends>,
+    /// The side that has made them is the accepting one.
     are_accepted: bool,
     has_traced_client: bool,
 }
@@ -82,7 +83,7 @@ impl Known {
         file
     }
 
-    /// The accepting side's ends.
+    /// Matches one side of a connection with the other, or keeps it until that comes. Returns the accepting side's ends.
     fn pair(&mut self, address: &str, is_accepting: bool) -> Option<Ends> {
         const MOST_UNPAIRED: usize = 64;
         let new = self.new_socket();

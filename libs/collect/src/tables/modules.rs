@@ -250,19 +250,20 @@ fn find_file(pid: u32, path: &Path, inode: u64) -> Option<File> {
         status.is_ok_and(|status| status.is_file() && status.ino() == inode)
     };
     // Opening anything but a plain file could disturb the program.
-    let opened =
-        places.filter(|place| is_right(place.metadata())).filter_map(|place| Binary::open_file(&place).ok());
-    opened.into_iter().find(|file| is_right(file.metadata()))
+    places
+        .filter(|place| is_right(place.metadata()))
+        .filter_map(|place| Binary::open_file(&place).ok())
+        .find(|file| is_right(file.metadata()))
 }
 
 /// For a file that was loaded through a descriptor, the kernel's name says more than the descriptor's number.
 fn telling_name(path: &Path, file: &File) -> PathBuf {
     let is_descriptor =
         path.parent().is_some_and(|folder| folder.ends_with("fd")) && path.extension().is_none();
-    let link = is_descriptor
-        .then(|| std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok())
-        .flatten();
-    link.map_or(path.into(), |link| link.to_string_lossy().trim_end_matches(" (deleted)").into())
+    if is_descriptor && let Ok(link) = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())) {
+        return link.to_string_lossy().trim_end_matches(" (deleted)").into();
+    }
+    path.into()
 }
 
 /// Every process on this kernel has the same one.
@@ -275,5 +276,6 @@ fn own_vdso() -> Option<File> {
     };
     let mut file =
         File::from(nix::sys::memfd::memfd_create("vdso", nix::sys::memfd::MFdFlags::MFD_CLOEXEC).ok()?);
-    file.write_all(image).ok().map(|()| file)
+    file.write_all(image).ok()?;
+    Some(file)
 }

@@ -82,7 +82,8 @@ impl Namer {
         self.ask(Wanted::Location(id, interpreter), binary, address);
     }
 
-    /// For a location that has its names already. Readers take one that has come to mean that earlier ones have too.
+    /// For a location that has its names already. It still waits its turn, because a reader that gets one location
+    /// assumes that it has all earlier ones.
     pub fn define_in_turn(&self, location: Location) {
         lock(&self.unsent).push(Request::Define(Box::new(location)));
     }

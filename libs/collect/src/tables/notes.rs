@@ -78,9 +78,12 @@ impl Notes {
     pub fn finish(&self) -> bool {
         let mut said = lock(&self.said);
         for (explanation, Subjects { all, others_named }) in std::mem::take(&mut said.subjects) {
+            if others_named.is_empty() {
+                continue;
+            }
             let names = others_named.join(", ");
-            let text = match all.len() - 1 - others_named.len() {
-                _ if others_named.is_empty() => continue,
+            let unnamed = all.len() - 1 - others_named.len();
+            let text = match unnamed {
                 0 if others_named.len() == 1 => format!("{names} {explanation}"),
                 0 => format!("each of {names} {explanation}"),
                 more if all.len() < MOST_SUBJECTS => format!("each of {names} and {more} more {explanation}"),

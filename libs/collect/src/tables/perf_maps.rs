@@ -15,9 +15,9 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-/// Of one map. What follows is not read.
+/// No more of a map than this is read.
 const MOST_BYTES: u64 = 256 << 20;
-/// For one address.
+/// One address gets at most this many names.
 const MOST_NAMES: usize = 3;
 /// File times are coarse.
 const LEEWAY: Duration = Duration::from_secs(2);
@@ -94,11 +94,10 @@ impl PerfMap {
     fn take_line(&mut self, definitions: &Definitions) {
         let line = std::mem::take(&mut self.line);
         let line = String::from_utf8_lossy(&line);
-        let Some((addresses, name)) =
-            perf_map::parse_line(&line).filter(|(addresses, _)| !addresses.is_empty())
-        else {
+        let Some((addresses, name)) = perf_map::parse_line(&line) else { return };
+        if addresses.is_empty() {
             return;
-        };
+        }
         for (address, asked) in self.asked.range_mut(addresses.clone()) {
             let frame = perf_map::frame(name);
             if asked.functions.len() < MOST_NAMES
@@ -112,8 +111,8 @@ impl PerfMap {
     }
 
     fn replace(&mut self, addresses: Range<u64>, name: &str) {
-        while let Some((&start, _)) =
-            self.functions.range(..addresses.end).next_back().filter(|(_, (end, _))| *end > addresses.start)
+        while let Some((&start, &(end, _))) = self.functions.range(..addresses.end).next_back()
+            && end > addresses.start
         {
             self.functions.remove(&start);
         }
@@ -153,6 +152,8 @@ impl PerfMaps {
     }
 
     pub fn finish(&mut self) {
-        Vec::from_iter(self.maps.keys().copied()).into_iter().for_each(|process| self.forget(process));
+        for process in Vec::from_iter(self.maps.keys().copied()) {
+            self.forget(process);
+        }
     }
 }

@@ -56,9 +56,8 @@ impl Stacks {
 
     /// The same for code that is in no file, unless there has been too much of that.
     pub fn new_generated_location(&self) -> Option<LocationId> {
-        let counted = self
-            .generated_locations
-            .fetch_update(Relaxed, Relaxed, |count| (count < MOST_GENERATED).then_some(count + 1));
+        let count_one = |count| (count < MOST_GENERATED).then_some(count + 1);
+        let counted = self.generated_locations.fetch_update(Relaxed, Relaxed, count_one);
         if counted == Ok(MOST_GENERATED - 1) {
             self.notes
                 .say("generated code has too many addresses to keep apart, so later ones have no names.");
@@ -92,6 +91,7 @@ impl Stacks {
         let mut innermost = |frames: usize, limit| {
             self.find_or_add(nodes, root, &locations[..frames.min(locations.len())], true, limit)
         };
+        // The last quarter of the spare room is kept for stacks of one frame.
         innermost(FRAMES_KEPT, limit - SPARE_NODES / 4).or_else(|| innermost(1, limit)).unwrap_or(root)
     }
 

@@ -45,6 +45,14 @@ pub struct ReturnStack {
     pub stands_for_ns: Option<u64>,
 }
 
+/// The latest descriptor that was looked up, since a lookup takes a lock.
+#[derive(Clone, Copy)]
+struct CachedFile {
+    descriptor: i32,
+    file: FileUse,
+    until_ticks: u64,
+}
+
 #[derive(Default)]
 pub struct CallTracker {
     pub open: OpenCalls,
@@ -132,9 +140,11 @@ impl CallTracker {
         let parent = self.chosen.current().0;
         let mut cursor = *records;
         let mut in_calls_ns = 0;
-        let mut known_file = (-1, FileUse::default(), u64::MAX);
+        let no_file = CachedFile { descriptor: -1, file: FileUse::default(), until_ticks: u64::MAX };
+        let mut cached = no_file;
         let times_of = |start, end| {
-            let (start, end) = (clock.to_ns(start), clock.to_ns(end));
+            let start = clock.to_ns(start);
+            let end = clock.to_ns(end);
             let duration = end.wrapping_sub(start);
             (duration < LONG_CALL_NS && end < until_ns).then_some((start, duration))
         };
@@ -143,12 +153,14 @@ impl CallTracker {
             let Some(site) = self.sites.cached(whole.site).filter(|_| info.is_plain) else { break };
             let Some((start, duration)) = times_of(whole.start, whole.end) else { break };
             let descriptor = if info.uses_descriptor { whole.subject as i32 } else { -1 };
-            if descriptor >= 0 && (descriptor != known_file.0 || whole.start >= known_file.2) {
-                let Some((file, until)) = context.descriptors(whole.start).known(descriptor) else { break };
-                known_file = (descriptor, file, until);
+            if descriptor >= 0 && (descriptor != cached.descriptor || whole.start >= cached.until_ticks) {
+                let Some((file, until_ticks)) = context.descriptors(whole.start).known(descriptor) else {
+                    break;
+                };
+                cached = CachedFile { descriptor, file, until_ticks };
             }
-            let (_, file, file_until) =
-                if descriptor >= 0 { known_file } else { (-1, FileUse::default(), u64::MAX) };
+            let CachedFile { file, until_ticks: file_until, .. } =
+                if descriptor >= 0 { cached } else { no_file };
             let subject = info.subject_of(whole.subject);
             let call = Call {
                 start,
@@ -201,10 +213,12 @@ impl CallTracker {
         if let Some(stack) = told.stack {
             self.sites.remember(enter.site, stack, context);
         }
-        let file = match info.effect {
-            Effect::Closes => told.closed_file.unwrap_or_default(),
-            _ if info.uses_descriptor => context.descriptors(ticks).usage(enter.subject as i32).0,
-            _ => FileUse::default(),
+        let file = if info.effect == Effect::Closes {
+            told.closed_file.unwrap_or_default()
+        } else if info.uses_descriptor {
+            context.descriptors(ticks).usage(enter.subject as i32).0
+        } else {
+            FileUse::default()
         };
         let mut call = OpenCall {
             token: enter.token,
@@ -241,11 +255,10 @@ impl CallTracker {
     /// A signal handler's call ends the wait that it has interrupted, which may then begin anew.
     fn interrupt_innermost(&mut self, time: u64, account: &Account, context: &mut Context) {
         let is_opaque = self.open.is_in_opaque_call();
-        let Some(outer) = self.open.innermost().filter(|outer| {
-            !is_opaque && outer.info().class != Class::Other && time >= outer.running_since + LONG_CALL_NS
-        }) else {
+        let Some(outer) = self.open.innermost() else { return };
+        if is_opaque || outer.info().class == Class::Other || time < outer.running_since + LONG_CALL_NS {
             return;
-        };
+        }
         let call = Call { errno: libc::EINTR as u16, failed: true, ..call_of(outer, time) };
         self.steps.take_call(outer, &call, call.duration, account, context);
     }
@@ -292,8 +305,8 @@ impl CallTracker {
             Some(_) => {}
             None => self.chosen.add_nested(call.duration, context.run.chosen_cost.get().around),
         }
-        if !context.tables().functions.cuda(open.site.function()).is_some_and(|function| function.is_skipped)
-        {
+        let cuda = context.tables().functions.cuda(open.site.function());
+        if !cuda.is_some_and(|function| function.is_skipped) {
             self.ended.push(Call { parent: self.chosen.current().0, ..call });
         }
     }
@@ -309,14 +322,14 @@ impl CallTracker {
         if self.open.is_in_opaque_call() {
             return;
         }
-        if let Some(outer) = self.open.innermost() {
-            outer.running_since = end;
-        }
-        let Some(ReturnStack { reading, stands_for_ns, .. }) = returned else {
-            return match call.info().is_fork {
-                true => account.add_piece_of_call(take_stretch(call, end)),
-                false => account.add_short_calls(end.saturating_sub(call.running_since)),
-            };
+        self.open.resume_innermost(end);
+        let Some(ReturnStack { reading, stands_for_ns }) = returned else {
+            if call.info().is_fork {
+                account.add_piece_of_call(take_stretch(call, end));
+            } else {
+                account.add_short_calls(end.saturating_sub(call.running_since));
+            }
+            return;
         };
         let stretch = take_stretch(call, end);
         match stands_for_ns {
@@ -354,7 +367,7 @@ impl CallTracker {
         self.python.exit(&mut call, &unfinished, &mut self.locks, &mut self.steps, account, context);
         if !self.open.is_in_opaque_call() {
             account.add_piece_of_call(take_stretch(&mut call, time));
-            self.open.innermost().into_iter().for_each(|outer| outer.running_since = time);
+            self.open.resume_innermost(time);
         }
         call.running_since = time;
         self.locks.exit(&mut call, &unfinished, context);
@@ -386,7 +399,7 @@ impl CallTracker {
         self.ended.push(call_of(exec, time));
         account.add_piece_of_call(take_stretch(exec, time));
         self.open.take_innermost();
-        self.open.innermost().into_iter().for_each(|outer| outer.running_since = time);
+        self.open.resume_innermost(time);
         true
     }
 

@@ -100,16 +100,14 @@ impl ChosenCalls {
             None if entry.function != EMPTY_FUNCTION => return context.tables().notes.say_damaged(),
             // MPI calls itself, and only the program's own calls are wanted.
             Some(Domain::Mpi) if functions.chosen_domain(self.current()) == Some(Domain::Mpi) => return,
-            _ if entry.is_only_counted || self.open.len() >= MAX_DEPTH => {
-                return count_untimed(function, time, context);
-            }
             _ => {}
         }
-        if self
-            .open
-            .last()
-            .is_some_and(|top| entry.stack_pointer.wrapping_sub(top.stack_pointer) < SAME_STACK_BYTES)
-        {
+        if entry.is_only_counted || self.open.len() >= MAX_DEPTH {
+            return count_untimed(function, time, context);
+        }
+        let is_just_above =
+            |top: &Activation| entry.stack_pointer.wrapping_sub(top.stack_pointer) < SAME_STACK_BYTES;
+        if self.open.last().is_some_and(is_just_above) {
             self.make_way(entry, time, ended, context);
         }
         let index = function.0 as usize;
@@ -129,14 +127,12 @@ impl ChosenCalls {
         });
     }
 
+    /// Removes the open calls that cannot be this one's callers, and keeps a chain of tail calls within its limit.
     fn make_way(&mut self, entry: &EnterChosen, time: u64, ended: &mut Vec<Call>, context: &mut Context) {
         let left_unseen = u64::from(entry.is_tail_call)..SAME_STACK_BYTES;
         self.park_while(|open| left_unseen.contains(&entry.stack_pointer.wrapping_sub(open)), time, context);
-        let chain_is_full = self
-            .open
-            .iter()
-            .nth_back(MAX_TAIL_CHAIN - 1)
-            .is_some_and(|outer| outer.stack_pointer == entry.stack_pointer);
+        let far_caller = self.open.iter().nth_back(MAX_TAIL_CHAIN - 1);
+        let chain_is_full = far_caller.is_some_and(|outer| outer.stack_pointer == entry.stack_pointer);
         if let Some(previous) = self.pop_if(|_| chain_is_full) {
             self.end(&previous, time, ended, context);
         }
@@ -208,10 +204,8 @@ impl ChosenCalls {
         if call.function == EMPTY_FUNCTION {
             return self.calibrate(&call, context);
         }
-        self.add_nested(
-            call.net_ns(),
-            activation.overhead.wrapping_add(context.run.chosen_cost.get().around),
-        );
+        let overhead = activation.overhead.wrapping_add(context.run.chosen_cost.get().around);
+        self.add_nested(call.net_ns(), overhead);
         ended.push(call);
     }
 
@@ -229,10 +223,8 @@ impl ChosenCalls {
             let call = activation.call(time);
             self.add_nested(call.net_ns(), activation.overhead);
             if call.function != EMPTY_FUNCTION {
-                context.tell(
-                    time,
-                    What::Parked { stack_pointer: activation.stack_pointer, call: Box::new(call) },
-                );
+                let stack_pointer = activation.stack_pointer;
+                context.tell(time, What::Parked { stack_pointer, call: Box::new(call) });
             }
         }
     }
@@ -249,10 +241,8 @@ fn count_untimed(function: FunctionId, time: u64, context: &mut Context) {
             ..Counted::default()
         });
         let causes = "they came from generated code or from over 49,152 call sites, or exceptions go through libunwind.so.8";
-        context
-            .tables()
-            .notes
-            .say(format!("some calls to chosen functions were counted and not timed: {causes}."));
+        let notes = &context.tables().notes;
+        notes.say(format!("some calls to chosen functions were counted and not timed: {causes}."));
     }
 }
 

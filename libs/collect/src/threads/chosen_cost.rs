@@ -12,6 +12,7 @@ const GROUP: usize = 100;
 pub struct CallCost {
     /// What falls inside the call's own duration.
     pub inside: u64,
+    /// What falls before and after it, in its caller's time.
     pub around: u64,
 }
 
@@ -42,7 +43,8 @@ impl ChosenCost {
     pub fn measure(&self, calls: &[Range<u64>; EMPTY_CALLS]) {
         let median = |mean_ns: &dyn Fn(&[Range<u64>]) -> u64| {
             let mut means: Vec<u64> = calls.chunks(GROUP).map(mean_ns).collect();
-            (*means.select_nth_unstable(EMPTY_CALLS / GROUP / 2).1).min(1 << 20) * PARTS_PER_NS
+            let (_, &mut median_ns, _) = means.select_nth_unstable(EMPTY_CALLS / GROUP / 2);
+            median_ns.min(1 << 20) * PARTS_PER_NS
         };
         let inside =
             median(&|group| group.iter().map(|call| call.end - call.start).sum::<u64>() / GROUP as u64);

@@ -90,7 +90,8 @@ impl<'job> Context<'job> {
 
     /// For an address that is in no known module.
     pub fn look_for_new_code(&mut self) {
-        if let Some(pid) = self.process.visible_pid().filter(|_| self.layout_until == u64::MAX) {
+        let is_latest_layout = self.layout_until == u64::MAX;
+        if is_latest_layout && let Some(pid) = self.process.visible_pid() {
             self.process.space.rescan(pid, self.clock.now(), self.tables());
             self.layout = self.process.space.latest_layout();
         }

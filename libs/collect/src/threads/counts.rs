@@ -75,10 +75,10 @@ impl Counts {
         sites: &mut Sites,
         context: &mut Context,
     ) {
-        let Some(tally) = self.tallies[index].as_mut().filter(|tally| now.calls > tally.passed_on.calls)
-        else {
+        let Some(tally) = &mut self.tallies[index] else { return };
+        if now.calls <= tally.passed_on.calls {
             return;
-        };
+        }
         let before = std::mem::replace(&mut tally.passed_on, now);
         let counted = Counted {
             time,

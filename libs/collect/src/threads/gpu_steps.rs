@@ -1,6 +1,7 @@
 //! What a CUDA call means for the order of work on the GPU.
 
 use super::open_calls::OpenCall;
+use super::sites::site_id;
 use jtrace_protocol::cuda::{Order, Purpose};
 use jtrace_protocol::message::GpuOrdered;
 use jtrace_trace::{Action, Call, Medium, Step};
@@ -20,6 +21,7 @@ pub struct Polling {
 
 /// The latest polls, which found the work still running.
 struct Unanswered {
+    /// The stream and the event that they asked about.
     asked: (u32, u64),
     times: Range<u64>,
     count: u32,
@@ -40,8 +42,8 @@ impl Polling {
         let follows_closely = self.is_under_way(call.start);
         let earlier = self.unanswered.take().filter(|polls| polls.asked == asked);
         let in_row = earlier.as_ref().filter(|_| follows_closely);
-        let (start, count) =
-            in_row.map_or((call.start, 1), |polls| (polls.times.start, polls.count.saturating_add(1)));
+        let start = in_row.map_or(call.start, |polls| polls.times.start);
+        let count = in_row.map_or(1, |polls| polls.count.saturating_add(1));
         if call.failed {
             self.unanswered = Some(Unanswered { asked, times: start..call.end(), count });
             return None;
@@ -63,7 +65,7 @@ pub fn step_of(open: &OpenCall, call: &Call, purpose: Purpose) -> Option<Step> {
         object,
         stack: open.stack.0,
         function: open.function.0,
-        site: (open.site.hash() >> 32) as u32,
+        site: site_id(open.site),
         ..Step::default()
     };
     match purpose {
@@ -72,16 +74,15 @@ pub fn step_of(open: &OpenCall, call: &Call, purpose: Purpose) -> Option<Step> {
         Purpose::Frees => Some(step(Action::FreesForGpu, Medium::Nothing, 0)),
         Purpose::Query => None,
         Purpose::Polls | Purpose::Other => {
-            open.detail.gpu_order.map(|GpuOrdered { order, stream, event }| {
-                let with_stream =
-                    |action| Step { amount: stream.into(), ..step(action, Medium::GpuEvent, event) };
-                match order {
-                    Order::RecordsEvent => with_stream(Action::RecordsGpuEvent),
-                    Order::OrdersStream => with_stream(Action::OrdersGpuStream),
-                    Order::AwaitsStream => step(Action::AwaitsGpu, Medium::GpuStream, stream.into()),
-                    Order::AwaitsEvent => step(Action::AwaitsGpu, Medium::GpuEvent, event),
-                    Order::AwaitsContext => step(Action::AwaitsGpu, Medium::Nothing, 0),
-                }
+            let GpuOrdered { order, stream, event } = open.detail.gpu_order?;
+            let with_stream =
+                |action| Step { amount: stream.into(), ..step(action, Medium::GpuEvent, event) };
+            Some(match order {
+                Order::RecordsEvent => with_stream(Action::RecordsGpuEvent),
+                Order::OrdersStream => with_stream(Action::OrdersGpuStream),
+                Order::AwaitsStream => step(Action::AwaitsGpu, Medium::GpuStream, stream.into()),
+                Order::AwaitsEvent => step(Action::AwaitsGpu, Medium::GpuEvent, event),
+                Order::AwaitsContext => step(Action::AwaitsGpu, Medium::Nothing, 0),
             })
         }
     }

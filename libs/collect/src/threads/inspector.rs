@@ -26,8 +26,16 @@ pub struct Inspector {
     next_name: u64,
     next_scheduling: u64,
     last_search: u64,
-    /// Where the thread has been blocked outside traced calls, since when, and how often it had run by then.
-    sighting: Option<(Blocked, u64, u64)>,
+    sighting: Option<Sighting>,
+}
+
+/// Where the thread has been blocked outside traced calls.
+#[derive(Clone, Copy)]
+struct Sighting {
+    place: Blocked,
+    since: u64,
+    /// How often the thread had run by then.
+    times_run: u64,
 }
 
 /// Says whether the thread has written nothing since the records that have been read.
@@ -80,14 +88,17 @@ impl Inspector {
         account: &mut Account,
         context: &mut Context,
     ) {
-        if self.sighting.is_some_and(|(_, since, _)| now < self.last_search + (self.last_search - since) / 4)
+        // The longer a wait has lasted, the less often it is looked at.
+        if let Some(sighting) = &self.sighting
+            && now < self.last_search + (self.last_search - sighting.since) / 4
         {
             return;
         }
-        let stands_for_ns =
-            now.saturating_sub(std::mem::replace(&mut self.last_search, now)).max(HANGING_NS / 2);
+        let previous_search = std::mem::replace(&mut self.last_search, now);
+        let stands_for_ns = now.saturating_sub(previous_search).max(HANGING_NS / 2);
         let earlier = self.sighting.take();
-        let (pid, tid) = (context.process.pid, context.tid);
+        let pid = context.process.pid;
+        let tid = context.tid;
         let Some(blocked) = procfs::blocked(pid, tid) else { return };
         let Some(scheduling) = procfs::scheduling(pid, tid) else { return };
         let time = context.clock.now();
@@ -97,9 +108,9 @@ impl Inspector {
         if unwound.is_in_jtrace || has_run || !is_unchanged() {
             return;
         }
-        let same_wait =
-            earlier.filter(|(place, _, times_run)| *place == blocked && *times_run == scheduling.times_run);
-        self.sighting = Some((blocked, same_wait.map_or(now, |(_, since, _)| since), scheduling.times_run));
+        let times_run = scheduling.times_run;
+        let same_wait = earlier.filter(|earlier| earlier.place == blocked && earlier.times_run == times_run);
+        self.sighting = same_wait.or(Some(Sighting { place: blocked, since: now, times_run }));
         account.add_sighting(owner_of(&blocked, &unwound, context), stands_for_ns, time, scheduling, context);
     }
 }
@@ -109,18 +120,12 @@ pub fn number_of_system_call(call: u16) -> u16 {
     (SYSCALL_BASE + usize::from(call)).min(MAX_FUNCTIONS - 1) as u16
 }
 
-fn mutex_owner(address: u64, context: &Context) -> Option<u32> {
-    let bytes = procfs::memory(context.tid, address.wrapping_add(MUTEX_OWNER_OFFSET), 4);
-    bytes.try_into().ok().map(u32::from_ne_bytes)
-}
-
 fn owner_of(blocked: &Blocked, unwound: &Unwound, context: &Context) -> Owner {
     let functions = &context.tables().functions;
     let number = blocked.system_call.map(number_of_system_call);
     let class = number.map_or(Class::Io, class_of);
-    let is_read = number
-        .and_then(|number| catalog::name(number.into()))
-        .is_some_and(|name| name.starts_with("read") || name.starts_with("recv"));
+    let name = number.and_then(|number| catalog::name(number.into()));
+    let is_read = name.is_some_and(|name| catalog::is_read(&name));
     let reads_work =
         is_read && context.descriptors(context.clock.ticks()).usage(blocked.descriptor()).0.brings_work;
     Owner {
@@ -168,7 +173,7 @@ pub fn inspect_hanging_call(
     }
     // In a deadlock nobody lets go. But a mutex knows its owner, and the owner hangs somewhere too.
     if call.info().effect == Effect::Acquires
-        && let Some(owner_tid) = mutex_owner(call.subject, context)
+        && let Some(owner_tid) = procfs::u32_at(context.tid, call.subject.wrapping_add(MUTEX_OWNER_OFFSET))
     {
         let lock = Lock::InMemory(context.process.id, call.subject);
         context.tell(time, What::Lock(LockFact::OwnerSeen { lock, owner_tid }));

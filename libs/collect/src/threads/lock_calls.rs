@@ -128,9 +128,10 @@ impl LockCalls {
     ) -> Option<LockCall> {
         let lock = Lock::OnFile { file: call.file.text, is_flock: call.info().effect == Effect::LocksFile };
         let pid = context.process.pid;
-        let keeper = match request.belongs_to_process {
-            true => Keeper::Process { pid },
-            false => Keeper::Descriptor { pid, descriptor: call.subject as i32 },
+        let keeper = if request.belongs_to_process {
+            Keeper::Process { pid }
+        } else {
+            Keeper::Descriptor { pid, descriptor: call.subject as i32 }
         };
         let bytes = request.start..request.end;
         if request.mode == FileLockMode::Unlock {
@@ -156,11 +157,11 @@ impl LockCalls {
         time: u64,
         context: &mut Context,
     ) {
-        let held_since = self
-            .last_release
-            .replace((lock, time))
-            .filter(|(last, _)| *last == lock)
-            .map_or(0, |(_, time)| time);
+        // A mutex is not seen to be taken. It has been held at most since this thread last let go of it.
+        let held_since = match self.last_release.replace((lock, time)) {
+            Some((last, released_at)) if last == lock => released_at,
+            _ => 0,
+        };
         let long_calls = self.long_calls_since(held_since);
         context.tell(time, What::Lock(LockFact::Released { lock, bytes, keeper, stack, long_calls }));
     }
@@ -173,10 +174,8 @@ impl LockCalls {
     pub fn announce(call: &mut OpenCall, context: &mut Context) {
         if let Some(asked) = call.lock.as_mut().filter(|asked| asked.may_wait && !asked.is_announced) {
             asked.is_announced = true;
-            context.tell(
-                call.start,
-                What::Lock(LockFact::WaitBegan { lock: asked.lock, access: asked.access.clone() }),
-            );
+            let began = LockFact::WaitBegan { lock: asked.lock, access: asked.access.clone() };
+            context.tell(call.start, What::Lock(began));
         }
     }
 
@@ -192,18 +191,13 @@ impl LockCalls {
         if is_announced {
             let name = self.name_of(lock, open, context);
             let stopped_ns = context.process.stops.ns_within(&(call.start..call.end()));
-            context.tell(
-                call.end(),
-                What::Lock(LockFact::WaitEnded {
-                    lock,
-                    name,
-                    stack,
-                    stopped_ns,
-                    is_unfinished: call.unfinished,
-                }),
-            );
+            let ended = LockFact::WaitEnded { lock, name, stack, stopped_ns, is_unfinished: call.unfinished };
+            context.tell(call.end(), What::Lock(ended));
         }
-        if let Some(keeper) = keeper.filter(|_| !call.failed && !call.unfinished) {
+        if !call.failed
+            && !call.unfinished
+            && let Some(keeper) = keeper
+        {
             context.tell(call.end(), What::Lock(LockFact::Acquired { lock, access, keeper, stack }));
         }
     }

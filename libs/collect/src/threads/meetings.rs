@@ -107,7 +107,11 @@ pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Opt
     let wakes_all = |medium, object| Some(Deed { action: Action::WakesAll, medium, object, amount: 0 });
     if let Some(python) = open.detail.python {
         let has_waiter = ended.is_none_or(|call| call.duration >= LEAST_SYSTEM_CALL_NS);
-        return wakes(Medium::Condition, open.subject).filter(|_| python == PythonCall::Posts && has_waiter);
+        return if python == PythonCall::Posts && has_waiter {
+            wakes(Medium::Condition, open.subject)
+        } else {
+            None
+        };
     }
     if let Some(token) = open.detail.thread_token {
         return wakes(Medium::Thread, token);
@@ -130,24 +134,36 @@ pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Opt
         }
         _ => {}
     }
-    let ends = ends?;
-    let amount = match ended {
-        _ if info.effect == Effect::Closes => 0,
-        Some(_) if info.effect == Effect::Connects => CONNECTION_BYTES,
-        _ if !writes(open) => return None,
-        Some(call) if call.failed || has_stayed_in_buffer(open, call) => return None,
-        Some(call) => bytes_moved(open, call),
-        None => 0,
-    };
-    let action = if info.effect == Effect::Closes { Action::WakesAll } else { Action::Wakes };
-    Some(Deed { action, medium: medium_of(ends), object: ends.writes.into(), amount })
+    wake_on_channel(open, ended, ends?)
+}
+
+fn wake_on_channel(open: &OpenCall, ended: Option<&Call>, ends: Ends) -> Option<Deed> {
+    let wakes =
+        |action, amount| Some(Deed { action, medium: medium_of(ends), object: ends.writes.into(), amount });
+    let effect = open.info().effect;
+    if effect == Effect::Closes {
+        return wakes(Action::WakesAll, 0);
+    }
+    if effect == Effect::Connects && ended.is_some() {
+        return wakes(Action::Wakes, CONNECTION_BYTES);
+    }
+    if !writes(open) {
+        return None;
+    }
+    match ended {
+        Some(call) if call.failed || has_stayed_in_buffer(open, call) => None,
+        Some(call) => wakes(Action::Wakes, bytes_moved(open, call)),
+        None => wakes(Action::Wakes, 0),
+    }
 }
 
 /// `None` for a call that is no wait, or that was refused at once.
 pub fn wait_of(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
     let waited = waited_for(open, call, setting)?;
+    if call.unfinished {
+        return Some(Deed { action: Action::StillWaits, ..waited });
+    }
     match open.detail.expired_after_ns {
-        _ if call.unfinished => Some(Deed { action: Action::StillWaits, ..waited }),
         Some(_) if call.duration < LEAST_BLOCKED_NS && open.info().meeting != Meeting::Sleeps => None,
         Some(amount) => Some(Deed { action: Action::TimesOut, amount, ..waited }),
         None if i32::from(call.errno) == libc::EINTR => {
@@ -163,8 +179,10 @@ pub fn wait_of(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
 fn waited_for(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
     let waits = |medium, object, amount| Some(Deed { action: Action::Waits, medium, object, amount });
     if let Some(asked) = &open.lock {
+        if call.duration < QUICK_NS || open.info().meeting == Meeting::Spins {
+            return None;
+        }
         return match asked.lock {
-            _ if call.duration < QUICK_NS || open.info().meeting == Meeting::Spins => None,
             Lock::InMemory(_, address) => waits(Medium::Lock, address, 0),
             Lock::OnFile { file, .. } => waits(Medium::FileLock, file.0.into(), 0),
         };
@@ -172,7 +190,7 @@ fn waited_for(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
     if let Some(python) = open.detail.python {
         let has_blocked = matches!(python, PythonCall::Takes { .. }) && call.duration >= QUICK_NS;
         let amount = if open.detail.python_wait == PythonWait::Join { PYTHON_JOIN } else { 0 };
-        return waits(Medium::Condition, open.subject, amount).filter(|_| has_blocked);
+        return if has_blocked { waits(Medium::Condition, open.subject, amount) } else { None };
     }
     if let Some(Futex::Wait { .. }) = open.detail.futex {
         return waits(Medium::Futex, open.subject, 0);

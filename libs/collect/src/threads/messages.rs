@@ -8,14 +8,14 @@ use super::context::{Context, Run};
 use super::counts::Counts;
 use super::meetings::{Detail, Futex};
 use super::python::PythonFrames;
-use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy};
+use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy, unwind_sample};
 use super::stack_memory::StackCopy;
 use super::unwind::{Start, Unwound};
 use crate::cost::Effort;
 use crate::facts::{EventTimes, GpuFact, LockFact, MemoryFact, NvtxFact, Origin, What};
 use crate::processes::Edge;
 use crate::settings::Sampling;
-use crate::sources::perf::{CopiedStack, Happening};
+use crate::sources::perf::Happening;
 use crate::sources::procfs;
 use jtrace_protocol::message::{
     CallStack, DescriptorsClosing, GpuTimed, Message, Registers, ThreadEnding, TimerSample, TimerTakesOver,
@@ -66,15 +66,20 @@ pub struct Trackers {
 
 fn gpu_fact(message: &Message, text: Vec<u8>, context: &Context) -> GpuFact {
     let ns = |ticks| context.clock.to_ns(ticks);
-    let (instant, event_times) = match message {
-        Message::GpuTimed(GpuTimed { anchor_ticks, launch, .. }) => (
-            ns(*anchor_ticks),
-            EventTimes { began: ns(launch.began), launched: ns(launch.launched), ended: ns(launch.ended) },
-        ),
-        Message::GpuCollected(collected) => (ns(collected.until_ticks), EventTimes::default()),
-        _ => Default::default(),
-    };
-    GpuFact { message: *message, text, instant, event_times }
+    let mut fact = GpuFact { message: *message, text, instant: 0, event_times: EventTimes::default() };
+    match message {
+        Message::GpuTimed(GpuTimed { anchor_ticks, launch, .. }) => {
+            fact.instant = ns(*anchor_ticks);
+            fact.event_times = EventTimes {
+                began: ns(launch.began),
+                launched: ns(launch.launched),
+                ended: ns(launch.ended),
+            };
+        }
+        Message::GpuCollected(collected) => fact.instant = ns(collected.until_ticks),
+        _ => {}
+    }
+    fact
 }
 
 impl Trackers {
@@ -117,17 +122,16 @@ impl Trackers {
                 self.calls.steps.begin_thread(start, time, &self.account, context);
                 if let Some(mapped) = context.layout.find(start.address) {
                     self.biography.is_helper = mapped.module.binary.name().starts_with("libcupti");
-                    self.biography.origin = Origin::StartFunction(
-                        mapped.module.function(mapped.in_file(start.address), context.tables()),
-                    );
+                    let function = mapped.module.function(mapped.in_file(start.address), context.tables());
+                    self.biography.origin = Origin::StartFunction(function);
                 }
             }
             Message::ThreadEnding(ending) => self.take_ending(ending, text, time, context),
             Message::Waited(waited) => self.take_wait(waited, time, context),
 
             Message::DescriptorChanged(change) => {
-                if let Some(call) =
-                    self.calls.open.innermost().filter(|call| call.site.function() == change.function)
+                if let Some(call) = self.calls.open.innermost()
+                    && call.site.function() == change.function
                 {
                     call.file = context.descriptors(ticks).changed_file(change);
                 }
@@ -142,19 +146,22 @@ impl Trackers {
             }
             Message::DescriptorsClosing(closing) => self.take_closing(closing, ticks, time, context),
             Message::CopiesFrom(source) => {
-                self.calls.next.get_or_insert_default().copied_file =
-                    Some(context.descriptors(ticks).usage(source.descriptor).0)
+                let (file, _) = context.descriptors(ticks).usage(source.descriptor);
+                self.calls.next.get_or_insert_default().copied_file = Some(file);
             }
             Message::StartsThread(starts) => self.next_detail().thread_token = Some(starts.token),
             Message::AwaitsCondition(condition) => self.next_detail().condition = condition.address,
             Message::UsesFutex(futex) => self.next_detail().futex = Futex::decode(futex),
             Message::Expired(expired) => {
                 if let Some(call) = self.calls.open.innermost() {
-                    call.detail.expired_after_ns = Some(match expired.is_deadline {
-                        true => context.clock.time_of_deadline(expired.ns).saturating_sub(call.start),
-                        false if expired.ns == 0 => time.saturating_sub(call.start),
-                        false => expired.ns,
-                    });
+                    let asked_ns = if expired.is_deadline {
+                        context.clock.time_of_deadline(expired.ns).saturating_sub(call.start)
+                    } else if expired.ns == 0 {
+                        time.saturating_sub(call.start)
+                    } else {
+                        expired.ns
+                    };
+                    call.detail.expired_after_ns = Some(asked_ns);
                 }
             }
             Message::LocksFile(request) => self.calls.next.get_or_insert_default().file_lock = Some(*request),
@@ -236,28 +243,24 @@ impl Trackers {
         &mut self.calls.next.get_or_insert_default().detail
     }
 
+    /// A window of the account cannot end inside a call, so there only the CPU time is taken.
+    fn take_reading(&mut self, reading: Reading, context: &mut Context) {
+        if self.calls.open.is_empty() {
+            self.account.add_reading(reading, context);
+        } else {
+            self.account.know_cpu(reading.time, reading.usage.cpu_ns);
+        }
+    }
+
     fn take_ending(&mut self, ending: &ThreadEnding, name: Text, time: u64, context: &mut Context) {
         self.biography.name = readable(&Vec::from_iter(name.bytes().take_while(|byte| *byte != 0)));
         self.biography.is_ending = true;
-        if self.calls.open.is_empty() {
-            self.account.add_reading(Reading { time, usage: ending.usage }, context);
-        } else {
-            self.account.know_cpu(time, ending.usage.cpu_ns);
-        }
-        self.calls.steps.end(
-            ending.ends_process,
-            self.python.thread_name.is_some(),
-            time,
-            &self.account,
-            context,
-        );
+        self.take_reading(Reading { time, usage: ending.usage }, context);
+        let CallTracker { steps, chosen, ended, .. } = &mut self.calls;
+        let is_pythons = self.python.thread_name.is_some();
+        steps.end(ending.ends_process, is_pythons, time, &self.account, context);
         if !ending.ends_process {
-            self.calls.chosen.leave_start_function(
-                ending.stack_pointer,
-                time,
-                &mut self.calls.ended,
-                context,
-            );
+            chosen.leave_start_function(ending.stack_pointer, time, ended, context);
         }
     }
 
@@ -281,10 +284,8 @@ impl Trackers {
             context.descriptors(ticks).known(descriptor).map(|(file, _)| file).filter(|_| descriptor >= 0);
         self.calls.next.get_or_insert_default().closed_file = file;
         if let Some(file) = file {
-            context.tell(
-                time,
-                What::Lock(LockFact::FileClosed { file: file.text, pid: context.process.pid, descriptor }),
-            );
+            let closed = LockFact::FileClosed { file: file.text, pid: context.process.pid, descriptor };
+            context.tell(time, What::Lock(closed));
         }
     }
 
@@ -341,11 +342,7 @@ impl Trackers {
         if is_left_to_perf || !self.account.is_recording() {
             return;
         }
-        if self.calls.open.is_empty() {
-            self.account.add_reading(Reading { time, usage: sample.usage }, context);
-        } else {
-            self.account.know_cpu(time, sample.usage.cpu_ns);
-        }
+        self.take_reading(Reading { time, usage: sample.usage }, context);
         // A timer that counts kernel time is held back by any long system call, which its sample then stands for.
         let counts_kernel_time = self.biography.own_timer.is_some_and(|timer| timer.counts_kernel_time);
         if sample.periods >= LEAST_HELD_BACK
@@ -354,53 +351,44 @@ impl Trackers {
         {
             context.tables().notes.say("the timer's signal was held back, as it is in a handler on a small alternate stack, so some CPU time goes to the function that ran next. --sample perf avoids that.");
         }
-        let unwound = unwind_copy(
-            sample.registers,
-            Start::Interrupted,
-            StackCopy::InRing(stack),
-            python,
-            time,
-            context,
-        );
+        let copy = StackCopy::InRing(stack);
+        let unwound = unwind_copy(sample.registers, Start::Interrupted, copy, python, time, context);
         let ns = u64::from(sample.periods) * context.sampling.timer_period_ns();
         take_cpu_sample(&unwound, ns, time, &mut self.calls, &mut self.account, context);
     }
 
     pub fn take_input(&mut self, input: Input, context: &mut Context) {
-        let time = input.time();
-        let mut unwind = |CopiedStack { registers, bytes }| {
-            unwind_copy(registers, Start::Interrupted, StackCopy::Bytes(&bytes), None, time, context)
-        };
-        let is_in_exec = self.calls.open.innermost().is_some_and(|call| call.info().is_exec);
-        let has_own_timer = self.biography.own_timer.is_some();
         match input {
-            Input::Perf { what: Happening::Switch(switch), .. } => {
+            Input::Perf { time, what } => self.take_perf_record(what, time, context),
+            Input::Recording(edge) => self.take_edge(edge, context),
+        }
+    }
+
+    fn take_perf_record(&mut self, what: Happening, time: u64, context: &mut Context) {
+        // During an `exec`, the code is no longer that of this image.
+        let is_in_exec = self.calls.open.innermost().is_some_and(|call| call.info().is_exec);
+        let drops_samples = is_in_exec || self.biography.own_timer.is_some() || !self.account.is_recording();
+        match what {
+            Happening::Switch(switch) => {
                 self.biography.effort.switches += 1;
                 self.account.add_switch(time, switch);
             }
-            // During an `exec`, the code is no longer that of this image.
-            Input::Perf { .. } if is_in_exec || has_own_timer || !self.account.is_recording() => {
+            Happening::CpuSample(_) | Happening::FaultSample(_) if drops_samples => {
                 self.biography.effort.interruptions += 1
             }
-            Input::Perf { what: Happening::CpuSample(stack), .. } => {
+            Happening::CpuSample(stack) => {
                 self.biography.effort.interruptions += 1;
-                let unwound = unwind(stack);
-                take_cpu_sample(
-                    &unwound,
-                    context.sampling.period_ns(),
-                    time,
-                    &mut self.calls,
-                    &mut self.account,
-                    context,
-                );
+                let unwound = unwind_sample(&stack, time, context);
+                let ns = context.sampling.period_ns();
+                take_cpu_sample(&unwound, ns, time, &mut self.calls, &mut self.account, context);
             }
-            Input::Perf { what: Happening::FaultSample(stack), .. } => {
+            Happening::FaultSample(stack) => {
                 self.count_stack(stack.bytes.len());
-                let unwound = unwind(stack);
+                let unwound = unwind_sample(&stack, time, context);
                 take_fault_sample(&unwound, time, &mut self.calls, &mut self.account, context);
             }
-            Input::Perf { what: Happening::Life(_), .. } => {}
-            Input::Recording(edge) => self.take_edge(edge, context),
+            // Only the events of an attached process give these.
+            Happening::Life(_) => {}
         }
     }
 

@@ -29,7 +29,7 @@ use crate::emitted::Emitted;
 use crate::facts::{EndedThread, Load, Origin, What};
 use crate::processes::{Ending, Moment, NewThread};
 use crate::settings::Sampling;
-use crate::shared_memory::wake_all;
+use crate::sources::rings;
 pub use account::FAULT_COST_RANGE;
 use account::{Account, Reading};
 use calls::BATCH;
@@ -49,8 +49,7 @@ use messages::{Biography, Trackers};
 pub use samples::unwind_sample;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::Relaxed;
 pub use unwind::{Unwound, unwind_blocked};
 
 /// A smaller batch is not worth a digest, and packs better with the events around it.
@@ -110,8 +109,9 @@ pub struct ThreadWork {
     pub inbox: Inbox,
     trackers: Trackers,
     inspector: Inspector,
-    /// The position up to which its ring has been read, and the time of the latest record or sample.
+    /// The position up to which its ring has been read.
     read_until: u64,
+    /// The time of its latest record or sample.
     latest: u64,
     is_active: bool,
     /// It is a helper, and the sink has been told so.
@@ -179,15 +179,12 @@ impl ThreadWork {
         self.read_ring(round, &mut digester, context);
         self.take_inputs_until(u64::MAX, context);
         self.trackers.calls.announce_open_call(&self.trackers.account, context);
-        if let Some(slot) = self.inbox.slot.filter(|_| is_probe || self.inbox.ending.is_some()) {
+        if (is_probe || self.inbox.ending.is_some())
+            && let Some(slot) = self.inbox.slot
+        {
             let time = self.inbox.ending.map_or(round.cutoff.ns, |ending| ending.time);
-            self.trackers.counts.pass_on(
-                slot,
-                self.read_until,
-                time,
-                &mut self.trackers.calls.sites,
-                context,
-            );
+            let Trackers { counts, calls, .. } = &mut self.trackers;
+            counts.pass_on(slot, self.read_until, time, &mut calls.sites, context);
         }
         match self.inbox.ending {
             Some(ending) => self.finish(ending, round, &mut digester, context),
@@ -232,16 +229,8 @@ impl ThreadWork {
 
     fn give_room(&mut self, position: u64) {
         self.read_until = position;
-        let Some(slot) = self.inbox.slot else { return };
-        slot.calls.release(position);
-        // Either the thread sees the room, or we see that it waits.
-        fence(SeqCst);
-        if slot
-            .wants_room
-            .fetch_update(SeqCst, SeqCst, |value| (value & 1 != 0).then_some(value.wrapping_add(2)))
-            .is_ok()
-        {
-            wake_all(&slot.wants_room);
+        if let Some(slot) = self.inbox.slot {
+            rings::give_room(slot, position);
         }
     }
 
@@ -263,11 +252,11 @@ impl ThreadWork {
             calls.sites.follow_layout(context);
             let until =
                 self.inbox.inputs.front().map_or(round.cutoff.ns, Input::time).min(context.layout_until);
-            let is_plain = records.peek_call().is_some()
-                && calls.is_between_calls()
-                && context.python.is_none()
-                && calls.take_plain_calls(records, until, account, context) != 0;
-            if !is_plain {
+            let may_be_plain =
+                records.peek_call().is_some() && calls.is_between_calls() && context.python.is_none();
+            let plain_calls =
+                if may_be_plain { calls.take_plain_calls(records, until, account, context) } else { 0 };
+            if plain_calls == 0 {
                 records.advance(&record);
                 self.take_record(&record, time, context)?;
             }
@@ -313,13 +302,10 @@ impl ThreadWork {
                     calls.chosen.jumped(stack_pointer, time, &mut calls.ended, context);
                 }
             },
-            Decoded::Message(envelope) => self.trackers.take_message(
-                &envelope.open().ok_or(Damaged)?,
-                envelope.text,
-                record.time,
-                time,
-                context,
-            ),
+            Decoded::Message(envelope) => {
+                let message = envelope.open().ok_or(Damaged)?;
+                self.trackers.take_message(&message, envelope.text, record.time, time, context);
+            }
         }
         Ok(())
     }
@@ -333,15 +319,12 @@ impl ThreadWork {
         // One jump can end more calls than an event may hold.
         while batch.calls.len() > jtrace_trace::MAX_BATCH {
             let later = batch.calls.split_off(jtrace_trace::MAX_BATCH);
-            context
-                .out
-                .events
-                .push(Emitted::Calls(Calls { calls: std::mem::replace(&mut batch.calls, later), ..batch }));
+            let calls = std::mem::replace(&mut batch.calls, later);
+            context.out.events.push(Emitted::Calls(Calls { calls, ..batch }));
         }
         let digester = digester.as_mut().filter(|_| batch.calls.len() >= LEAST_DIGESTED);
-        match digester
-            .and_then(|digester| digester.digest(&batch, |id| context.tables().functions.definition(id)))
-        {
+        let definition = |id| context.tables().functions.definition(id);
+        match digester.and_then(|digester| digester.digest(&batch, definition)) {
             Some(digest) => {
                 context.out.events.push(Emitted::Digest(Box::new(digest)));
                 batch.calls.clear();
@@ -367,11 +350,8 @@ impl ThreadWork {
         if self.can_inspect(context) {
             self.inspect(round.cutoff.ns, context);
         }
-        self.trackers.account.settle(
-            context.run.costs.unsampled_ns(&self.effort()),
-            round.cutoff.ns,
-            context,
-        );
+        let tracing_ns = context.run.costs.unsampled_ns(&self.effort());
+        self.trackers.account.settle(tracing_ns, round.cutoff.ns, context);
         self.report_load(round.since..round.cutoff.ns, context);
         if self.stood_at < context.run.snapshot_time.load(Relaxed) {
             self.stood_at = round.cutoff.ns;
@@ -384,21 +364,19 @@ impl ThreadWork {
             self.trackers.biography.name = name;
             self.trackers.calls.steps.look_at_affinity(context);
         }
-        let (slot, read_until) = (self.inbox.slot, self.read_until);
+        let slot = self.inbox.slot;
+        let read_until = self.read_until;
         let is_unchanged = || slot.is_none_or(|slot| slot.calls.committed() == read_until);
         let Trackers { calls, account, python, .. } = &mut self.trackers;
         context.move_to(now);
         match calls.open.innermost() {
             Some(call) => {
-                if let Some(slot) = slot.filter(|_| now >= call.start + HANGING_NS && is_unchanged()) {
-                    inspector::inspect_hanging_call(
-                        call,
-                        slot.open_frame.0.load(Relaxed),
-                        now,
-                        &is_unchanged,
-                        python,
-                        context,
-                    );
+                if now >= call.start + HANGING_NS
+                    && is_unchanged()
+                    && let Some(slot) = slot
+                {
+                    let frame = slot.open_frame.0.load(Relaxed);
+                    inspector::inspect_hanging_call(call, frame, now, &is_unchanged, python, context);
                 }
                 self.inspector.skip_search(now);
             }
@@ -463,16 +441,17 @@ impl ThreadWork {
         {
             account.add_reading(Reading { time, usage }, context);
         }
-        calls.abandon_all(time.min(self.window.end), account, context);
-        calls.steps.take_departure(time.min(self.window.end), account, context);
-        calls.chosen.park_all(time.min(self.window.end), context);
-        let closed =
-            self.trackers.account.finish(context.run.costs.unsampled_ns(&self.effort()), time, context);
+        let recorded_until = time.min(self.window.end);
+        calls.abandon_all(recorded_until, account, context);
+        calls.steps.take_departure(recorded_until, account, context);
+        calls.chosen.park_all(recorded_until, context);
+        let tracing_ns = context.run.costs.unsampled_ns(&self.effort());
+        let closed = self.trackers.account.finish(tracing_ns, time, context);
         self.flush_calls(digester, context);
         self.report_load(round.since..time, context);
 
-        let [start, end] =
-            [self.thread.start, time].map(|time| time.clamp(self.window.start, self.window.end));
+        let start = self.thread.start.clamp(self.window.start, self.window.end);
+        let end = time.clamp(self.window.start, self.window.end);
         let unrecorded_ns = (end - start).saturating_sub(closed.recorded_ns);
         let origin = self.trackers.biography.origin;
         let name = std::mem::take(&mut self.trackers.biography.name);
@@ -490,14 +469,7 @@ impl ThreadWork {
             },
             is_helper: false,
         };
-        context.tell(
-            time,
-            What::ThreadEnded(Box::new(EndedThread {
-                end,
-                tid: self.thread.tid,
-                origin,
-                unmet_claims: closed.unmet_claims,
-            })),
-        );
+        let ended = EndedThread { end, tid: self.thread.tid, origin, unmet_claims: closed.unmet_claims };
+        context.tell(time, What::ThreadEnded(Box::new(ended)));
     }
 }

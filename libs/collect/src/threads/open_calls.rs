@@ -66,6 +66,13 @@ impl OpenCalls {
         self.active.last_mut()
     }
 
+    /// The call inside the innermost has ended, so the time from here on is the innermost's again.
+    pub fn resume_innermost(&mut self, time: u64) {
+        if let Some(call) = self.innermost() {
+            call.running_since = time;
+        }
+    }
+
     /// Whether a call is open that accounts for all time inside it, that of other calls too.
     pub fn is_in_opaque_call(&self) -> bool {
         self.active.iter().any(|call| call.info().is_cuda || call.info().is_allocator)

@@ -60,14 +60,11 @@ fn whose(
     {
         calls.leave_innermost(time, account, context);
     }
-    match calls.open.is_empty() {
-        true if unwound.is_in_jtrace => Whose::Jtrace,
-        true => Whose::Program,
-        false if unwound.runs_own_code && !unwound.is_in_jtrace && !calls.open.is_in_opaque_call() => {
-            Whose::ProgramInsideCall
-        }
-        false => Whose::Call,
+    if calls.open.is_empty() {
+        return if unwound.is_in_jtrace { Whose::Jtrace } else { Whose::Program };
     }
+    let is_callback = unwound.runs_own_code && !unwound.is_in_jtrace && !calls.open.is_in_opaque_call();
+    if is_callback { Whose::ProgramInsideCall } else { Whose::Call }
 }
 
 pub fn take_cpu_sample(

@@ -32,6 +32,11 @@ fn index(site: CallSite) -> usize {
     (site.hash() >> (u64::BITS - CACHED.ilog2())) as usize
 }
 
+/// The number by which steps tell call sites apart.
+pub fn site_id(site: CallSite) -> u32 {
+    (site.hash() >> 32) as u32
+}
+
 impl Sites {
     /// Forgets all if a library has taken the place of one that was closed.
     #[inline(always)]
@@ -106,10 +111,12 @@ fn site_alone(return_address: u64, calls_another_file: bool, context: &mut Conte
         return StackId::NONE;
     }
     let caller = mapped.module.frame(mapped.in_file(address), true, tables).location;
-    match calls_another_file
-        .then(|| mapped.module.tail_caller(mapped.in_file(return_address), tables))
-        .flatten()
-    {
+    let tail_caller = if calls_another_file {
+        mapped.module.tail_caller(mapped.in_file(return_address), tables)
+    } else {
+        None
+    };
+    match tail_caller {
         Some(tail_caller) => tables.stacks.id(&[tail_caller, caller], true),
         None => tables.stacks.id(&[caller], true),
     }

@@ -61,7 +61,9 @@ impl<'bytes> StackMemory<'bytes> {
             return copied;
         }
         self.has_run_out = true;
-        self.anchors[1].and_then(|_| self.live_word(address))
+        // With no word from the copy, nothing would show that the thread has moved on.
+        let has_anchor = self.anchors[1].is_some();
+        if has_anchor { self.live_word(address) } else { None }
     }
 
     fn live_word(&mut self, address: u64) -> Option<u64> {

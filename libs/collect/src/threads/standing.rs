@@ -5,7 +5,6 @@ use super::context::Context;
 use super::inspector::HANGING_NS;
 use super::messages::Trackers;
 use crate::facts::{Lock, What};
-use jtrace_table::Class;
 use jtrace_trace::{OpenWait, Standing, TextId};
 
 pub fn tell(trackers: &mut Trackers, now: u64, context: &mut Context) {
@@ -22,7 +21,8 @@ pub fn tell(trackers: &mut Trackers, now: u64, context: &mut Context) {
         open_wait,
     };
     // Facts are passed on once they are in the past.
-    context.tell(now.saturating_sub(1), What::Stands(Box::new(standing), lock.flatten()));
+    let stands = What::Stands { standing: Box::new(standing), awaited_lock: lock.flatten() };
+    context.tell(now.saturating_sub(1), stands);
 }
 
 /// With the lock that it is for, if any.
@@ -30,10 +30,7 @@ fn open_wait(trackers: &mut Trackers, now: u64, context: &Context) -> Option<(Op
     let Trackers { calls, account, .. } = trackers;
     let call = calls.open.innermost().filter(|call| now >= call.running_since + HANGING_NS)?;
     let owner = owner_of(call);
-    if !account.is_recording()
-        || !account.may_be_blocked()
-        || matches!(owner.class, Class::Wakes | Class::Other)
-    {
+    if !account.is_recording() || !account.may_be_blocked() || !owner.may_wait() {
         return None;
     }
     let lock = call.lock.as_ref().map(|asked| asked.lock);

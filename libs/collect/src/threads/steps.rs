@@ -9,6 +9,7 @@ use super::gpu_steps::{self, Polling};
 use super::lock_calls::name_at;
 use super::meetings::{self, Deed, LEAST_SYSTEM_CALL_NS, QUICK_NS, Setting};
 use super::open_calls::OpenCall;
+use super::sites::site_id;
 use crate::processes::file_names::FileUse;
 use crate::settings::Sampling;
 use crate::sources::procfs;
@@ -86,7 +87,7 @@ impl StepTracker {
         account: &Account,
         context: &mut Context,
     ) {
-        let site = (CallSite::new(0, start.address).hash() >> 32) as u32;
+        let site = site_id(CallSite::new(0, start.address));
         let step = Step { time, site, action: Action::Begins, medium: Medium::Thread, ..Step::default() };
         self.push(Step { object: start.token, amount: start.handle, ..step }, account, context);
     }
@@ -108,11 +109,8 @@ impl StepTracker {
         let medium = if ends_process { Medium::Process } else { Medium::Thread };
         if account.is_recording() {
             let amount = if is_pythons { PYTHON_JOIN } else { 0 };
-            self.push(
-                Step { time, action: Action::Ends, medium, amount, ..Step::default() },
-                account,
-                context,
-            );
+            let step = Step { time, action: Action::Ends, medium, amount, ..Step::default() };
+            self.push(step, account, context);
         }
     }
 
@@ -243,10 +241,8 @@ impl StepTracker {
         if open.has_woken {
             return;
         }
-        let Some(wake) = meetings::wake_of(open, ended, context.tables().channels.traced(open.file.ends))
-        else {
-            return;
-        };
+        let ends = context.tables().channels.traced(open.file.ends);
+        let Some(wake) = meetings::wake_of(open, ended, ends) else { return };
         open.has_woken = true;
         // A futex says how many it woke.
         let has_woken_waiter = |call: &Call| open.detail.futex.is_some() && call.result > 0;
@@ -257,7 +253,7 @@ impl StepTracker {
         }
     }
 
-    /// Returns the deed with the amounts that have been folded into it.
+    /// Returns the step with the amounts that have been folded into it, or `None` if it is folded itself.
     fn unless_folded(&mut self, deed: Deed, open: &OpenCall, time: u64, is_quick: bool) -> Option<Deed> {
         let is_counted = matches!(deed.medium, Medium::Semaphore | Medium::Data)
             && matches!(deed.action, Action::Wakes | Action::Waits);
@@ -313,7 +309,7 @@ impl StepTracker {
             amount,
             stack: known.stack.unwrap_or(open.stack).0,
             function: open.function.0,
-            site: (open.site.hash() >> 32) as u32,
+            site: site_id(open.site),
             name: name.0,
             ..Step::default()
         }

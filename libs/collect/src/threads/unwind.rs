@@ -33,7 +33,8 @@ pub struct Unwound {
     pub python_wait: PythonWait,
     /// The addresses of the frames inside the innermost that is not glibc's.
     pub glibc_frames: Vec<u64>,
-    /// Of the native frames, innermost first. The first may be where the thread was interrupted.
+    /// Those of the native frames, innermost first. They tell whether an allocator made a mapping.
+    /// The first may be where the thread was interrupted.
     pub return_addresses: Vec<u64>,
 }
 
@@ -87,12 +88,8 @@ pub fn unwind(
         }
         is_certain &= rule.is_some();
         let process_memory = &mut ProcessMemory { stack: memory, context };
-        let step = missing_registers::step(
-            rule.unwrap_or(StepRule::GENERATED),
-            &registers,
-            process_memory,
-            &context.layout,
-        );
+        let usable_rule = rule.unwrap_or(StepRule::GENERATED);
+        let step = missing_registers::step(usable_rule, &registers, process_memory, &context.layout);
         is_guessed = rule.is_some() && matches!(step, Step::GuessedCaller(_));
         is_certain &= !memory.has_run_out && !is_guessed;
         match step {
@@ -152,9 +149,9 @@ fn move_to_real_code(registers: &mut Registers, context: &mut Context) -> bool {
     }
     // Trampolines may be in a gap of their module, and nothing returns to them.
     let mapped = context.layout.find(registers.address());
-    if mapped.is_some_and(|mapped| {
-        !registers.interrupted || mapped.module.binary.is_code(mapped.in_file(registers.pc))
-    }) {
+    if let Some(mapped) = mapped
+        && (!registers.interrupted || mapped.module.binary.is_code(mapped.in_file(registers.pc)))
+    {
         return true;
     }
     let is_in_module = mapped.is_some();

@@ -83,10 +83,13 @@ impl PerfRecord {
     /// These come by the hundred thousand, and the general parser takes several times as long. Such a record has only
     /// the fields that all records end with.
     pub(super) fn of_switch(record: &RawEventRecord) -> Option<Self> {
-        let switch = match u32::from(record.misc) {
-            flags if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::Resumed,
-            flags if flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 => Switch::Preempted,
-            _ => Switch::Blocked,
+        let flags = u32::from(record.misc);
+        let switch = if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 {
+            Switch::Resumed
+        } else if flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 {
+            Switch::Preempted
+        } else {
+            Switch::Blocked
         };
         let mut fields = record.data;
         Some(Self {

@@ -106,12 +106,8 @@ impl CpuOwners {
         let Some(stack) = self.last_fault_stack else { return };
         let ns = self.grant_to_faults(self.fault_room_ns, reserved_ns);
         self.fault_room_ns -= ns;
-        emit(
-            Claim { stack, function: context.tables().functions.page_faults(), ns },
-            time,
-            is_borrowed,
-            context,
-        );
+        let function = context.tables().functions.page_faults();
+        emit(Claim { stack, function, ns }, time, is_borrowed, context);
     }
 
     /// For faults whose stacks are not known. `faults` is the thread's count so far.
@@ -121,8 +117,8 @@ impl CpuOwners {
             return;
         }
         let range = if self.budget.samples < LEAST_SAMPLES { USUAL_FAULT_COST } else { FAULT_COST_RANGE };
-        let ns = self
-            .grant_to_faults((new_faults as f64 * context.run.costs.fault_ns() * range) as u64, reserved_ns);
+        let most_ns = (new_faults as f64 * context.run.costs.fault_ns() * range) as u64;
+        let ns = self.grant_to_faults(most_ns, reserved_ns);
         if ns != 0 {
             let stacks = &context.tables().stacks;
             let stack = stacks.id(&[stacks.made_up_location(PAGE_FAULTS)], false);
@@ -145,9 +141,8 @@ impl CpuOwners {
         let kernel_in_calls_ns = self.in_calls_ns.saturating_sub(self.calls_user_ns);
         let kernel_elsewhere_ns = system_ns.saturating_sub(kernel_in_calls_ns.saturating_add(self.faults_ns));
         let untraced_kernel_ns = kernel_elsewhere_ns.min(self.budget.spare_ns() - tracing_ns);
-        for claim in
-            self.budget.make_up_for_chance(context.sampling.period_ns(), tracing_ns + untraced_kernel_ns)
-        {
+        let reserved_ns = tracing_ns + untraced_kernel_ns;
+        for claim in self.budget.make_up_for_chance(context.sampling.period_ns(), reserved_ns) {
             emit(claim, time, true, context);
         }
         Rest {

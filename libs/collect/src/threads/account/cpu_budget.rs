@@ -26,6 +26,11 @@ impl CpuBudget {
         self.known_ns.saturating_sub(self.granted_ns)
     }
 
+    /// A grant may run a little ahead of what is known for certain.
+    pub fn used_ns(&self) -> u64 {
+        self.known_ns.max(self.granted_ns)
+    }
+
     pub fn grant_up_to(&mut self, ns: u64) -> u64 {
         let granted = ns.min(self.spare_ns());
         self.granted_ns += granted;
@@ -64,7 +69,9 @@ impl CpuBudget {
         {
             let ns = self.grant_up_to(claim.ns.min(self.spare_ns() - reserved_ns));
             met.push(Claim { ns, ..claim });
-            self.unmet.extend((ns < claim.ns).then(|| Claim { ns: claim.ns - ns, ..claim }));
+            if ns < claim.ns {
+                self.unmet.push(Claim { ns: claim.ns - ns, ..claim });
+            }
         }
         met
     }
@@ -78,6 +85,7 @@ impl CpuBudget {
         if self.typical.len() < RECENT_KEPT {
             return self.typical.push(claim);
         }
+        // This is reservoir sampling, with a hash of the count for a random number.
         let chance = self.samples.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         if let Some(kept) = self.typical.get_mut((chance % self.samples) as usize) {
             *kept = claim;

@@ -47,6 +47,11 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// Other calls are not made in order to wait, however long they take.
+    pub fn may_wait(&self) -> bool {
+        !matches!(self.class, Class::Wakes | Class::Other)
+    }
+
     fn sample(&self, time: u64, CallTime { cpu_ns, wait_ns }: CallTime) -> Sample {
         Sample {
             thread: 0,
@@ -143,8 +148,9 @@ impl Account {
     pub fn cpu_used_ns(&self, time: u64) -> u64 {
         let since = self.cpu_known_at.min(time)..time;
         let log = self.log.as_ref().filter(|_| self.readings.last().is_some());
-        self.cpu.budget.known_ns
-            + log.map_or(0, |log| (since.end - since.start).saturating_sub(log.within(&since).total_ns()))
+        let running_ns =
+            log.map_or(0, |log| (since.end - since.start).saturating_sub(log.within(&since).total_ns()));
+        self.cpu.budget.known_ns + running_ns
     }
 
     /// So far. Without perf events it is known only up to the last reading.
@@ -182,7 +188,9 @@ impl Account {
     }
 
     pub fn add_switch(&mut self, time: u64, switch: Switch) {
-        self.log.iter_mut().for_each(|log| log.add(time, switch));
+        if let Some(log) = &mut self.log {
+            log.add(time, switch);
+        }
     }
 
     /// For a call's time that ends with no reading.
@@ -194,16 +202,22 @@ impl Account {
     }
 
     pub fn add_unfinished_call(&mut self, mut stretch: Stretch) {
-        let waits = !matches!(stretch.owner.class, Class::Wakes | Class::Other);
+        let waits = stretch.owner.may_wait();
         stretch.owner.is_unfinished = waits;
-        self.held_sample
-            .iter_mut()
-            .for_each(|sample| sample.unfinished = waits && sample.function == stretch.owner.function.0);
+        if let Some(sample) = &mut self.held_sample {
+            sample.unfinished = waits && sample.function == stretch.owner.function.0;
+        }
         self.window.stretches.push(stretch);
     }
 
+    fn emit_held_sample(&mut self, context: &mut Context) {
+        if let Some(sample) = self.held_sample.take() {
+            context.sample(sample);
+        }
+    }
+
     pub fn end_long_call(&mut self, stretch: Stretch, reading: Reading, context: &mut Context) {
-        self.held_sample.take().into_iter().for_each(|sample| context.sample(sample));
+        self.emit_held_sample(context);
         self.window.stretches.push(stretch);
         self.add_reading(reading, context);
     }
@@ -320,29 +334,26 @@ impl Account {
     /// As when the thread is killed. Only what is known to have been off the processor counts as that.
     fn close_without_reading(&mut self, time: u64, context: &mut Context) {
         let Some(last) = self.readings.last() else { return self.forget_window() };
-        let waiting = || {
-            self.window
-                .stretches
-                .iter()
-                .filter(|stretch| !matches!(stretch.owner.class, Class::Wakes | Class::Other))
-        };
+        let waiting = || self.window.stretches.iter().filter(|stretch| stretch.owner.may_wait());
         let most_off_ns = match &self.log {
             Some(log) => log.within(&(last.time..time)).total_ns(),
             None if self.window.began_blocked => u64::MAX,
             None => waiting().map(|stretch| stretch.times.end - stretch.times.start).sum(),
         };
-        let cpu_ns = self.readings.clock_at(self.cpu.budget.known_ns.max(self.cpu.budget.granted_ns));
+        let cpu_ns = self.readings.clock_at(self.cpu.budget.used_ns());
         let reading = self.made_up_reading(time, cpu_ns, waiting().count() as u64);
         self.close_window(reading, most_off_ns, false, context);
     }
 
     fn forget_window(&mut self) {
         self.window = OpenWindow::default();
-        self.log.iter_mut().for_each(switch_log::SwitchLog::clear);
+        if let Some(log) = &mut self.log {
+            log.clear();
+        }
     }
 
     fn begin_span(&mut self, first: Reading) {
-        self.readings.begin_span(first, self.cpu.budget.known_ns.max(self.cpu.budget.granted_ns));
+        self.readings.begin_span(first, self.cpu.budget.used_ns());
         self.cpu_known_at = first.time;
         self.queue_debt = Default::default();
         self.forget_window();
@@ -376,7 +387,7 @@ impl Account {
             off_ns: elapsed.off_ns,
             blocks: elapsed.blocks,
             preemptions: elapsed.preemptions,
-            counts_switches: reading.usage.blocks | reading.usage.preemptions != 0,
+            counts_switches: reading.usage.blocks != 0 || reading.usage.preemptions != 0,
             is_blocked_at_an_end: self.window.began_blocked || ends_blocked,
             short_calls_ns: self.window.short_calls_ns.min(elapsed.times.end - elapsed.times.start),
             waited_for_jtrace_ns: self.window.waited_for_jtrace_ns,
@@ -463,7 +474,7 @@ impl Account {
 
     /// `cpu_ns` is the thread's CPU clock, if that could be read.
     pub fn resume(&mut self, time: u64, cpu_ns: Option<u64>, context: &mut Context) {
-        self.held_sample.take().into_iter().for_each(|sample| context.sample(sample));
+        self.emit_held_sample(context);
         self.readings.resume(time);
         if let Some(cpu_ns) = cpu_ns {
             self.begin_span(Reading { time, usage: readings::usage_from_outside(cpu_ns) });
@@ -471,13 +482,11 @@ impl Account {
     }
 
     pub fn pause(&mut self, time: u64, cpu_ns: Option<u64>, context: &mut Context) {
-        cpu_ns.into_iter().for_each(|cpu_ns| self.know_cpu(time, cpu_ns));
-        let open_call = self
-            .window
-            .stretches
-            .last()
-            .filter(|last| last.times.end == time)
-            .map(|last| last.owner.function.0);
+        if let Some(cpu_ns) = cpu_ns {
+            self.know_cpu(time, cpu_ns);
+        }
+        let still_open = self.window.stretches.last().filter(|last| last.times.end == time);
+        let open_call = still_open.map(|last| last.owner.function.0);
         self.close_without_reading(time, context);
         self.held_sample =
             context.take_back_sample(|sample| Some(sample.function) == open_call && sample.time == time);
@@ -494,11 +503,11 @@ impl Account {
     }
 
     pub fn finish(&mut self, tracing_ns: u64, time: u64, context: &mut Context) -> Closed {
-        self.held_sample.take().into_iter().for_each(|sample| context.sample(sample));
+        self.emit_held_sample(context);
         self.close_without_reading(time, context);
         self.cpu.tracing_by_costs_ns = tracing_ns;
         let rest = self.cpu.finish(self.readings.faults, self.readings.system_ns, time, context);
-        let cpu_ns = self.cpu.budget.known_ns.max(self.cpu.budget.granted_ns);
+        let cpu_ns = self.cpu.budget.used_ns();
         if let Sampling::Timer { tick_ns, .. } = context.sampling
             && self.lockstep.misleads_timer(cpu_ns.saturating_sub(self.cpu.in_calls_ns), tick_ns)
         {
@@ -528,7 +537,7 @@ impl Account {
 }
 
 fn emit_unless_empty(sample: Sample, context: &mut Context) {
-    if sample.cpu_ns | sample.wait_ns != 0 || sample.unfinished {
+    if sample.cpu_ns != 0 || sample.wait_ns != 0 || sample.unfinished {
         context.sample(sample);
     }
 }

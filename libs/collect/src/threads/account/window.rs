@@ -107,19 +107,29 @@ impl Window<'_> {
         if has_blocked {
             return OffCpu { blocked_ns: fits_ns, preempted_ns: 0 };
         }
-        let preempted_ns = match class {
-            // With no wait of its own, such a call is long only if it was preempted.
-            Class::Wakes | Class::Lock | Class::Idle => fits_ns,
-            _ if self.preemptions == 0 => 0,
-            // What fits inside a long call is most likely what made it long.
-            _ if unowned_ns <= length_ns + length_ns / 16 => fits_ns,
-            _ if unowned_ns / self.preemptions > length_ns => 0,
-            _ => {
-                (u128::from(length_ns) * u128::from(unowned_ns)
-                    / u128::from((self.times.end - self.times.start).max(1))) as u64
-            }
-        };
-        OffCpu { blocked_ns: 0, preempted_ns }
+        OffCpu { blocked_ns: 0, preempted_ns: self.infer_preempted_ns(length_ns, class, unowned_ns) }
+    }
+
+    /// For a call that did not block.
+    fn infer_preempted_ns(&self, length_ns: u64, class: Class, unowned_ns: u64) -> u64 {
+        let fits_ns = unowned_ns.min(length_ns);
+        // With no wait of its own, such a call is long only if it was preempted.
+        if matches!(class, Class::Wakes | Class::Lock | Class::Idle) {
+            return fits_ns;
+        }
+        if self.preemptions == 0 {
+            return 0;
+        }
+        // What fits inside a long call is most likely what made it long.
+        if unowned_ns <= length_ns + length_ns / 16 {
+            return fits_ns;
+        }
+        let mean_preemption_ns = unowned_ns / self.preemptions;
+        if mean_preemption_ns > length_ns {
+            return 0;
+        }
+        let window_ns = (self.times.end - self.times.start).max(1);
+        (u128::from(length_ns) * u128::from(unowned_ns) / u128::from(window_ns)) as u64
     }
 
     fn divide_rest(

@@ -28,7 +28,7 @@ pub enum PythonCall {
     GuardsGil(FunctionId),
     TakesGil,
     ReleasesGil,
-    /// These three are on one of the interpreter's semaphores.
+    /// This and the next two are calls on one of the interpreter's semaphores.
     Tries,
     Takes {
         is_announced: bool,
@@ -53,10 +53,8 @@ impl PythonCall {
         let is_on_gil = python.gil.contains(&call.subject);
         let gil_wait = || context.tables().functions.gil_wait();
         let is_interpreters = || {
-            context
-                .layout
-                .find(call.site.return_address())
-                .is_some_and(|mapped| mapped.module.has_interpreter())
+            let caller = context.layout.find(call.site.return_address());
+            caller.is_some_and(|mapped| mapped.module.has_interpreter())
         };
         Some(match info.meeting {
             Meeting::AwaitsCondition if is_on_gil => Self::AwaitsGil(gil_wait()),

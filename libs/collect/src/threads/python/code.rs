@@ -56,9 +56,13 @@ pub fn decode(part: Part, bytes: &[u8], width: u32, is_cut: bool) -> String {
             (None, Err(_)) => text += &format!("\\u{number:04x}"),
         }
     }
+    if text.is_empty() {
+        return UNKNOWN.into();
+    }
+    if !is_cut {
+        return text;
+    }
     match part {
-        _ if text.is_empty() => UNKNOWN.into(),
-        _ if !is_cut => text,
         Part::File => format!("...{text}"),
         Part::Name | Part::ThreadName => format!("{text}..."),
     }

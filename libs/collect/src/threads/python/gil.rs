@@ -76,10 +76,8 @@ impl Gil {
         self.has_let_go = true;
         if self.wait.is_none() {
             self.wait = Some(Wait { times: call.start..call.start, stack: call.stack, is_unfinished: false });
-            context.tell(
-                call.start,
-                What::Lock(LockFact::WaitBegan { lock: lock(context), access: Access::EXCLUSIVE }),
-            );
+            let began = LockFact::WaitBegan { lock: lock(context), access: Access::EXCLUSIVE };
+            context.tell(call.start, What::Lock(began));
         }
     }
 
@@ -102,11 +100,8 @@ impl Gil {
         context.tell(times.end, What::Lock(ended));
         let action = if is_unfinished { Action::StillWaits } else { Action::Waits };
         let duration = times.end.saturating_sub(times.start);
-        steps.push(
-            Step { duration, name: name.0, ..step(action, times.end, stack, context) },
-            account,
-            context,
-        );
+        let wait = Step { duration, name: name.0, ..step(action, times.end, stack, context) };
+        steps.push(wait, account, context);
     }
 
     pub fn take(&mut self, time: u64) {

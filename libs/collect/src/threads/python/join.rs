@@ -20,6 +20,16 @@ enum Whose {
     Other,
 }
 
+impl Whose {
+    fn of_module_at(address: u64, context: &Context) -> Self {
+        match context.layout.find(address).map(|mapped| &mapped.module) {
+            Some(module) if module.has_interpreter() => Self::Interpreter,
+            Some(module) if module.is_runtime || module.is_jtrace => Self::Runtime,
+            _ => Self::Other,
+        }
+    }
+}
+
 pub struct NativeFrame {
     sp: u64,
     /// How many locations the stack has up to here, with this frame's.
@@ -30,12 +40,8 @@ pub struct NativeFrame {
 impl NativeFrame {
     pub fn new(registers: &Registers, locations_end: usize, context: &Context) -> Self {
         let address = registers.address();
-        let whose = match context.layout.find(address).map(|mapped| &mapped.module) {
-            _ if context.python.as_ref().is_some_and(|python| python.eval.contains(&address)) => Whose::Eval,
-            Some(module) if module.has_interpreter() => Whose::Interpreter,
-            Some(module) if module.is_runtime || module.is_jtrace => Whose::Runtime,
-            _ => Whose::Other,
-        };
+        let is_eval = context.python.as_ref().is_some_and(|python| python.eval.contains(&address));
+        let whose = if is_eval { Whose::Eval } else { Whose::of_module_at(address, context) };
         Self { sp: registers.sp, locations_end, whose }
     }
 
@@ -68,8 +74,8 @@ impl PythonStack {
         if self.frames.is_empty() {
             self.wait = code.wait;
         }
-        self.frames
-            .push(PythonFrame { location: code.location(offset, self.layout.line_format(), tables), anchor });
+        let location = code.location(offset, self.layout.line_format(), tables);
+        self.frames.push(PythonFrame { location, anchor });
     }
 
     /// Without any native frame, innermost first.
@@ -118,11 +124,11 @@ impl PythonStack {
             let mut spans = native.windows(2).map(|pair| pair[0].sp..pair[1].sp).skip(runner);
             runner = match spans.position(|span| span.contains(&anchor)) {
                 Some(steps) => runner + steps,
-                None if native.last().is_none_or(|outermost| anchor >= outermost.sp) => native
-                    .iter()
-                    .rposition(|frame| !frame.is_interpreters())
-                    .map_or(0, |index| index + 1)
-                    .max(runner),
+                // The native stack was cut before the frame that runs this group.
+                None if native.last().is_none_or(|outermost| anchor >= outermost.sp) => {
+                    let last_other = native.iter().rposition(|frame| !frame.is_interpreters());
+                    last_other.map_or(0, |index| index + 1).max(runner)
+                }
                 None => next_of_interpreter(native, runner),
             };
             runners.extend(group.iter().map(|_| runner));
