@@ -8,7 +8,7 @@ use crate::processes::address_space::Mapped;
 use crate::sources::perf::CodeMapping;
 use crate::sources::procfs;
 use crate::tables::Tables;
-use crate::tables::modules::VDSO;
+use crate::tables::open_modules::VDSO;
 use jtrace_trace::{ProcessId, readable};
 use procfs_core::process::{MMapPath, Stat};
 use rustc_hash::FxHashSet;

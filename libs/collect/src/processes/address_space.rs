@@ -2,7 +2,8 @@
 
 use super::history::History;
 use crate::sources::procfs;
-use crate::tables::modules::{Module, VDSO};
+use crate::tables::modules::Module;
+use crate::tables::open_modules::VDSO;
 use crate::tables::{Tables, lock, read, write};
 use jtrace_patch::{AllocatorCode, Patches};
 use jtrace_protocol::plan::{THUNK_BYTES, THUNKS};

@@ -9,6 +9,7 @@ mod functions;
 pub mod modules;
 mod namer;
 mod notes;
+pub mod open_modules;
 pub mod perf_maps;
 pub mod python_lines;
 mod stacks;
@@ -30,7 +31,7 @@ pub struct Tables {
     pub functions: Functions,
     pub texts: Texts,
     pub stacks: Stacks,
-    pub modules: modules::Modules,
+    pub modules: open_modules::OpenModules,
     pub python_lines: python_lines::PythonLines,
     pub namer: Namer,
     pub notes: Notes,
@@ -67,7 +68,7 @@ impl Tables {
             texts: Texts::new(definitions.clone(), notes.clone()),
             stacks: Stacks::new(definitions.clone(), notes.clone()),
             namer: Namer::start(definitions.clone(), notes.clone()),
-            modules: modules::Modules::new(debug_files),
+            modules: open_modules::OpenModules::new(debug_files),
             channels: channels::Channels::default(),
             python_lines: python_lines::PythonLines::new(notes.clone()),
             notes,

@@ -6,6 +6,7 @@ use super::calls::{CallTracker, Caller, ReturnStack};
 use super::chosen_cost::PARTS_PER_NS;
 use super::context::{Context, Run};
 use super::counts::Counts;
+use super::inbox::Input;
 use super::meetings::{Detail, Futex};
 use super::python::PythonFrames;
 use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy, unwind_sample};
@@ -26,20 +27,6 @@ use jtrace_trace::{Stall, readable};
 
 /// A timer sample that stands for this many periods could not be delivered in time.
 const LEAST_HELD_BACK: u32 = 5;
-
-/// What comes for a thread from outside its ring.
-pub enum Input {
-    Perf { time: u64, what: Happening },
-    Recording(Edge),
-}
-
-impl Input {
-    pub fn time(&self) -> u64 {
-        match self {
-            Self::Perf { time, .. } | Self::Recording(Edge { time, .. }) => *time,
-        }
-    }
-}
 
 /// What a thread has said about itself.
 #[derive(Default)]

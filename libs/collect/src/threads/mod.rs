@@ -10,6 +10,7 @@ pub mod chosen_cost;
 mod context;
 mod counts;
 mod gpu_steps;
+mod inbox;
 mod inspector;
 mod lock_calls;
 mod meetings;
@@ -37,61 +38,21 @@ pub use calls::kind_of_wait;
 #[cfg(test)]
 pub use context::testing;
 pub use context::{Context, Output, Run};
+pub use inbox::{Inbox, Input};
 use inspector::{HANGING_NS, Inspector};
 pub use inspector::{MUTEX_OWNER_OFFSET, number_of_system_call};
-use jtrace_protocol::layout::Slot;
 use jtrace_protocol::record::{Decoded, Leaving, Record};
 use jtrace_protocol::ring::{Cursor, Damaged};
 use jtrace_trace::{Calls, Digester, ThreadEnd, ThreadId};
 pub use lock_calls::{LOCKED_WITH_WAITERS, PYTHON_LOCK, name_at};
-pub use messages::Input;
 use messages::{Biography, Trackers};
 pub use samples::unwind_sample;
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 pub use unwind::{Unwound, unwind_blocked};
 
 /// A smaller batch is not worth a digest, and packs better with the events around it.
 const LEAST_DIGESTED: usize = 512;
-
-/// What has come for a thread since its work was last done.
-#[derive(Default)]
-pub struct Inbox {
-    /// Its own slot. A `vfork` child writes to its parent's.
-    pub slot: Option<&'static Slot>,
-    pub stretches: VecDeque<Cursor<'static>>,
-    pub inputs: VecDeque<Input>,
-    /// It is time to pass on all that is held back, and to look at the thread from outside.
-    pub is_probe: bool,
-    pub ending: Option<Ending>,
-}
-
-impl Inbox {
-    pub fn ring_bytes(&self) -> u64 {
-        self.stretches.iter().map(Cursor::bytes_left).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.slot.is_none()
-            && self.stretches.is_empty()
-            && self.inputs.is_empty()
-            && !self.is_probe
-            && self.ending.is_none()
-    }
-
-    pub fn add_input(&mut self, input: Input) {
-        self.inputs.insert(self.inputs.partition_point(|earlier| earlier.time() <= input.time()), input);
-    }
-
-    pub fn append(&mut self, later: &mut Self) {
-        self.slot = self.slot.or(later.slot.take());
-        self.stretches.append(&mut later.stretches);
-        self.inputs.append(&mut later.inputs);
-        self.is_probe |= std::mem::take(&mut later.is_probe);
-        self.ending = self.ending.or(later.ending.take());
-    }
-}
 
 /// How far the first stage has got.
 #[derive(Clone, Copy)]

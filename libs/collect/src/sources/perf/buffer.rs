@@ -1,10 +1,10 @@
 //! One processor's buffer of perf records.
 
+use super::event::Event;
 use crate::shared_memory::PAGE;
 use linux_perf_event_reader::{RawData, RawEventRecord, RecordParseInfo, RecordType};
 use perf_event_open_sys::bindings as abi;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 /// Stays mapped until this process ends.
@@ -16,12 +16,12 @@ pub struct Buffer {
 
 impl Buffer {
     /// It is smaller if the limit on locked memory demands that.
-    pub fn new(event: &OwnedFd, wanted_bytes: usize) -> io::Result<Self> {
+    pub fn new(event: &Event, wanted_bytes: usize) -> io::Result<Self> {
         for bytes in [wanted_bytes, 512 << 10, 256 << 10] {
             let access = libc::PROT_READ | libc::PROT_WRITE;
             // SAFETY: the kernel picks an unused address.
             let start = unsafe {
-                libc::mmap(0 as _, *PAGE as usize + bytes, access, libc::MAP_SHARED, event.as_raw_fd(), 0)
+                libc::mmap(0 as _, *PAGE as usize + bytes, access, libc::MAP_SHARED, event.descriptor(), 0)
             };
             if start != libc::MAP_FAILED {
                 return Ok(Self {
@@ -36,13 +36,14 @@ impl Buffer {
     }
 
     /// Returns the share of it that was in use.
-    pub fn drain(&self, layout: RecordParseInfo, mut take: impl FnMut(&RawEventRecord)) -> f64 {
+    pub fn drain(&mut self, layout: RecordParseInfo, mut take: impl FnMut(&RawEventRecord)) -> f64 {
         let [head, tail] = self.positions();
         let end = head.load(Acquire);
         let start = tail.load(Relaxed);
         let mut position = start;
         while position < end {
-            let (record, length) = self.record_at(position, layout);
+            // SAFETY: the kernel has written whole records from the tail to the head, and we move the tail only later.
+            let (record, length) = unsafe { self.record_at(position, layout) };
             take(&record);
             position += length;
         }
@@ -59,27 +60,33 @@ impl Buffer {
     }
 
     /// Up to `length` bytes from a position, as far as they are in one piece.
-    fn piece(&self, position: u64, length: usize) -> &[u8] {
+    ///
+    /// # Safety
+    /// They must lie between the tail and the head, and the tail must stay put while they are in use.
+    unsafe fn piece(&self, position: u64, length: usize) -> &[u8] {
         let start = position as usize % self.bytes;
         // SAFETY: inside the mapping; the kernel leaves what lies between tail and head alone.
         unsafe { std::slice::from_raw_parts(self.data.add(start), length.min(self.bytes - start)) }
     }
 
     /// With its length.
-    fn record_at(&self, position: u64, layout: RecordParseInfo) -> (RawEventRecord<'_>, u64) {
+    ///
+    /// # Safety
+    /// A record must begin there, between the tail and the head, and the tail must stay put while it is in use.
+    unsafe fn record_at(&self, position: u64, layout: RecordParseInfo) -> (RawEventRecord<'_>, u64) {
         const HEADER_BYTES: usize = size_of::<abi::perf_event_header>();
         // SAFETY: records are aligned to the size of their header, which is therefore in one piece.
         let header =
             unsafe { self.piece(position, HEADER_BYTES).as_ptr().cast::<abi::perf_event_header>().read() };
         let body_bytes = usize::from(header.size).saturating_sub(HEADER_BYTES);
-        let first = self.piece(position + HEADER_BYTES as u64, body_bytes);
+        // SAFETY: the body follows the header.
+        let first = unsafe { self.piece(position + HEADER_BYTES as u64, body_bytes) };
         let body = match body_bytes - first.len() {
             0 => RawData::Single(first),
-            rest => RawData::Split(first, self.piece(0, rest)),
+            // SAFETY: the rest of it has wrapped around to the start.
+            rest => RawData::Split(first, unsafe { self.piece(0, rest) }),
         };
-        (
-            RawEventRecord::new(RecordType(header.type_), header.misc, body, layout),
-            (HEADER_BYTES + body_bytes) as u64,
-        )
+        let record = RawEventRecord::new(RecordType(header.type_), header.misc, body, layout);
+        (record, (HEADER_BYTES + body_bytes) as u64)
     }
 }

@@ -3,9 +3,11 @@
 //! Each processor has one buffer. A thread that is followed has events for each, which its threads and children inherit.
 
 mod buffer;
+mod event;
 mod records;
 
 use buffer::Buffer;
+use event::Event;
 use jtrace_protocol::arch::PERF_REGISTERS;
 use linux_perf_event_reader::{
     Endianness, EventRecord, PerfEventAttr, RawEventRecord, RecordParseInfo, RecordType,
@@ -13,11 +15,9 @@ use linux_perf_event_reader::{
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use perf_event_open_sys::bindings as abi;
-use perf_event_open_sys::ioctls;
 pub use records::{CodeMapping, CopiedStack, Happening, Life, PerfRecord, Switch};
 use rustc_hash::FxHashSet;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 /// The most that the kernel allows in one sample.
 const STACK_BYTES: u32 = 63 << 10;
@@ -48,8 +48,8 @@ struct Processor {
 }
 
 struct Events {
-    cpu: OwnedFd,
-    faults: OwnedFd,
+    cpu: Event,
+    faults: Event,
 }
 
 fn sampling(event: abi::perf_sw_ids, period: u64, stack_bytes: u32, at_exec: bool) -> abi::perf_event_attr {
@@ -79,16 +79,6 @@ fn sampling(event: abi::perf_sw_ids, period: u64, stack_bytes: u32, at_exec: boo
     attributes
 }
 
-fn open_event(mut attributes: abi::perf_event_attr, pid: u32, processor: usize) -> io::Result<OwnedFd> {
-    let flags = abi::PERF_FLAG_FD_CLOEXEC as _;
-    // SAFETY: whole attributes, and a new descriptor that nothing else owns.
-    unsafe {
-        let fd =
-            perf_event_open_sys::perf_event_open(&mut attributes, pid as i32, processor as i32, -1, flags);
-        Ok(OwnedFd::from_raw_fd(Errno::result(fd)?))
-    }
-}
-
 fn record_layout(attributes: &abi::perf_event_attr) -> io::Result<RecordParseInfo> {
     // SAFETY: the kernel's struct, which has no padding.
     let bytes =
@@ -97,31 +87,19 @@ fn record_layout(attributes: &abi::perf_event_attr) -> io::Result<RecordParseInf
     Ok(RecordParseInfo::new(&attributes, Endianness::NATIVE))
 }
 
-/// Makes an event write to the buffer of another.
-fn redirect(event: &OwnedFd, owner: &OwnedFd) -> io::Result<()> {
-    // SAFETY: two perf events of ours.
-    Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) })?;
-    Ok(())
-}
-
-fn id_of(event: &OwnedFd) -> io::Result<u64> {
-    let mut id = 0;
-    // SAFETY: a perf event of ours, and room for the id.
-    Errno::result(unsafe { ioctls::ID(event.as_raw_fd(), &mut id) })?;
-    Ok(id)
-}
-
 /// The last descriptors are kept for reading `/proc`, programs and libraries.
-fn is_in_reserve(descriptor: &OwnedFd) -> bool {
+fn is_in_reserve(event: &Event) -> bool {
     const MOST_RESERVED: u64 = 512;
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    descriptor.as_raw_fd() as u64 >= limit - MOST_RESERVED.min(limit / 3)
+    event.descriptor() as u64 >= limit - MOST_RESERVED.min(limit / 3)
 }
 
 /// Each processor has a free allowance of 512 KB. More comes out of the limit on locked memory.
 fn wanted_buffer_bytes() -> io::Result<usize> {
     let limit = getrlimit(Resource::RLIMIT_MEMLOCK)?.0.min(8 << 20);
-    Ok(1 << ((512 << 10) + limit as usize / Perf::processors()).min(2 << 20).ilog2())
+    let allowed_bytes = (512 << 10) + limit as usize / Perf::processors();
+    // The size must be a power of two.
+    Ok(1 << allowed_bytes.min(2 << 20).ilog2())
 }
 
 impl Perf {
@@ -170,15 +148,15 @@ impl Perf {
         let mut processors = Vec::new();
         let mut fault_events = FxHashSet::default();
         for number in 0..Self::processors() {
-            let cpu = match open_event(cpu, tid, number) {
+            let cpu = match Event::open(cpu, tid, number) {
                 // A Jetson's power mode takes processors offline.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 event => event?,
             };
-            let faults = open_event(faults, tid, number)?;
+            let faults = Event::open(faults, tid, number)?;
             let buffer = Buffer::new(&cpu, wanted_bytes)?;
-            redirect(&faults, &cpu)?;
-            fault_events.insert(id_of(&faults)?);
+            faults.redirect_to(&cpu)?;
+            fault_events.insert(faults.id()?);
             processors.push(Processor { number, buffer, events: vec![Events { cpu, faults }] });
         }
         let least = processors.iter().map(|processor| processor.buffer.bytes).min();
@@ -189,8 +167,8 @@ impl Perf {
     /// Follows one more thread, on every processor or on none.
     pub(crate) fn follow(&mut self, tid: u32) -> io::Result<()> {
         let open = |processor: &Processor| {
-            let cpu = open_event(self.cpu, tid, processor.number)?;
-            let faults = open_event(self.faults, tid, processor.number)?;
+            let cpu = Event::open(self.cpu, tid, processor.number)?;
+            let faults = Event::open(self.faults, tid, processor.number)?;
             Ok(Events { cpu, faults })
         };
         let opened: Vec<Events> = self.processors.iter().map(open).collect::<io::Result<_>>()?;
@@ -198,9 +176,10 @@ impl Perf {
             return Err(Errno::EMFILE.into());
         }
         for (processor, events) in self.processors.iter_mut().zip(opened) {
-            self.fault_events.insert(id_of(&events.faults)?);
-            redirect(&events.cpu, &processor.events[0].cpu)?;
-            redirect(&events.faults, &processor.events[0].cpu)?;
+            self.fault_events.insert(events.faults.id()?);
+            let buffer_owner = &processor.events[0].cpu;
+            events.cpu.redirect_to(buffer_owner)?;
+            events.faults.redirect_to(buffer_owner)?;
             processor.events.push(events);
         }
         Ok(())
@@ -217,17 +196,15 @@ impl Perf {
 
     /// For every thread, and for those that they start.
     pub(crate) fn take_cpu_samples(&self, is_on: bool) {
-        let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
         for events in self.processors.iter().flat_map(|processor| &processor.events) {
-            // SAFETY: a perf event of ours.
-            unsafe { request(events.cpu.as_raw_fd(), 0) };
+            events.cpu.set_enabled(is_on);
         }
     }
 
     /// Returns the share of the fullest buffer that was in use.
     pub(crate) fn drain(&mut self, records: &mut Vec<PerfRecord>) -> f64 {
         let mut fullest = 0.0_f64;
-        for processor in &self.processors {
+        for processor in &mut self.processors {
             let take = |raw: &RawEventRecord| {
                 if raw.record_type == RecordType::SWITCH {
                     return records.extend(PerfRecord::of_switch(raw));
