@@ -22,7 +22,7 @@ const CALIBRATION_NS: u64 = 200_000;
 /// A larger error is a suspended machine, not drift.
 const MAX_DRIFT_NS: i64 = 5_000_000;
 
-/// A slope counts in parts of a nanosecond, of which there are this many.
+/// The slope of a counter that ticks once a nanosecond.
 const SLOPE_ONE: f64 = (1_u64 << 32) as f64;
 
 /// One instant on both clocks.

@@ -105,7 +105,7 @@ impl Access {
 
 /// Whose a hold is, and so who can end it.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Keeper {
+pub enum HeldBy {
     Thread(ThreadId),
     /// It ends when the process closes any descriptor of the file.
     Process {
@@ -162,13 +162,13 @@ pub enum LockFact {
     Acquired {
         lock: Lock,
         access: Access,
-        keeper: Keeper,
+        held_by: HeldBy,
         stack: StackId,
     },
     Released {
         lock: Lock,
         bytes: Range<u64>,
-        keeper: Keeper,
+        held_by: HeldBy,
         stack: StackId,
         long_calls: Vec<LongCall>,
     },

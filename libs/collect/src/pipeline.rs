@@ -56,7 +56,7 @@ pub struct Pipeline<'run> {
     /// When the run ended, once it has.
     end: u64,
     /// In this round, perf events have told of a thread that we do not know, such as a static program's.
-    has_met_stranger: bool,
+    has_met_unknown_thread: bool,
 }
 
 impl<'run> Pipeline<'run> {
@@ -89,7 +89,7 @@ impl<'run> Pipeline<'run> {
             outlet: Outlet::start(scope, merged, sink)?,
             cutoff: Moment::default(),
             end: u64::MAX,
-            has_met_stranger: false,
+            has_met_unknown_thread: false,
         })
     }
 
@@ -101,11 +101,11 @@ impl<'run> Pipeline<'run> {
     pub fn advance(&mut self, cutoff_ticks: u64, gone: Gone, is_probe: bool) -> Pressure {
         self.pass_on_news(self.cutoff.ns);
         self.cutoff = Moment { ticks: cutoff_ticks, ns: self.clock.to_ns(cutoff_ticks).max(self.cutoff.ns) };
-        let findings = self.rings.search(cutoff_ticks, is_probe);
-        if findings.is_damaged {
+        let result = self.rings.search(cutoff_ticks, is_probe);
+        if result.is_damaged {
             self.tables().notes.say_damaged();
         }
-        self.take_in_time_order(findings.messages);
+        self.take_in_time_order(result.messages);
         self.rings.take_stretches(|stretch| self.roster.add_stretch(stretch));
         self.processes.end_gone(gone, self.cutoff.ns.min(self.end));
         self.processes.update_recording(self.clock.now());
@@ -125,8 +125,8 @@ impl<'run> Pipeline<'run> {
             self.outlet.send(self.processes.horizon.ns);
         }
         let needs_perf_samples =
-            std::mem::take(&mut self.has_met_stranger) || !self.roster.is_sampled_by_timers_alone();
-        Pressure { fullest: findings.fullest, is_held_up, has_deep_stacks, needs_perf_samples }
+            std::mem::take(&mut self.has_met_unknown_thread) || !self.roster.is_sampled_by_timers_alone();
+        Pressure { fullest: result.fullest, is_held_up, has_deep_stacks, needs_perf_samples }
     }
 
     fn take_in_time_order(&mut self, messages: Vec<SharedMessage>) {
@@ -148,7 +148,7 @@ impl<'run> Pipeline<'run> {
     fn take_perf_record(&mut self, record: PerfRecord) {
         let time = self.clock.since_start(record.monotonic_ns);
         let Some(thread) = self.processes.thread_of(&record, time, self.run.sampling.period_ns()) else {
-            self.has_met_stranger = true;
+            self.has_met_unknown_thread = true;
             return;
         };
         self.pass_on_news(time);

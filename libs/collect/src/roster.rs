@@ -111,7 +111,7 @@ impl Roster {
         self.behind.values().copied().min_by_key(|since| since.ns).unwrap_or(self.cutoff)
     }
 
-    /// Does each job that is due, or gives it to the pool. Returns true if some must wait for an earlier job to come back.
+    /// Does each job that is due, or gives it to the pool. Returns true if some must wait for an earlier one.
     pub fn dispatch(&mut self, clock: Clock, cutoff: Moment) -> bool {
         while let Some(done) = self.pool.take_done() {
             self.take_back(done);

@@ -7,7 +7,7 @@ use crate::untraceable::{Obstacle, obstacle};
 use std::io;
 
 const CLOSED: &str = "the process is setuid or has made itself unreadable. Running jtrace as root would help";
-const FOREIGN: &str = "it is a 32-bit program, whose stacks jtrace cannot read";
+const OTHER_PROCESSOR: &str = "it is a 32-bit program, whose stacks jtrace cannot read";
 
 fn setting(name: &str) -> Option<i32> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
@@ -18,7 +18,7 @@ pub(super) fn any_thread_of(pid: u32) -> u32 {
     procfs::tids_of(pid).into_iter().find(|tid| procfs::is_alive(*tid)).unwrap_or(pid)
 }
 
-pub(super) fn is_foreign(tid: u32) -> bool {
+pub(super) fn is_for_other_processor(tid: u32) -> bool {
     obstacle(format!("/proc/{tid}/exe").as_ref()) == Some(Obstacle::OtherProcessor)
 }
 
@@ -59,8 +59,8 @@ pub fn why_no_perf_events(error: &io::Error) -> &'static str {
 /// A clause that gives the cause and the remedy, unless blocked threads can be read.
 pub(super) fn why_unreadable(pid: u32) -> Option<String> {
     let tid = any_thread_of(pid);
-    if is_foreign(tid) {
-        return Some(FOREIGN.into());
+    if is_for_other_processor(tid) {
+        return Some(OTHER_PROCESSOR.into());
     }
     if procfs::can_see_calls(pid, tid) && procfs::can_read_memory() {
         return None;
@@ -98,8 +98,11 @@ pub struct Outlook {
 impl Outlook {
     pub fn of(pid: u32) -> Self {
         const SELDOM_NS: u64 = 1_000_000_000;
-        let perf =
-            if is_foreign(any_thread_of(pid)) { Err(FOREIGN.into()) } else { open_perf(pid, SELDOM_NS) };
+        let perf = if is_for_other_processor(any_thread_of(pid)) {
+            Err(OTHER_PROCESSOR.into())
+        } else {
+            open_perf(pid, SELDOM_NS)
+        };
         Self {
             samples: perf.map(|(perf, _)| perf.samples_kernel()).map_err(|cause| note_on_no_samples(&cause)),
             stacks: why_unreadable(pid).map_or(Ok(()), |cause| Err(note_on_no_stacks(&cause))),

@@ -6,7 +6,7 @@ use jtrace_trace::{FunctionId, PAGE_FAULTS, Sample, StackId};
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
-pub struct Seen {
+pub struct TimedStack {
     pub time: u64,
     pub stack: StackId,
     /// Its share of the time, relative to the others in its list.
@@ -24,10 +24,10 @@ pub struct Rest {
 #[derive(Default)]
 pub struct CpuShares {
     /// Each stands for one period of the sampler.
-    pub samples: Vec<Seen>,
+    pub samples: Vec<TimedStack>,
     /// Python frames that were read as the thread ran. They stand for all of its time, in place of the samples.
-    pub python_looks: Vec<Seen>,
-    pub fault_samples: Vec<Seen>,
+    pub python_looks: Vec<TimedStack>,
+    pub fault_samples: Vec<TimedStack>,
     given_ns: u64,
     given_to_faults_ns: u64,
     faults_settled: u64,
@@ -63,7 +63,7 @@ impl CpuShares {
         }
     }
 
-    fn give_to_faults(&mut self, samples: &[Seen], ns: u64, now: u64, context: &mut Context) {
+    fn give_to_faults(&mut self, samples: &[TimedStack], ns: u64, now: u64, context: &mut Context) {
         let tables = context.tables();
         self.given_to_faults_ns += ns;
         if !samples.is_empty() {
@@ -82,9 +82,9 @@ impl CpuShares {
         }
     }
 
-    fn give(&mut self, takers: &[Seen], ns: u64, function: FunctionId, context: &mut Context) {
+    fn give(&mut self, takers: &[TimedStack], ns: u64, function: FunctionId, context: &mut Context) {
         let all_weight: u64 = takers.iter().map(|seen| u64::from(seen.weight)).sum();
-        for &Seen { time, stack, weight } in takers {
+        for &TimedStack { time, stack, weight } in takers {
             let cpu_ns = (u128::from(ns) * u128::from(weight) / u128::from(all_weight.max(1))) as u64;
             self.given_ns += cpu_ns;
             context.sample(Sample {

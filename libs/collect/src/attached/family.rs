@@ -3,10 +3,10 @@
 use super::census::{Census, NewProcess};
 use super::member::{Identity, Member};
 use super::target::command_or_name;
-use super::thread::{Birth, Watched};
+use super::thread::{ThreadStart, WatchedThread};
 use super::timeline::{State, Timeline};
 use super::usage::{self, Usage};
-use crate::sources::perf::Life;
+use crate::sources::perf::TaskChange;
 use crate::sources::procfs;
 use crate::tables::Tables;
 use jtrace_trace::{ProcessId, ThreadId};
@@ -20,9 +20,9 @@ pub struct Family {
     /// By pid.
     pub members: FxHashMap<u32, Member>,
     /// The living ones, by tid.
-    pub threads: FxHashMap<u32, Watched>,
+    pub threads: FxHashMap<u32, WatchedThread>,
     /// They are yet to be settled.
-    pub ended: Vec<Watched>,
+    pub ended: Vec<WatchedThread>,
     pub ended_processes: Vec<ProcessId>,
     last_process: u32,
     last_thread: u32,
@@ -74,13 +74,13 @@ impl Family {
         }
     }
 
-    fn add_thread(&mut self, pid: u32, birth: Birth) {
+    fn add_thread(&mut self, pid: u32, start: ThreadStart) {
         let Some(member) = self.members.get_mut(&pid) else { return };
         self.last_thread += 1;
         let id = self.last_thread;
         let process = member.process.id.0;
-        self.tables.definitions.send(jtrace_trace::Thread { id, process, tid: birth.tid, start: birth.time });
-        let thread = Watched::new(ThreadId(id), birth, member);
+        self.tables.definitions.send(jtrace_trace::Thread { id, process, tid: start.tid, start: start.time });
+        let thread = WatchedThread::new(ThreadId(id), start, member);
         member.tids.insert(thread.inner_tid);
         self.threads.insert(thread.tid, thread);
     }
@@ -92,11 +92,11 @@ impl Family {
         let state = if status.state == 'R' { State::Running } else { State::Blocked };
         let timeline = if has_switches { Timeline::by_switches(state, time) } else { Timeline::default() };
         let usage = Usage::new(scheduling, &status);
-        self.add_thread(pid, Birth { tid, name: status.comm, time, usage, timeline });
+        self.add_thread(pid, ThreadStart { tid, name: status.comm, time, usage, timeline });
     }
 
     /// For a thread that perf events tell of, though the record of its start was lost.
-    pub fn add_stranger(&mut self, pid: u32, tid: u32, time: u64) {
+    pub fn add_missed_thread(&mut self, pid: u32, tid: u32, time: u64) {
         if !self.members.contains_key(&pid) {
             self.add_running_process(pid, ProcessId::NONE, time);
         }
@@ -115,7 +115,7 @@ impl Family {
         self.ended.push(thread);
     }
 
-    fn end_threads_where(&mut self, time: u64, has_ended: impl Fn(&Watched) -> bool) {
+    fn end_threads_where(&mut self, time: u64, has_ended: impl Fn(&WatchedThread) -> bool) {
         let ended = self.threads.values().filter(|thread| has_ended(thread));
         for tid in Vec::from_iter(ended.map(|thread| thread.tid)) {
             self.end_thread(tid, time);
@@ -131,21 +131,23 @@ impl Family {
     }
 
     /// Takes what perf events tell.
-    pub fn take(&mut self, life: Life, pid: u32, tid: u32, time: u64) {
-        match life {
-            Life::Began { parent_pid, parent_tid } => self.begin(pid, tid, parent_pid, parent_tid, time),
-            Life::Renamed(name) => {
+    pub fn take(&mut self, change: TaskChange, pid: u32, tid: u32, time: u64) {
+        match change {
+            TaskChange::Began { parent_pid, parent_tid } => {
+                self.begin(pid, tid, parent_pid, parent_tid, time)
+            }
+            TaskChange::Renamed(name) => {
                 if let Some(thread) = self.threads.get_mut(&tid) {
                     thread.name = name;
                 }
             }
-            Life::StartedProgram { name } => self.start_program(pid, name, time),
-            Life::MappedCode(mapping) => {
+            TaskChange::StartedProgram { name } => self.start_program(pid, name, time),
+            TaskChange::MappedCode(mapping) => {
                 if let Some(member) = self.members.get_mut(&pid) {
                     member.map(&mapping, tid, time, &self.tables);
                 }
             }
-            Life::Ended => {
+            TaskChange::Ended => {
                 self.end_thread(tid, time);
                 if self.members.get(&pid).is_some_and(|member| member.tids.is_empty()) {
                     self.end_process(pid, time);
@@ -167,7 +169,7 @@ impl Family {
         }
         let name = self.threads.get(&parent_tid).map(|parent| parent.name.clone()).unwrap_or_default();
         let timeline = Timeline::by_switches(State::Queued, time);
-        self.add_thread(pid, Birth { tid, name, time, usage: Usage::default(), timeline });
+        self.add_thread(pid, ThreadStart { tid, name, time, usage: Usage::default(), timeline });
     }
 
     fn start_program(&mut self, pid: u32, name: String, time: u64) {
@@ -181,7 +183,7 @@ impl Family {
         let member = self.new_member(pid, before, command_or_name(pid, &name), time);
         self.members.insert(pid, member);
         let timeline = Timeline::by_switches(State::Running, time);
-        self.add_thread(pid, Birth { tid: pid, name, time, usage, timeline });
+        self.add_thread(pid, ThreadStart { tid: pid, name, time, usage, timeline });
     }
 
     /// Compares a process with `/proc`, for what perf events do not tell of it.

@@ -1,7 +1,7 @@
 //! Says what the owner of each lock was doing while another thread was seen to wait for it.
 
 use super::place::Holder;
-use super::thread::Watched;
+use super::thread::WatchedThread;
 use jtrace_trace::{ProcessId, StackId, TextId};
 use rustc_hash::FxHashMap;
 
@@ -16,8 +16,8 @@ pub struct Holders {
 
 impl Holders {
     /// Call it before the threads are settled.
-    pub fn find<'family>(&mut self, threads: impl Iterator<Item = &'family Watched> + Clone) {
-        let by_tid: FxHashMap<(ProcessId, u32), &Watched> =
+    pub fn find<'family>(&mut self, threads: impl Iterator<Item = &'family WatchedThread> + Clone) {
+        let by_tid: FxHashMap<(ProcessId, u32), &WatchedThread> =
             threads.clone().map(|thread| ((thread.process.id, thread.inner_tid), thread)).collect();
         let mut unknown = Vec::new();
         for thread in threads {

@@ -1,6 +1,6 @@
 //! Tells whether a wait on a futex is one for a lock, and reads who owns that.
 
-use super::place::{Owner, WantedLock};
+use super::place::{LockOwner, WantedLock};
 use super::system_call::FutexWait;
 use crate::sources::procfs;
 use crate::tables::catalog::CATALOG;
@@ -26,7 +26,7 @@ pub enum Caller {
     Program,
 }
 
-impl Owner {
+impl LockOwner {
     pub fn read(address: u64, context: &Context) -> Self {
         let word = procfs::u32_at(context.tid, address).unwrap_or(0);
         Self { address, tid: word & TID_BITS, read_at: context.clock.now() }
@@ -36,12 +36,12 @@ impl Owner {
 /// Recognises the locks that a program builds on futexes itself. The usual such lock waits only while its word is 2.
 /// A condition's counter passes that value too, but only once.
 #[derive(Default)]
-pub struct OwnLocks {
+pub struct CustomLocks {
     /// How many waits each stack has had on that value, or `None` once it has had another.
     waits: FxHashMap<StackId, Option<u32>>,
 }
 
-impl OwnLocks {
+impl CustomLocks {
     fn is_lock(&mut self, stack: StackId, futex: FutexWait) -> bool {
         let fits = futex.value == LOCKED_WITH_WAITERS && !futex.has_deadline;
         let waits = self.waits.entry(stack).or_insert(Some(0));
@@ -53,7 +53,7 @@ impl OwnLocks {
 pub struct LockFinder<'process> {
     /// As the process sees them.
     pub tids: &'process FxHashSet<u32>,
-    pub own_locks: &'process mut OwnLocks,
+    pub custom_locks: &'process mut CustomLocks,
 }
 
 impl LockFinder<'_> {
@@ -69,23 +69,23 @@ impl LockFinder<'_> {
         let effect = info.map(|info| info.effect);
         if matches!(effect, Some(Effect::AcquiresForReading | Effect::AcquiresForWriting)) {
             let start = (futex.address & !7).wrapping_sub(RWLOCK_FUTEXES_OFFSET);
-            return lock_at(start, Some(Owner::read(start.wrapping_add(RWLOCK_WRITER_OFFSET), context)));
+            return lock_at(start, Some(LockOwner::read(start.wrapping_add(RWLOCK_WRITER_OFFSET), context)));
         }
         if futex.inherits_priority {
-            return lock_at(futex.address, Some(Owner::read(futex.address, context)));
+            return lock_at(futex.address, Some(LockOwner::read(futex.address, context)));
         }
         // A condition takes its mutex again inside its wait, and a static program has no glibc to go by.
         let is_robust = futex.value & HAS_WAITERS != 0 && self.tids.contains(&(futex.value & TID_BITS));
         let is_locked = futex.value == LOCKED_WITH_WAITERS;
         let takes_mutex = effect == Some(Effect::Acquires);
         if takes_mutex || is_locked || is_robust {
-            let owner = Owner::read(futex.address.wrapping_add(MUTEX_OWNER_OFFSET), context);
+            let owner = LockOwner::read(futex.address.wrapping_add(MUTEX_OWNER_OFFSET), context);
             if takes_mutex || self.tids.contains(&owner.tid) {
                 return lock_at(futex.address, Some(owner));
             }
         }
         let is_lock = match (caller, info.map(|info| info.class)) {
-            (Caller::Program, _) => self.own_locks.is_lock(stack, futex),
+            (Caller::Program, _) => self.custom_locks.is_lock(stack, futex),
             (_, Some(Class::Idle)) => false,
             _ => is_locked && futex.is_plain,
         };

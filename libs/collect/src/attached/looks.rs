@@ -1,7 +1,7 @@
 //! Chooses which threads to look at, so that looking takes only a small share of one processor.
 
 use super::family::Family;
-use super::thread::Watched;
+use super::thread::WatchedThread;
 use crate::clock::Clock;
 use crate::settings::Purpose;
 use crate::threads::Run;
@@ -36,7 +36,7 @@ pub struct Looks {
     needed_at: u64,
 }
 
-fn need_of_wait(thread: &Watched, now: u64) -> Option<Need> {
+fn need_of_wait(thread: &WatchedThread, now: u64) -> Option<Need> {
     if thread.timeline.has_switches() {
         let since = thread.timeline.unseen_since()?;
         let is_overdue = now >= since.max(thread.looked_at) + OVERDUE_NS;
@@ -46,7 +46,7 @@ fn need_of_wait(thread: &Watched, now: u64) -> Option<Need> {
     (!is_quiet || now >= thread.looked_at + OVERDUE_NS).then_some(Need::Usual)
 }
 
-fn runs_python(thread: &Watched) -> bool {
+fn runs_python(thread: &WatchedThread) -> bool {
     thread.timeline.open.is_none() && thread.process.python().is_some()
 }
 

@@ -1,7 +1,7 @@
 //! One watched program image: what it has mapped, and what may be read of it.
 
-use super::access::{any_thread_of, is_foreign, note_on_no_stacks, why_unreadable};
-use super::locks::OwnLocks;
+use super::access::{any_thread_of, is_for_other_processor, note_on_no_stacks, why_unreadable};
+use super::locks::CustomLocks;
 use super::python::{PythonThreads, adopt_interpreter};
 use crate::processes::Process;
 use crate::processes::address_space::Mapped;
@@ -46,9 +46,9 @@ pub struct Member {
     pub is_contained: bool,
     pub is_readable: bool,
     /// A 32-bit program's registers and stacks would be misread.
-    pub is_foreign: bool,
+    pub is_for_other_processor: bool,
     pub python: Option<PythonThreads>,
-    pub own_locks: OwnLocks,
+    pub custom_locks: CustomLocks,
     reads_python: bool,
     program: Option<Mapped>,
 }
@@ -68,9 +68,9 @@ impl Member {
             tids: FxHashSet::default(),
             is_contained: procfs::inner_id(pid) != pid,
             is_readable: obstacle.is_none(),
-            is_foreign: obstacle.is_some() && is_foreign(pid),
+            is_for_other_processor: obstacle.is_some() && is_for_other_processor(pid),
             python: None,
-            own_locks: OwnLocks::default(),
+            custom_locks: CustomLocks::default(),
             reads_python: reads_python && obstacle.is_none(),
             program: None,
         }
@@ -105,7 +105,7 @@ impl Member {
 
     /// The program itself comes first. `tid` is any of its threads.
     pub fn map(&mut self, mapping: &CodeMapping, tid: u32, time: u64, tables: &Tables) {
-        if self.is_foreign {
+        if self.is_for_other_processor {
             return;
         }
         let space = &self.process.space;

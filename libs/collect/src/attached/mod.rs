@@ -27,7 +27,7 @@ use crate::facts::{Fact, Load, What};
 use crate::outlet::Outlet;
 use crate::resident::ResidentWatch;
 use crate::settings::Purpose;
-use crate::sources::perf::{Happening, Perf, PerfRecord, Switch};
+use crate::sources::perf::{Perf, PerfRecord, RecordBody, Switch};
 use crate::threads::Run;
 pub use access::{Outlook, why_no_perf_events};
 use family::Family;
@@ -123,26 +123,27 @@ impl Watcher<'_> {
 
     fn take_record(&mut self, PerfRecord { pid, tid, monotonic_ns, what }: PerfRecord) {
         let time = self.clock.since_start(monotonic_ns);
-        if let Happening::Life(life) = what {
-            return self.family.take(life, pid, tid, time);
+        if let RecordBody::TaskChange(change) = what {
+            return self.family.take(change, pid, tid, time);
         }
         // A thread that is being taken down has lost its ids.
         if !self.family.threads.contains_key(&tid) && tid as i32 > 0 {
-            self.family.add_stranger(pid, tid, time);
+            self.family.add_missed_thread(pid, tid, time);
         }
-        let is_foreign = || self.family.members.get(&pid).is_none_or(|member| member.is_foreign);
+        let is_for_other_processor =
+            || self.family.members.get(&pid).is_none_or(|member| member.is_for_other_processor);
         let Some(thread) = self.family.threads.get_mut(&tid) else { return };
         match &what {
-            Happening::Switch(switch) => {
+            RecordBody::Switch(switch) => {
                 thread.add_switch(*switch, time);
                 if *switch == Switch::Blocked {
                     self.looks.expect_waits(time);
                 }
             }
-            Happening::CpuSample(stack) | Happening::FaultSample(stack) if !is_foreign() => {
+            RecordBody::CpuSample(stack) | RecordBody::FaultSample(stack) if !is_for_other_processor() => {
                 let process = thread.process.clone();
                 let context = &mut thread.context(&process, &self.run, self.clock);
-                thread.add_sample(stack, matches!(what, Happening::FaultSample(_)), time, context);
+                thread.add_sample(stack, matches!(what, RecordBody::FaultSample(_)), time, context);
             }
             _ => {}
         }

@@ -22,14 +22,14 @@ pub enum Timeout {
 #[derive(Clone, Debug)]
 pub struct WantedLock {
     pub name: TextId,
-    pub owner: Option<Owner>,
+    pub owner: Option<LockOwner>,
     /// It is found later, once the owner's samples have come.
     pub holder: Cell<Holder>,
 }
 
 /// What a lock says of its owner.
 #[derive(Clone, Copy, Debug)]
-pub struct Owner {
+pub struct LockOwner {
     /// Of the word that holds the tid.
     pub address: u64,
     /// As the process sees it, or 0.
@@ -63,7 +63,7 @@ impl Place {
 }
 
 impl WantedLock {
-    pub fn new(name: TextId, owner: Option<Owner>) -> Self {
+    pub fn new(name: TextId, owner: Option<LockOwner>) -> Self {
         Self { name, owner, holder: Cell::default() }
     }
 }

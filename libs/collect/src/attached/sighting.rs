@@ -73,7 +73,7 @@ fn place_of(blocked: &Blocked, unwound: &Unwound, member: &mut Member, context: 
         if context.python.as_ref().is_some_and(|python| python.gil.contains(&futex.address)) {
             return for_lock(tables.functions.gil_wait(), named(TextKind::Lock, GIL));
         }
-        let mut finder = LockFinder { tids: &member.tids, own_locks: &mut member.own_locks };
+        let mut finder = LockFinder { tids: &member.tids, custom_locks: &mut member.custom_locks };
         if let Some(lock) = finder.find(futex, caller, stack, context) {
             return for_lock(function, lock);
         }

@@ -1,8 +1,8 @@
 //! One watched thread: all that is learnt of it, and the events that this gives.
 
-use super::cpu::{CpuShares, Rest, Seen};
+use super::cpu::{CpuShares, Rest, TimedStack};
 use super::member::Member;
-use super::place::{Holder, Owner};
+use super::place::{Holder, LockOwner};
 use super::sighting;
 use super::timeline::{Blocking, Timeline};
 use super::usage::{self, Usage};
@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 const MOST_WEIGHT_NS: u64 = 50_000_000;
 
-pub struct Watched {
+pub struct WatchedThread {
     pub id: ThreadId,
     pub tid: u32,
     /// As its process sees it.
@@ -65,7 +65,7 @@ enum WaitState {
     NotSeen,
 }
 
-pub struct Birth {
+pub struct ThreadStart {
     pub tid: u32,
     pub name: String,
     pub time: u64,
@@ -73,8 +73,12 @@ pub struct Birth {
     pub timeline: Timeline,
 }
 
-impl Watched {
-    pub fn new(id: ThreadId, Birth { tid, name, time, usage, timeline }: Birth, member: &Member) -> Self {
+impl WatchedThread {
+    pub fn new(
+        id: ThreadId,
+        ThreadStart { tid, name, time, usage, timeline }: ThreadStart,
+        member: &Member,
+    ) -> Self {
         Self {
             id,
             tid,
@@ -121,7 +125,7 @@ impl Watched {
         self.fault_samples_since_reading += u64::from(is_fault);
         self.fault_samples += u64::from(is_fault);
         self.timeline.know_running(time);
-        let seen = Seen { time, stack: unwind_sample(stack, time, context).id(context), weight: 1 };
+        let seen = TimedStack { time, stack: unwind_sample(stack, time, context).id(context), weight: 1 };
         if is_fault {
             self.cpu.fault_samples.push(seen);
         } else {
@@ -182,7 +186,7 @@ impl Watched {
         let locations =
             stack.filter(|stack| stack.is_whole).map(|stack| stack.locations()).unwrap_or_default();
         if !locations.is_empty() && procfs::blocked(context.process.pid, self.tid).is_none() {
-            self.cpu.python_looks.push(Seen {
+            self.cpu.python_looks.push(TimedStack {
                 time,
                 stack: context.tables().stacks.id(&locations, false),
                 weight,
@@ -198,7 +202,7 @@ impl Watched {
         }
         let place = self.timeline.open.as_mut().and_then(|open| open.place.as_mut());
         if let Some(owner) = place.and_then(|place| place.lock.as_mut()?.owner.as_mut()) {
-            *owner = Owner::read(owner.address, context);
+            *owner = LockOwner::read(owner.address, context);
         }
         let is_running = self.timeline.open.is_none();
         if !std::mem::take(&mut self.is_active) && !is_running {

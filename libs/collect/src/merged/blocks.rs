@@ -23,7 +23,7 @@ struct Block {
 struct Space(BTreeMap<u64, Block>);
 
 #[derive(Default)]
-struct Held {
+struct ProcessBlocks {
     heap: Space,
     mappings: Space,
     cuda: Space,
@@ -31,7 +31,7 @@ struct Held {
 }
 
 #[derive(Default)]
-pub struct Blocks(FxHashMap<ProcessId, Held>);
+pub struct Blocks(FxHashMap<ProcessId, ProcessBlocks>);
 
 struct Weight {
     /// The bytes that a sample stands for.
@@ -105,7 +105,7 @@ impl Space {
     }
 }
 
-impl Held {
+impl ProcessBlocks {
     fn space(&mut self, kind: Kind) -> &mut Space {
         match kind {
             Kind::Heap => &mut self.heap,
@@ -168,19 +168,19 @@ fn whole_pages(bytes: u64) -> u64 {
 
 impl Blocks {
     pub fn take(&mut self, fact: &MemoryFact, source: Source, out: &mut Vec<Emitted>) {
-        let held = self.0.entry(source.process).or_default();
+        let blocks = self.0.entry(source.process).or_default();
         match fact {
-            MemoryFact::Allocated(block) => held.add(block, source, out),
-            MemoryFact::Freed(freed) => held.free(freed, source.time, out),
+            MemoryFact::Allocated(block) => blocks.add(block, source, out),
+            MemoryFact::Freed(freed) => blocks.free(freed, source.time, out),
             MemoryFact::Remapped(old, new) => {
-                let was_known = held.unmap(old, source.time, out);
+                let was_known = blocks.unmap(old, source.time, out);
                 if was_known {
-                    held.add(new, source, out);
+                    blocks.add(new, source, out);
                 }
             }
-            MemoryFact::ExitBegan if held.is_exiting => {}
+            MemoryFact::ExitBegan if blocks.is_exiting => {}
             MemoryFact::ExitBegan => {
-                held.is_exiting = true;
+                blocks.is_exiting = true;
                 let end = MemoryEnd { process: source.process.0, time: source.time, is_killed: false };
                 out.push(Emitted::other(end));
             }

@@ -5,7 +5,7 @@
 
 use super::lock_waits::{EndedWaits, Outcome, Party, Wait};
 use crate::emitted::Emitted;
-use crate::facts::{Access, Keeper, Lock, LockFact, LongCall, Source};
+use crate::facts::{Access, HeldBy, Lock, LockFact, LongCall, Source};
 use jtrace_trace::{ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -20,7 +20,7 @@ const MOST_LOCKS: usize = 1 << 16;
 struct Hold {
     holder: Party,
     access: Access,
-    keeper: Keeper,
+    held_by: HeldBy,
 }
 
 struct Waiter {
@@ -33,20 +33,20 @@ struct Waiter {
 }
 
 #[derive(Default)]
-struct Contest {
+struct LockState {
     holds: Vec<Hold>,
     waiters: Vec<Waiter>,
 }
 
 #[derive(Default)]
 pub struct Locks {
-    contests: FxHashMap<Lock, Contest>,
+    states: FxHashMap<Lock, LockState>,
     /// Each thread by its tid, with the stack at which it hangs.
     places: FxHashMap<(ProcessId, u32), Party>,
     ended: EndedWaits,
 }
 
-impl Contest {
+impl LockState {
     /// A wait with no known hold in its way is blamed on `releaser`, or else left for the next cut.
     fn cut(&mut self, time: u64, releaser: Option<Party>) {
         for waiter in self.waiters.iter_mut().take(MOST_WAITERS_CUT) {
@@ -67,7 +67,7 @@ impl Contest {
     fn acquire(&mut self, hold: Hold, is_on_file: bool, time: u64) {
         self.cut(time, None);
         if is_on_file {
-            self.give_up_bytes(hold.keeper, &hold.access.bytes);
+            self.give_up_bytes(hold.held_by, &hold.access.bytes);
         }
         // Those that were in its way must have ended unseen.
         self.holds.retain(|earlier| !earlier.access.excludes(&hold.access));
@@ -76,9 +76,9 @@ impl Contest {
         }
     }
 
-    fn give_up_bytes(&mut self, keeper: Keeper, bytes: &Range<u64>) {
+    fn give_up_bytes(&mut self, held_by: HeldBy, bytes: &Range<u64>) {
         let touched = Vec::from_iter(
-            self.holds.extract_if(.., |hold| hold.keeper == keeper && hold.access.overlaps(bytes)),
+            self.holds.extract_if(.., |hold| hold.held_by == held_by && hold.access.overlaps(bytes)),
         );
         for hold in touched {
             let remains = [hold.access.bytes.start..bytes.start, bytes.end..hold.access.bytes.end];
@@ -91,12 +91,12 @@ impl Contest {
     fn release(
         &mut self,
         releaser: Party,
-        keeper: Keeper,
+        held_by: HeldBy,
         bytes: Option<&Range<u64>>,
         long_calls: &[LongCall],
         time: u64,
     ) {
-        let own = self.holds.iter().rposition(|hold| hold.keeper == keeper);
+        let own = self.holds.iter().rposition(|hold| hold.held_by == held_by);
         let holder = own.map_or(releaser, |index| self.holds[index].holder);
         // Programs unlock files that they do not hold.
         self.cut(time, bytes.is_none().then_some(holder));
@@ -105,16 +105,16 @@ impl Contest {
             waiter.wait.close(holder, true_stack, long_calls);
         }
         match (bytes, own) {
-            (Some(bytes), _) => self.give_up_bytes(keeper, bytes),
+            (Some(bytes), _) => self.give_up_bytes(held_by, bytes),
             (None, Some(index)) => _ = self.holds.remove(index),
             (None, None) => {}
         }
     }
 
-    fn end_holds(&mut self, has_ended: impl Fn(Keeper) -> bool, time: u64) {
-        if self.holds.iter().any(|hold| has_ended(hold.keeper)) {
+    fn end_holds(&mut self, has_ended: impl Fn(HeldBy) -> bool, time: u64) {
+        if self.holds.iter().any(|hold| has_ended(hold.held_by)) {
             self.cut(time, None);
-            self.holds.retain(|hold| !has_ended(hold.keeper));
+            self.holds.retain(|hold| !has_ended(hold.held_by));
         }
     }
 
@@ -145,7 +145,7 @@ impl Locks {
     pub fn take(&mut self, fact: LockFact, Source { time, thread, process }: Source, out: &mut Vec<Emitted>) {
         match fact {
             LockFact::WaitBegan { lock, access } => {
-                let waiters = &mut self.contests.entry(lock).or_default().waiters;
+                let waiters = &mut self.states.entry(lock).or_default().waiters;
                 let has_missed_cuts = waiters.len() >= MOST_WAITERS_CUT;
                 waiters.push(Waiter {
                     thread,
@@ -156,43 +156,39 @@ impl Locks {
                 });
             }
             LockFact::WaitEnded { lock, name, stack, stopped_ns, is_unfinished } => {
-                let ended = self.change(lock, |contest| contest.end_wait(thread, time)).flatten();
+                let ended = self.change(lock, |state| state.end_wait(thread, time)).flatten();
                 let Some(Waiter { wait, owner, .. }) = ended else { return };
                 let waiter = Party { thread, stack };
                 let outcome = Outcome { lock: name, waiter, time, owner, stopped_ns, is_unfinished };
                 self.ended.add(wait, &outcome, out);
             }
-            LockFact::WaitWithdrawn { lock } => {
-                _ = self.change(lock, |contest| contest.end_wait(thread, time))
-            }
-            LockFact::Acquired { lock, access, keeper, stack } => {
-                if self.contests.len() < MOST_LOCKS || self.contests.contains_key(&lock) {
-                    let hold = Hold { holder: Party { thread, stack }, access, keeper };
-                    self.contests.entry(lock).or_default().acquire(hold, lock.is_on_file(), time);
+            LockFact::WaitWithdrawn { lock } => _ = self.change(lock, |state| state.end_wait(thread, time)),
+            LockFact::Acquired { lock, access, held_by, stack } => {
+                if self.states.len() < MOST_LOCKS || self.states.contains_key(&lock) {
+                    let hold = Hold { holder: Party { thread, stack }, access, held_by };
+                    self.states.entry(lock).or_default().acquire(hold, lock.is_on_file(), time);
                 }
             }
-            LockFact::Released { lock, bytes, keeper, stack, long_calls } => {
+            LockFact::Released { lock, bytes, held_by, stack, long_calls } => {
                 let bytes = lock.is_on_file().then_some(&bytes);
-                self.change(lock, |contest| {
-                    contest.release(Party { thread, stack }, keeper, bytes, &long_calls, time)
+                self.change(lock, |state| {
+                    state.release(Party { thread, stack }, held_by, bytes, &long_calls, time)
                 });
             }
             LockFact::FileClosed { file, pid, descriptor } => {
-                let has_ended = |keeper| {
-                    keeper == Keeper::Process { pid } || keeper == Keeper::Descriptor { pid, descriptor }
+                let has_ended = |held_by| {
+                    held_by == HeldBy::Process { pid } || held_by == HeldBy::Descriptor { pid, descriptor }
                 };
                 for is_flock in [false, true] {
-                    self.change(Lock::OnFile { file, is_flock }, |contest| {
-                        contest.end_holds(has_ended, time)
-                    });
+                    self.change(Lock::OnFile { file, is_flock }, |state| state.end_holds(has_ended, time));
                 }
             }
             LockFact::Hangs { tid, stack } => _ = self.places.insert((process, tid), Party { thread, stack }),
             LockFact::OwnerSeen { lock, owner_tid } => {
                 // A dying process loses its memory before its threads are gone, so an earlier owner is kept.
                 let Some(&owner) = self.places.get(&(process, owner_tid)) else { return };
-                self.change(lock, |contest| {
-                    for waiter in contest.waiters.iter_mut().take(MOST_WAITERS_CUT) {
+                self.change(lock, |state| {
+                    for waiter in state.waiters.iter_mut().take(MOST_WAITERS_CUT) {
                         if waiter.thread == thread {
                             waiter.owner = owner;
                         }
@@ -203,28 +199,28 @@ impl Locks {
     }
 
     /// Changes a lock that is in use, and forgets it once nobody holds it or waits for it.
-    fn change<T>(&mut self, lock: Lock, change: impl FnOnce(&mut Contest) -> T) -> Option<T> {
-        let contest = self.contests.get_mut(&lock)?;
-        let result = change(contest);
-        if contest.is_over() {
-            self.contests.remove(&lock);
+    fn change<T>(&mut self, lock: Lock, change: impl FnOnce(&mut LockState) -> T) -> Option<T> {
+        let state = self.states.get_mut(&lock)?;
+        let result = change(state);
+        if state.is_over() {
+            self.states.remove(&lock);
         }
         Some(result)
     }
 
-    fn end_holds(&mut self, has_ended: impl Fn(Keeper) -> bool, time: u64) {
-        self.contests.retain(|_, contest| {
-            contest.end_holds(&has_ended, time);
-            !contest.is_over()
+    fn end_holds(&mut self, has_ended: impl Fn(HeldBy) -> bool, time: u64) {
+        self.states.retain(|_, state| {
+            state.end_holds(&has_ended, time);
+            !state.is_over()
         });
     }
 
     /// A holder of the lock that this thread waits for, if one is known.
     pub fn in_way_of(&self, thread: ThreadId, lock: Lock) -> Party {
-        let Some(contest) = self.contests.get(&lock) else { return Party::default() };
-        let waiter = contest.waiters.iter().take(MOST_WAITERS_CUT).find(|waiter| waiter.thread == thread);
+        let Some(state) = self.states.get(&lock) else { return Party::default() };
+        let waiter = state.waiters.iter().take(MOST_WAITERS_CUT).find(|waiter| waiter.thread == thread);
         let holder =
-            |waiter: &Waiter| blockers(&contest.holds, waiter).first().copied().unwrap_or(waiter.owner);
+            |waiter: &Waiter| blockers(&state.holds, waiter).first().copied().unwrap_or(waiter.owner);
         waiter.map(holder).unwrap_or_default()
     }
 
@@ -234,13 +230,13 @@ impl Locks {
 
     pub fn end_thread(&mut self, tid: u32, source: Source) {
         self.places.remove(&(source.process, tid));
-        self.end_holds(|keeper| keeper == Keeper::Thread(source.thread), source.time);
+        self.end_holds(|held_by| held_by == HeldBy::Thread(source.thread), source.time);
     }
 
     pub fn exit_process(&mut self, exited: u32, time: u64) {
-        let has_ended = |keeper| match keeper {
-            Keeper::Process { pid } | Keeper::Descriptor { pid, .. } => pid == exited,
-            Keeper::Thread(_) => false,
+        let has_ended = |held_by| match held_by {
+            HeldBy::Process { pid } | HeldBy::Descriptor { pid, .. } => pid == exited,
+            HeldBy::Thread(_) => false,
         };
         self.end_holds(has_ended, time);
     }
@@ -271,15 +267,15 @@ mod tests {
     fn waits(steps: impl IntoIterator<Item = (u64, u32, Step)>) -> Vec<LockWait> {
         let (mut locks, mut out) = (Locks::default(), Vec::new());
         for (ms, thread, step) in steps {
-            let (lock, stack, keeper) = (LOCK, StackId(thread), Keeper::Thread(ThreadId(thread)));
+            let (lock, stack, held_by) = (LOCK, StackId(thread), HeldBy::Thread(ThreadId(thread)));
             let fact = match step {
                 Asks(access) => LockFact::WaitBegan { lock, access },
                 Gets => {
                     LockFact::WaitEnded { lock, name: TextId(1), stack, stopped_ns: 0, is_unfinished: false }
                 }
-                Holds(access) => LockFact::Acquired { lock, access, keeper, stack },
+                Holds(access) => LockFact::Acquired { lock, access, held_by, stack },
                 LetsGo => {
-                    LockFact::Released { lock, bytes: 0..u64::MAX, keeper, stack, long_calls: Vec::new() }
+                    LockFact::Released { lock, bytes: 0..u64::MAX, held_by, stack, long_calls: Vec::new() }
                 }
             };
             locks.take(

@@ -15,7 +15,7 @@ const MOST_OPEN: usize = 1 << 16;
 /// GPU work is tied to this many of the innermost ranges.
 const MOST_ENCLOSING: usize = 32;
 
-struct Begun {
+struct OpenRange {
     range: Range,
     /// The thread's, at the beginning.
     sampled: Sampled,
@@ -24,7 +24,7 @@ struct Begun {
 
 #[derive(Default)]
 struct ThreadRanges {
-    pushed: Vec<Begun>,
+    pushed: Vec<OpenRange>,
     enclosing: Option<Arc<[RangeName]>>,
 }
 
@@ -33,7 +33,7 @@ struct ProcessRanges {
     /// A forked child shares its parent's until it adds one.
     names: Arc<RangeNames>,
     /// By handle.
-    started: BTreeMap<u64, Begun>,
+    started: BTreeMap<u64, OpenRange>,
     /// By tid.
     thread_names: FxHashMap<u32, String>,
 }
@@ -73,7 +73,7 @@ fn real_payload(attributes: &Attributes) -> Option<f64> {
     }
 }
 
-impl Begun {
+impl OpenRange {
     fn new(style: Style, fact: &NvtxFact, source: Source, names: &RangeNames, tables: &Tables) -> Self {
         let attributes = &fact.message.attributes;
         let domain = names.domain_of(fact);
@@ -127,8 +127,8 @@ impl Ranges {
         let tables = &*self.tables;
         let handle = fact.message.handle;
         let domain = names.domain_of(fact);
-        let begin = |style| Begun::new(style, fact, source, names, tables);
-        let mut end = |begun: Option<Begun>| match begun {
+        let begin = |style| OpenRange::new(style, fact, source, names, tables);
+        let mut end = |begun: Option<OpenRange>| match begun {
             Some(begun) => begun.end(fact.sampled, source, out),
             None => tables.notes.say("an NVTX range was ended that had not been begun, and is left out."),
         };

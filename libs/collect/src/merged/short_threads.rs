@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 /// A thread with CPU time for this many samples speaks for itself.
 const SHORT_PERIODS: u64 = 8;
-const MOST_FAMILIES: usize = 1024;
+const MOST_ORIGINS: usize = 1024;
 const MOST_CLAIMS: usize = 256;
 /// How many threads wait for a sibling's sample, and for how long.
 const MOST_UNPAID: usize = 512;
@@ -21,7 +21,7 @@ const PATIENCE_NS: u64 = 1_000_000_000;
 
 /// The threads of one origin.
 #[derive(Default)]
-struct Family {
+struct Siblings {
     claims: VecDeque<Claim>,
     unpaid: VecDeque<ThreadEnd>,
 }
@@ -29,7 +29,7 @@ struct Family {
 pub struct ShortThreads {
     tables: Arc<Tables>,
     period_ns: u64,
-    families: FxHashMap<Origin, Family>,
+    by_origin: FxHashMap<Origin, Siblings>,
 }
 
 fn not_sampled_ns(end: &ThreadEnd) -> u64 {
@@ -63,7 +63,7 @@ fn pass_on(end: ThreadEnd, origin: Origin, tables: &Tables, out: &mut Vec<Emitte
     out.push(Emitted::other(end));
 }
 
-impl Family {
+impl Siblings {
     fn pay(&mut self, out: &mut Vec<Emitted>) {
         while let (Some(end), Some(claim)) = (self.unpaid.front_mut(), self.claims.front_mut()) {
             let ns = claim.ns.min(not_sampled_ns(end));
@@ -78,7 +78,7 @@ impl Family {
 
 impl ShortThreads {
     pub fn new(tables: Arc<Tables>, period_ns: u64) -> Self {
-        Self { tables, period_ns, families: FxHashMap::default() }
+        Self { tables, period_ns, by_origin: FxHashMap::default() }
     }
 
     pub fn add(
@@ -86,29 +86,30 @@ impl ShortThreads {
         EndedThread { end, origin, unmet_claims, .. }: EndedThread,
         out: &mut Vec<Emitted>,
     ) {
-        let has_room = self.families.len() < MOST_FAMILIES || self.families.contains_key(&origin);
+        let has_room = self.by_origin.len() < MOST_ORIGINS || self.by_origin.contains_key(&origin);
         if end.cpu_ns >= SHORT_PERIODS * self.period_ns || origin == Origin::Unknown || !has_room {
             return pass_on(end, origin, &self.tables, out);
         }
-        let family = self.families.entry(origin).or_default();
-        family.claims.extend(unmet_claims);
+        let siblings = self.by_origin.entry(origin).or_default();
+        siblings.claims.extend(unmet_claims);
         match not_sampled_ns(&end) {
             0 => out.push(Emitted::other(end)),
-            _ => family.unpaid.push_back(end),
+            _ => siblings.unpaid.push_back(end),
         }
-        family.pay(out);
-        family.claims.drain(..family.claims.len().saturating_sub(MOST_CLAIMS));
-        let given_up = family.unpaid.drain(..family.unpaid.len().saturating_sub(MOST_UNPAID));
+        siblings.pay(out);
+        siblings.claims.drain(..siblings.claims.len().saturating_sub(MOST_CLAIMS));
+        let given_up = siblings.unpaid.drain(..siblings.unpaid.len().saturating_sub(MOST_UNPAID));
         given_up.for_each(|end| pass_on(end, origin, &self.tables, out));
     }
 
     pub fn flush(&mut self, now: u64, out: &mut Vec<Emitted>) {
-        self.families.retain(|origin, family| {
-            while let Some(end) = family.unpaid.pop_front_if(|end| now.saturating_sub(end.time) > PATIENCE_NS)
+        self.by_origin.retain(|origin, siblings| {
+            while let Some(end) =
+                siblings.unpaid.pop_front_if(|end| now.saturating_sub(end.time) > PATIENCE_NS)
             {
                 pass_on(end, *origin, &self.tables, out);
             }
-            !family.unpaid.is_empty() || !family.claims.is_empty()
+            !siblings.unpaid.is_empty() || !siblings.claims.is_empty()
         });
     }
 }

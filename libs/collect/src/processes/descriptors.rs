@@ -2,7 +2,7 @@
 //!
 //! Times here are ticks as the rings have them, so that a message and a lookup for it always agree.
 
-use super::file_names::{self, File, FileUse, Nameless};
+use super::file_names::{self, AnonymousNames, File, FileUse};
 use super::history::History;
 use crate::sources::procfs;
 use crate::tables::catalog::{CATALOG, Info};
@@ -106,7 +106,13 @@ impl DescriptorsAt<'_> {
         }
     }
 
-    pub fn change(&self, change: &DescriptorChanged, given: &[u8], nameless: &mut Nameless, horizon: u64) {
+    pub fn change(
+        &self,
+        change: &DescriptorChanged,
+        given: &[u8],
+        anonymous_names: &mut AnonymousNames,
+        horizon: u64,
+    ) {
         let info = CATALOG.info(change.function);
         let file = match info.subject {
             Subject::Path(_) | Subject::PathAt(_) | Subject::Socket(_) => {
@@ -114,7 +120,7 @@ impl DescriptorsAt<'_> {
             }
             // A copy, an accepted connection, or the directory of `fchdir`.
             Subject::Fd(_) | Subject::FdCommand(_) => Some(self.file(change.subject as i32)),
-            _ => Some(File::named(&nameless.next_name(info), self.tables)),
+            _ => Some(File::named(&anonymous_names.next_name(info), self.tables)),
         };
         let Some(file) = file else { return };
         let [first, second] = changed_descriptors(change);
@@ -191,7 +197,7 @@ mod tests {
         let call = |ticks, name, subject, result, path: &str| {
             let change =
                 DescriptorChanged { function: number_of(name), subject, result, ..Default::default() };
-            at(ticks).change(&change, path.as_bytes(), &mut Nameless::default(), 0);
+            at(ticks).change(&change, path.as_bytes(), &mut AnonymousNames::default(), 0);
         };
         at(1).inherit(libc::AT_FDCWD, "/home", 0);
         call(10, "open", 0, 3, "first");

@@ -104,11 +104,11 @@ pub fn inherited_name(descriptor: i32, name: &str) -> String {
 
 /// Names the descriptors that are made from nothing, such as pipes.
 #[derive(Default)]
-pub struct Nameless {
+pub struct AnonymousNames {
     pipes: u32,
 }
 
-impl Nameless {
+impl AnonymousNames {
     /// Later pipes share one name.
     const NUMBERED_PIPES: u32 = 100;
 

@@ -372,7 +372,7 @@ impl Lifecycle {
         }
     }
 
-    pub fn forget_the_dead(&mut self, now: u64) {
+    pub fn forget_old_processes(&mut self, now: u64) {
         while let Some(&(id, died)) = self.dead.front()
             && (self.dead.len() > DEAD_REMEMBERED || now > died + DEAD_REMEMBERED_NS)
         {

@@ -19,7 +19,7 @@ mod stop_watch;
 use crate::resident::ResidentWatch;
 use crate::settings::{Sampler, Settings};
 use crate::shared_memory::Replies;
-use crate::sources::perf::{Happening, PerfRecord};
+use crate::sources::perf::{PerfRecord, RecordBody};
 use crate::sources::procfs;
 use crate::sources::rings::SharedMessage;
 use crate::tables::Tables;
@@ -71,7 +71,7 @@ pub struct Processes {
     tables: Arc<Tables>,
     lifecycle: lifecycle::Lifecycle,
     launches: launches::Launches,
-    nameless: file_names::Nameless,
+    anonymous_names: file_names::AnonymousNames,
     recording: recording::Recording,
     patches: patching::PatchService,
     gpu_timing: gpu_timing::GpuTiming,
@@ -103,7 +103,7 @@ impl Processes {
                 procfs::own_pid_namespace(),
             ),
             launches: launches::Launches::new(tables.notes.clone()),
-            nameless: Default::default(),
+            anonymous_names: Default::default(),
             recording: recording::Recording::new(control, settings, on),
             patches: patching::PatchService::new(wanted, tables.clone()),
             gpu_timing: gpu_timing::GpuTiming::new(settings.cuda.clone()),
@@ -221,7 +221,7 @@ impl Processes {
                 descriptors.inherit(inherited.descriptor, &readable(text), horizon)
             }
             Message::DescriptorChanged(change) => {
-                descriptors.change(change, text, &mut self.nameless, horizon)
+                descriptors.change(change, text, &mut self.anonymous_names, horizon)
             }
             Message::DescriptorsClosing(closing) => descriptors.close(closing, horizon),
             Message::ThunkBound(bound) => process.space.bind_thunk(bound.thunk, bound.return_address),
@@ -297,7 +297,7 @@ impl Processes {
     /// The thread that a perf record is of. Threads and programs without the library are first met in a sample.
     pub fn thread_of(&mut self, record: &PerfRecord, time: u64, period_ns: u64) -> Option<ThreadId> {
         let &PerfRecord { pid, tid, .. } = record;
-        if !matches!(record.what, Happening::CpuSample(_)) {
+        if !matches!(record.what, RecordBody::CpuSample(_)) {
             return self.lifecycle.find_thread(pid, tid);
         }
         let start = time.saturating_sub(period_ns);
@@ -339,7 +339,7 @@ impl Processes {
             self.lifecycle.end_pid(pid, now);
             self.launches.gone(pid);
         }
-        self.lifecycle.forget_the_dead(now);
+        self.lifecycle.forget_old_processes(now);
     }
 
     pub fn look_for_stops(&mut self, now: u64) {

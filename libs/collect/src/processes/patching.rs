@@ -101,7 +101,7 @@ fn serve(tasks: &Receiver<Task>, mut planner: Planner, tables: &Tables) -> Vec<S
             }
             Task::Answer { process, request, replies } => {
                 let plans = processes.entry(process.id).or_default();
-                let steps = planner.answer(plans, request, &Asker { process: &process, tables });
+                let steps = planner.answer(plans, request, &RequestingProcess { process: &process, tables });
                 process.space.set_patches(plans.patches());
                 replies.answer(steps.as_deref());
             }
@@ -115,12 +115,12 @@ fn serve(tasks: &Receiver<Task>, mut planner: Planner, tables: &Tables) -> Vec<S
     planner.notes()
 }
 
-struct Asker<'run> {
+struct RequestingProcess<'run> {
     process: &'run Process,
     tables: &'run Tables,
 }
 
-impl Host for Asker<'_> {
+impl Host for RequestingProcess<'_> {
     /// Without `/proc` only the modules are known.
     fn occupied(&self) -> Occupied {
         let mut occupied = Occupied::default();

@@ -57,7 +57,7 @@ pub struct Rings {
 }
 
 #[derive(Default)]
-pub struct Findings {
+pub struct SearchResult {
     /// In time order.
     pub messages: Vec<SharedMessage>,
     /// The most new bytes in any ring.
@@ -85,15 +85,15 @@ impl Rings {
     /// Finds the shared messages from before `cutoff`, which must have been read from the clock before this call.
     ///
     /// A thorough search looks at free rings too, since a program may have written over its slot's owner.
-    pub fn search(&mut self, cutoff: u64, is_thorough: bool) -> Findings {
-        let mut findings = Findings::default();
+    pub fn search(&mut self, cutoff: u64, is_thorough: bool) -> SearchResult {
+        let mut result = SearchResult::default();
         for (index, reader) in self.readers.iter_mut().enumerate() {
             if is_thorough || reader.owner.load(Acquire) != FREE {
-                findings.is_damaged |= reader.search(SlotIndex(index), cutoff, &mut findings).is_err();
+                result.is_damaged |= reader.search(SlotIndex(index), cutoff, &mut result).is_err();
             }
         }
-        findings.messages.sort_by_key(|found| found.ticks);
-        findings
+        result.messages.sort_by_key(|found| found.ticks);
+        result
     }
 
     pub fn current_thread(&self, slot: SlotIndex) -> Option<ThreadId> {
@@ -126,8 +126,10 @@ impl Rings {
                 continue;
             };
             // A position that was written over would keep the thread waiting for ever.
-            let holds_room = ring.released() != reader.searched;
-            if has_news || holds_room || waits_for_room(reader.slot.wants_room.load(Relaxed)) {
+            if has_news
+                || ring.released() != reader.searched
+                || waits_for_room(reader.slot.wants_room.load(Relaxed))
+            {
                 if let Some(stretch) = reader.stretch_until(reader.searched) {
                     take(stretch);
                 }
@@ -216,7 +218,7 @@ impl Reader {
         }
     }
 
-    fn search(&mut self, slot: SlotIndex, cutoff: u64, findings: &mut Findings) -> Result<(), Damaged> {
+    fn search(&mut self, slot: SlotIndex, cutoff: u64, result: &mut SearchResult) -> Result<(), Damaged> {
         let end = self.slot.calls.committed();
         if end == self.searched {
             return Ok(());
@@ -227,7 +229,7 @@ impl Reader {
             self.handed_out = end;
             return Err(Damaged);
         };
-        findings.fullest = findings.fullest.max(records.bytes_left());
+        result.fullest = result.fullest.max(records.bytes_left());
         self.searched = end;
         // A `vfork` child borrows its parent's ring. Its stretch must end at the cutoff, since the room is given back in
         // the same round.
@@ -246,7 +248,7 @@ impl Reader {
                 // One ring's messages keep their order, whatever their times say.
                 latest = record.time.min(cutoff).max(latest);
                 let text = envelope.text.bytes().collect();
-                findings.messages.push(SharedMessage {
+                result.messages.push(SharedMessage {
                     slot,
                     position: records.position(),
                     ticks: latest,

@@ -30,7 +30,7 @@ pub struct Functions {
     cuda: Box<[OnceLock<CudaFunction>]>,
     /// By id: the domain of a chosen function, or 0. It is made when the first is chosen.
     chosen_domains: OnceLock<Box<[AtomicU8]>>,
-    reading_twins: Mutex<FxHashMap<u16, FunctionId>>,
+    reader_ids: Mutex<FxHashMap<u16, FunctionId>>,
     page_faults: OnceLock<FunctionId>,
     gil_wait: OnceLock<FunctionId>,
 }
@@ -43,7 +43,7 @@ impl Functions {
             ids: (0..NUMBERS).map(|_| AtomicU32::new(0)).collect(),
             cuda: (0..NUMBERS).map(|_| OnceLock::new()).collect(),
             chosen_domains: OnceLock::new(),
-            reading_twins: Mutex::default(),
+            reader_ids: Mutex::default(),
             page_faults: OnceLock::new(),
             gil_wait: OnceLock::new(),
         }
@@ -137,9 +137,9 @@ impl Functions {
     }
 
     /// For the file that a call such as `sendfile` reads.
-    pub fn reading_twin(&self, number: u16) -> FunctionId {
+    pub fn id_as_reader(&self, number: u16) -> FunctionId {
         let twin = || Function { transfer: Transfer::Reads.into(), ..describe(number) };
-        *lock(&self.reading_twins).entry(number).or_insert_with(|| self.add(&mut lock(&self.defined), twin()))
+        *lock(&self.reader_ids).entry(number).or_insert_with(|| self.add(&mut lock(&self.defined), twin()))
     }
 
     pub fn page_faults(&self) -> FunctionId {

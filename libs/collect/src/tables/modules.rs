@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
 
 /// An answer for each address that has been asked about.
-struct Answers<Answer>(RwLock<FxHashMap<u64, Answer>>);
+struct AddressCache<Value>(RwLock<FxHashMap<u64, Value>>);
 
-impl<Answer: Copy> Answers<Answer> {
+impl<Value: Copy> AddressCache<Value> {
     fn new() -> Self {
         Self(RwLock::default())
     }
 
-    fn get(&self, address: u64, work_out: impl FnOnce() -> Answer) -> Answer {
+    fn get(&self, address: u64, work_out: impl FnOnce() -> Value) -> Value {
         let known = read(&self.0).get(&address).copied();
         known.unwrap_or_else(|| *write(&self.0).entry(address).or_insert_with(work_out))
     }
@@ -32,14 +32,14 @@ pub struct Module {
     /// Set before any of its code runs.
     interpreter: OnceLock<Interpreter>,
     unwinder: OnceLock<Mutex<Unwinder>>,
-    frames: Answers<KnownFrame>,
-    tail_callers: Answers<Option<LocationId>>,
-    direct_calls: Answers<Option<u64>>,
-    return_addresses: Answers<bool>,
-    functions: Answers<LocationId>,
-    frame_pointer_distances: Answers<Option<u64>>,
+    frames: AddressCache<KnownFrame>,
+    tail_callers: AddressCache<Option<LocationId>>,
+    direct_calls: AddressCache<Option<u64>>,
+    return_addresses: AddressCache<bool>,
+    functions: AddressCache<LocationId>,
+    frame_pointer_distances: AddressCache<Option<u64>>,
     symbols: OnceLock<SymbolTable>,
-    table_numbers: Answers<Option<u16>>,
+    table_numbers: AddressCache<Option<u16>>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,14 +59,14 @@ impl Module {
             binary: Arc::new(binary),
             interpreter: OnceLock::new(),
             unwinder: OnceLock::new(),
-            frames: Answers::new(),
-            tail_callers: Answers::new(),
-            direct_calls: Answers::new(),
-            return_addresses: Answers::new(),
-            functions: Answers::new(),
-            frame_pointer_distances: Answers::new(),
+            frames: AddressCache::new(),
+            tail_callers: AddressCache::new(),
+            direct_calls: AddressCache::new(),
+            return_addresses: AddressCache::new(),
+            functions: AddressCache::new(),
+            frame_pointer_distances: AddressCache::new(),
             symbols: OnceLock::new(),
-            table_numbers: Answers::new(),
+            table_numbers: AddressCache::new(),
         }
     }
 

@@ -66,7 +66,7 @@ impl OpenModules {
             }
         }
         let file = if path == Path::new(VDSO) { own_vdso() } else { find_file(pid, path, inode) }?;
-        let binary = Binary::new(telling_name(path, &file), file)?;
+        let binary = Binary::new(descriptive_path(path, &file), file)?;
         let module =
             Arc::new(Module::new(binary.with_debug_files(self.debug_files.clone(), self.container_of(pid))));
         open.insert(key, OpenModule { module: module.clone(), checked_at: now });
@@ -108,7 +108,7 @@ fn find_file(pid: u32, path: &Path, inode: u64) -> Option<File> {
 }
 
 /// For a file that was loaded through a descriptor, the kernel's name says more than the descriptor's number.
-fn telling_name(path: &Path, file: &File) -> PathBuf {
+fn descriptive_path(path: &Path, file: &File) -> PathBuf {
     let is_descriptor =
         path.parent().is_some_and(|folder| folder.ends_with("fd")) && path.extension().is_none();
     if is_descriptor && let Ok(link) = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())) {

@@ -9,36 +9,36 @@ use jtrace_trace::StackId;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// When a message was sent, and its stack unless there was no room for it.
-pub struct Origin {
+pub struct AllocatorCall {
     pub ticks: u64,
     pub time: u64,
     pub stack: Option<Unwound>,
 }
 
-impl Origin {
+impl AllocatorCall {
     fn block(&self, kind: Kind, address: u64, bytes: u64, mean_gap: u64, context: &Context) -> NewBlock {
         let stack = self.stack.as_ref().map_or(StackId::NONE, |stack| stack.id(context));
         NewBlock { kind, address, bytes, mean_gap, stack, ticks: self.ticks }
     }
 }
 
-pub fn take_allocated(message: &Allocated, origin: &Origin, context: &mut Context) {
+pub fn take_allocated(message: &Allocated, call: &AllocatorCall, context: &mut Context) {
     let &Allocated { kind, address, bytes, mean_gap, .. } = message;
     let is_allocators =
         |stack: &Unwound| context.process.space.is_allocators_call(&context.layout, &stack.return_addresses);
     // The blocks that an allocator cuts from it are what counts.
-    if kind == Kind::Mapped && origin.stack.as_ref().is_some_and(is_allocators) {
+    if kind == Kind::Mapped && call.stack.as_ref().is_some_and(is_allocators) {
         return;
     }
-    let block = origin.block(kind, address, bytes, mean_gap, context);
-    context.tell(origin.time, What::Memory(MemoryFact::Allocated(block)));
+    let block = call.block(kind, address, bytes, mean_gap, context);
+    context.tell(call.time, What::Memory(MemoryFact::Allocated(block)));
 }
 
-pub fn take_remapped(message: &Remapped, origin: &Origin, context: &mut Context) {
+pub fn take_remapped(message: &Remapped, call: &AllocatorCall, context: &mut Context) {
     let &Remapped { old_address, old_bytes, since_ticks, address, bytes, .. } = message;
     let old = Freed { kind: Kind::Mapped, address: old_address, bytes: old_bytes, since_ticks };
-    let new = origin.block(Kind::Mapped, address, bytes, CERTAIN, context);
-    context.tell(origin.time, What::Memory(MemoryFact::Remapped(old, new)));
+    let new = call.block(Kind::Mapped, address, bytes, CERTAIN, context);
+    context.tell(call.time, What::Memory(MemoryFact::Remapped(old, new)));
 }
 
 pub fn take_exit(message: &ExitBegan, time: u64, context: &mut Context) {

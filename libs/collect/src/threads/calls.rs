@@ -1,6 +1,6 @@
 //! Pairs each call's two records, and gives the call its stack and its file. This is the collector's hot path.
 
-use super::account::{Account, Owner, Reading, Stretch};
+use super::account::{Account, CallInterval, Owner, Reading};
 use super::chosen::ChosenCalls;
 use super::context::Context;
 use super::lock_calls::{LONG_CALL_NS, LockCalls};
@@ -96,9 +96,9 @@ pub fn owner_of(call: &OpenCall) -> Owner {
 }
 
 /// The call's time that has not been accounted for yet.
-fn take_stretch(call: &mut OpenCall, until: u64) -> Stretch {
+fn take_interval(call: &mut OpenCall, until: u64) -> CallInterval {
     let since = std::mem::replace(&mut call.running_since, until);
-    Stretch { times: since.min(until)..until, owner: owner_of(call) }
+    CallInterval { times: since.min(until)..until, owner: owner_of(call) }
 }
 
 fn call_of(open: &OpenCall, end: u64) -> Call {
@@ -268,7 +268,7 @@ impl CallTracker {
         if !self.open.is_in_opaque_call()
             && let Some(outer) = self.open.innermost()
         {
-            account.add_piece_of_call(take_stretch(outer, time));
+            account.add_piece_of_call(take_interval(outer, time));
         }
     }
 
@@ -325,16 +325,16 @@ impl CallTracker {
         self.open.resume_innermost(end);
         let Some(ReturnStack { reading, stands_for_ns }) = returned else {
             if call.info().is_fork {
-                account.add_piece_of_call(take_stretch(call, end));
+                account.add_piece_of_call(take_interval(call, end));
             } else {
                 account.add_short_calls(end.saturating_sub(call.running_since));
             }
             return;
         };
-        let stretch = take_stretch(call, end);
+        let interval = take_interval(call, end);
         match stands_for_ns {
-            None => account.end_long_call(stretch, reading, context),
-            Some(ns) => account.end_sampled_short_call(stretch, ns, reading, context),
+            None => account.end_long_call(interval, reading, context),
+            Some(ns) => account.end_sampled_short_call(interval, ns, reading, context),
         }
     }
 
@@ -347,7 +347,7 @@ impl CallTracker {
             context.tell(call.end(), What::Lock(LockFact::Hangs { tid: context.tid, stack: StackId::NONE }));
         }
         if let Some(source) = open.copied_file.filter(|source| source.text.0 != 0) {
-            let function = context.tables().functions.reading_twin(open.site.function()).0;
+            let function = context.tables().functions.id_as_reader(open.site.function()).0;
             let bytes = call.result.max(0) as u64;
             context.emit(CopySource {
                 thread: context.thread.0,
@@ -366,7 +366,7 @@ impl CallTracker {
         let unfinished = Call { unfinished: true, ..call_of(&call, time) };
         self.python.exit(&mut call, &unfinished, &mut self.locks, &mut self.steps, account, context);
         if !self.open.is_in_opaque_call() {
-            account.add_piece_of_call(take_stretch(&mut call, time));
+            account.add_piece_of_call(take_interval(&mut call, time));
             self.open.resume_innermost(time);
         }
         call.running_since = time;
@@ -397,7 +397,7 @@ impl CallTracker {
     pub fn complete_exec(&mut self, time: u64, account: &mut Account) -> bool {
         let Some(exec) = self.open.innermost().filter(|call| call.info().is_exec) else { return false };
         self.ended.push(call_of(exec, time));
-        account.add_piece_of_call(take_stretch(exec, time));
+        account.add_piece_of_call(take_interval(exec, time));
         self.open.take_innermost();
         self.open.resume_innermost(time);
         true
@@ -411,7 +411,7 @@ impl CallTracker {
             self.python.exit(&mut open, &call, &mut self.locks, &mut self.steps, account, context);
             if !is_accounted_for && !self.open.is_in_opaque_call() {
                 is_accounted_for = true;
-                account.add_unfinished_call(take_stretch(&mut open, time));
+                account.add_unfinished_call(take_interval(&mut open, time));
                 self.steps.take_call(&mut open, &call, call.duration, account, context);
             }
             self.after_end(&mut open, &call, context);

@@ -1,14 +1,14 @@
 //! Holds a thread's records and other inputs from the first stage until its work is next done.
 
 use crate::processes::{Edge, Ending};
-use crate::sources::perf::Happening;
+use crate::sources::perf::RecordBody;
 use jtrace_protocol::layout::Slot;
 use jtrace_protocol::ring::Cursor;
 use std::collections::VecDeque;
 
 /// What comes for a thread from outside its ring.
 pub enum Input {
-    Perf { time: u64, what: Happening },
+    Perf { time: u64, what: RecordBody },
     Recording(Edge),
 }
 

@@ -5,7 +5,7 @@
 use super::context::Context;
 use super::meetings::Futex;
 use super::open_calls::OpenCall;
-use crate::facts::{Access, Fact, Keeper, Lock, LockFact, LongCall, What};
+use crate::facts::{Access, Fact, HeldBy, Lock, LockFact, LongCall, What};
 use crate::tables::{TextKind, read, write};
 use jtrace_protocol::message::{FileLockMode, LocksFile};
 use jtrace_protocol::record::CallSite;
@@ -32,7 +32,7 @@ pub struct LockCall {
     pub lock: Lock,
     access: Access,
     /// `None` if it will not be seen to hold the lock.
-    keeper: Option<Keeper>,
+    held_by: Option<HeldBy>,
     may_wait: bool,
     is_announced: bool,
 }
@@ -40,7 +40,7 @@ pub struct LockCall {
 impl LockCall {
     /// For a wait whose start has been told already, on a lock whose holder is whoever lets go next.
     pub fn announced(lock: Lock) -> Self {
-        Self { lock, access: Access::EXCLUSIVE, keeper: None, may_wait: true, is_announced: true }
+        Self { lock, access: Access::EXCLUSIVE, held_by: None, may_wait: true, is_announced: true }
     }
 }
 
@@ -71,17 +71,17 @@ impl LockCalls {
         }
         let info = call.info();
         let lock = Lock::InMemory(context.process.id, call.subject);
-        let keeper = Keeper::Thread(context.thread);
-        let asks = |access, keeper| {
-            Some(LockCall { lock, access, keeper, may_wait: info.class == Class::Lock, is_announced: false })
+        let held_by = HeldBy::Thread(context.thread);
+        let asks = |access, held_by| {
+            Some(LockCall { lock, access, held_by, may_wait: info.class == Class::Lock, is_announced: false })
         };
         match info.effect {
             Effect::Acquires => asks(Access::EXCLUSIVE, None),
-            Effect::AcquiresForReading => asks(Access::SHARED, Some(keeper)),
-            Effect::AcquiresForWriting => asks(Access::EXCLUSIVE, Some(keeper)),
+            Effect::AcquiresForReading => asks(Access::SHARED, Some(held_by)),
+            Effect::AcquiresForWriting => asks(Access::EXCLUSIVE, Some(held_by)),
             Effect::ReleasesMutex | Effect::ReleasesRwlock => {
                 if call.has_own_stack || !cancel_brief_hold(lock, call.start, &mut context.out.facts) {
-                    self.release(lock, 0..u64::MAX, keeper, call.stack, call.start, context);
+                    self.release(lock, 0..u64::MAX, held_by, call.stack, call.start, context);
                 }
                 None
             }
@@ -92,12 +92,12 @@ impl LockCalls {
                 Some(Futex::Wait { value }) if self.is_futex_lock(call, value, context) => Some(LockCall {
                     lock,
                     access: Access::EXCLUSIVE,
-                    keeper: None,
+                    held_by: None,
                     may_wait: true,
                     is_announced: false,
                 }),
                 Some(Futex::Wake { count: 1 }) => {
-                    self.release(lock, 0..u64::MAX, keeper, call.stack, call.start, context);
+                    self.release(lock, 0..u64::MAX, held_by, call.stack, call.start, context);
                     None
                 }
                 _ => None,
@@ -128,21 +128,21 @@ impl LockCalls {
     ) -> Option<LockCall> {
         let lock = Lock::OnFile { file: call.file.text, is_flock: call.info().effect == Effect::LocksFile };
         let pid = context.process.pid;
-        let keeper = if request.belongs_to_process {
-            Keeper::Process { pid }
+        let held_by = if request.belongs_to_process {
+            HeldBy::Process { pid }
         } else {
-            Keeper::Descriptor { pid, descriptor: call.subject as i32 }
+            HeldBy::Descriptor { pid, descriptor: call.subject as i32 }
         };
         let bytes = request.start..request.end;
         if request.mode == FileLockMode::Unlock {
             // The holder is named by where it took the lock.
-            self.release(lock, bytes, keeper, StackId::NONE, call.start, context);
+            self.release(lock, bytes, held_by, StackId::NONE, call.start, context);
             return None;
         }
         Some(LockCall {
             lock,
             access: Access { is_shared: request.mode == FileLockMode::Shared, bytes },
-            keeper: (request.mode != FileLockMode::Unknown).then_some(keeper),
+            held_by: (request.mode != FileLockMode::Unknown).then_some(held_by),
             may_wait: true,
             is_announced: false,
         })
@@ -152,7 +152,7 @@ impl LockCalls {
         &mut self,
         lock: Lock,
         bytes: std::ops::Range<u64>,
-        keeper: Keeper,
+        held_by: HeldBy,
         stack: StackId,
         time: u64,
         context: &mut Context,
@@ -163,7 +163,7 @@ impl LockCalls {
             _ => 0,
         };
         let long_calls = self.long_calls_since(held_since);
-        context.tell(time, What::Lock(LockFact::Released { lock, bytes, keeper, stack, long_calls }));
+        context.tell(time, What::Lock(LockFact::Released { lock, bytes, held_by, stack, long_calls }));
     }
 
     pub fn long_calls_since(&self, time: u64) -> Vec<LongCall> {
@@ -186,7 +186,7 @@ impl LockCalls {
         if call.duration >= least_ns && !was_refused {
             Self::announce(open, context);
         }
-        let Some(LockCall { access, keeper, is_announced, .. }) = open.lock.take() else { return };
+        let Some(LockCall { access, held_by, is_announced, .. }) = open.lock.take() else { return };
         let stack = StackId(call.caller);
         if is_announced {
             let name = self.name_of(lock, open, context);
@@ -196,9 +196,9 @@ impl LockCalls {
         }
         if !call.failed
             && !call.unfinished
-            && let Some(keeper) = keeper
+            && let Some(held_by) = held_by
         {
-            context.tell(call.end(), What::Lock(LockFact::Acquired { lock, access, keeper, stack }));
+            context.tell(call.end(), What::Lock(LockFact::Acquired { lock, access, held_by, stack }));
         }
     }
 

@@ -55,7 +55,7 @@ pub struct Detail {
 
 /// The part of a step that a call decides.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub struct Deed {
+pub struct PartialStep {
     pub action: Action,
     pub medium: Medium,
     pub object: u64,
@@ -64,7 +64,7 @@ pub struct Deed {
 
 /// What else tells the meaning of a call.
 #[derive(Clone, Copy)]
-pub struct Setting {
+pub struct Circumstances {
     /// The channels of its descriptor.
     pub ends: Option<Ends>,
     pub blocked_ns: u64,
@@ -101,10 +101,11 @@ fn medium_of(ends: Ends) -> Medium {
 }
 
 /// `ended` is `None` while the call is open.
-pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Option<Deed> {
+pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Option<PartialStep> {
     let info = open.info();
-    let wakes = |medium, object| Some(Deed { action: Action::Wakes, medium, object, amount: 1 });
-    let wakes_all = |medium, object| Some(Deed { action: Action::WakesAll, medium, object, amount: 0 });
+    let wakes = |medium, object| Some(PartialStep { action: Action::Wakes, medium, object, amount: 1 });
+    let wakes_all =
+        |medium, object| Some(PartialStep { action: Action::WakesAll, medium, object, amount: 0 });
     if let Some(python) = open.detail.python {
         let has_waiter = ended.is_none_or(|call| call.duration >= LEAST_SYSTEM_CALL_NS);
         return if python == PythonCall::Posts && has_waiter {
@@ -137,9 +138,10 @@ pub fn wake_of(open: &OpenCall, ended: Option<&Call>, ends: Option<Ends>) -> Opt
     wake_on_channel(open, ended, ends?)
 }
 
-fn wake_on_channel(open: &OpenCall, ended: Option<&Call>, ends: Ends) -> Option<Deed> {
-    let wakes =
-        |action, amount| Some(Deed { action, medium: medium_of(ends), object: ends.writes.into(), amount });
+fn wake_on_channel(open: &OpenCall, ended: Option<&Call>, ends: Ends) -> Option<PartialStep> {
+    let wakes = |action, amount| {
+        Some(PartialStep { action, medium: medium_of(ends), object: ends.writes.into(), amount })
+    };
     let effect = open.info().effect;
     if effect == Effect::Closes {
         return wakes(Action::WakesAll, 0);
@@ -158,16 +160,16 @@ fn wake_on_channel(open: &OpenCall, ended: Option<&Call>, ends: Ends) -> Option<
 }
 
 /// `None` for a call that is no wait, or that was refused at once.
-pub fn wait_of(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
-    let waited = waited_for(open, call, setting)?;
+pub fn wait_of(open: &OpenCall, call: &Call, circumstances: Circumstances) -> Option<PartialStep> {
+    let waited = waited_for(open, call, circumstances)?;
     if call.unfinished {
-        return Some(Deed { action: Action::StillWaits, ..waited });
+        return Some(PartialStep { action: Action::StillWaits, ..waited });
     }
     match open.detail.expired_after_ns {
         Some(_) if call.duration < LEAST_BLOCKED_NS && open.info().meeting != Meeting::Sleeps => None,
-        Some(amount) => Some(Deed { action: Action::TimesOut, amount, ..waited }),
+        Some(amount) => Some(PartialStep { action: Action::TimesOut, amount, ..waited }),
         None if i32::from(call.errno) == libc::EINTR => {
-            Some(Deed { action: Action::IsInterrupted, ..waited })
+            Some(PartialStep { action: Action::IsInterrupted, ..waited })
         }
         // The futex's word had changed already.
         None if call.failed && open.detail.futex.is_some() => Some(waited),
@@ -176,8 +178,8 @@ pub fn wait_of(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
     }
 }
 
-fn waited_for(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
-    let waits = |medium, object, amount| Some(Deed { action: Action::Waits, medium, object, amount });
+fn waited_for(open: &OpenCall, call: &Call, circumstances: Circumstances) -> Option<PartialStep> {
+    let waits = |medium, object, amount| Some(PartialStep { action: Action::Waits, medium, object, amount });
     if let Some(asked) = &open.lock {
         if call.duration < QUICK_NS || open.info().meeting == Meeting::Spins {
             return None;
@@ -208,27 +210,30 @@ fn waited_for(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
         Meeting::Polls if open.subject as u32 == 0 && !open.info().uses_descriptor => {
             waits(Medium::Nothing, 0, 0)
         }
-        Meeting::Polls if setting.awaits_reply => waits(Medium::DescriptorsForReply, 0, setting.blocked_ns),
-        Meeting::Polls => waits(Medium::Descriptors, 0, setting.blocked_ns),
-        _ => waited_on_file(open, call, setting),
+        Meeting::Polls if circumstances.awaits_reply => {
+            waits(Medium::DescriptorsForReply, 0, circumstances.blocked_ns)
+        }
+        Meeting::Polls => waits(Medium::Descriptors, 0, circumstances.blocked_ns),
+        _ => waited_on_file(open, call, circumstances),
     }
 }
 
-fn waited_on_file(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed> {
+fn waited_on_file(open: &OpenCall, call: &Call, circumstances: Circumstances) -> Option<PartialStep> {
     let waits = |medium, object: u32, amount| {
-        Some(Deed { action: Action::Waits, medium, object: object.into(), amount })
+        Some(PartialStep { action: Action::Waits, medium, object: object.into(), amount })
     };
-    let has_blocked = setting.blocked_ns >= LEAST_BLOCKED_NS && setting.blocked_ns >= call.duration / 2;
-    match setting.ends {
+    let has_blocked =
+        circumstances.blocked_ns >= LEAST_BLOCKED_NS && circumstances.blocked_ns >= call.duration / 2;
+    match circumstances.ends {
         Some(_) if has_stayed_in_buffer(open, call) => None,
         Some(ends) if reads(open) => waits(medium_of(ends), ends.reads, bytes_moved(open, call)),
         Some(ends) if writes(open) => {
             // A wake that was passed on while the call was open could not tell the amount.
             let amount = if open.has_woken { bytes_moved(open, call) } else { 0 };
-            if setting.blocked_ns >= LEAST_BLOCKED_NS {
+            if circumstances.blocked_ns >= LEAST_BLOCKED_NS {
                 return waits(Medium::Room, ends.writes, amount);
             }
-            (amount != 0).then_some(Deed {
+            (amount != 0).then_some(PartialStep {
                 action: Action::Wakes,
                 medium: medium_of(ends),
                 object: ends.writes.into(),
@@ -237,7 +242,7 @@ fn waited_on_file(open: &OpenCall, call: &Call, setting: Setting) -> Option<Deed
         }
         None if has_blocked && open.file.is_stream && !writes(open) => {
             let brings_work = open.file.brings_work && (reads(open) || open.info().family == "ioctl");
-            waits(if brings_work { Medium::Input } else { Medium::Reply }, 0, setting.blocked_ns)
+            waits(if brings_work { Medium::Input } else { Medium::Reply }, 0, circumstances.blocked_ns)
         }
         _ => None,
     }

@@ -1,7 +1,7 @@
 //! Leads each of a thread's messages, and each input from another source, to its tracker.
 
 use super::account::{Account, Reading};
-use super::allocations;
+use super::allocations::{self, AllocatorCall};
 use super::calls::{CallTracker, Caller, ReturnStack};
 use super::chosen_cost::PARTS_PER_NS;
 use super::context::{Context, Run};
@@ -16,7 +16,7 @@ use crate::cost::Effort;
 use crate::facts::{EventTimes, GpuFact, LockFact, MemoryFact, NvtxFact, Origin, What};
 use crate::processes::Edge;
 use crate::settings::Sampling;
-use crate::sources::perf::Happening;
+use crate::sources::perf::RecordBody;
 use crate::sources::procfs;
 use jtrace_protocol::message::{
     CallStack, DescriptorsClosing, GpuTimed, Message, Registers, ThreadEnding, TimerSample, TimerTakesOver,
@@ -30,7 +30,7 @@ const LEAST_HELD_BACK: u32 = 5;
 
 /// What a thread has said about itself.
 #[derive(Default)]
-pub struct Biography {
+pub struct ThreadInfo {
     pub origin: Origin,
     pub name: String,
     pub is_ending: bool,
@@ -48,7 +48,7 @@ pub struct Trackers {
     pub account: Account,
     pub counts: Counts,
     pub python: PythonFrames,
-    pub biography: Biography,
+    pub info: ThreadInfo,
 }
 
 fn gpu_fact(message: &Message, text: Vec<u8>, context: &Context) -> GpuFact {
@@ -71,7 +71,7 @@ fn gpu_fact(message: &Message, text: Vec<u8>, context: &Context) -> GpuFact {
 
 impl Trackers {
     pub fn sampling(&self, run: &Run) -> Sampling {
-        if self.biography.own_timer.is_some() { run.sampling.by_timer_alone() } else { run.sampling }
+        if self.info.own_timer.is_some() { run.sampling.by_timer_alone() } else { run.sampling }
     }
 
     pub fn take_message(
@@ -82,13 +82,13 @@ impl Trackers {
         time: u64,
         context: &mut Context,
     ) {
-        let effort = &mut self.biography.effort;
+        let effort = &mut self.info.effort;
         effort.messages += 1;
         let bytes = || Vec::from_iter(text.bytes());
         match message {
             Message::ThreadStarted(started) => {
                 effort.threads = 1;
-                self.biography.reply_ns += context.clock.length_ns(started.joining_ticks).min(time);
+                self.info.reply_ns += context.clock.length_ns(started.joining_ticks).min(time);
             }
             Message::ProgramLoaded(program) => {
                 effort.programs = 1;
@@ -97,20 +97,20 @@ impl Trackers {
             Message::Forked(forked) => {
                 effort.forks = 1;
                 self.calls.steps.begin_process(forked.parent_pid, time, &self.account, context);
-                self.biography.origin = Origin::Fork { parent_process: forked.parent_process };
+                self.info.origin = Origin::Fork { parent_process: forked.parent_process };
             }
             Message::ModuleMapped(module) => {
                 effort.modules += 1;
                 if module.is_program {
-                    self.biography.origin = Origin::Program { inode: module.inode };
+                    self.info.origin = Origin::Program { inode: module.inode };
                 }
             }
             Message::StartFunction(start) => {
                 self.calls.steps.begin_thread(start, time, &self.account, context);
                 if let Some(mapped) = context.layout.find(start.address) {
-                    self.biography.is_helper = mapped.module.binary.name().starts_with("libcupti");
+                    self.info.is_helper = mapped.module.binary.name().starts_with("libcupti");
                     let function = mapped.module.function(mapped.in_file(start.address), context.tables());
-                    self.biography.origin = Origin::StartFunction(function);
+                    self.info.origin = Origin::StartFunction(function);
                 }
             }
             Message::ThreadEnding(ending) => self.take_ending(ending, text, time, context),
@@ -164,7 +164,7 @@ impl Trackers {
             Message::CallStack(taken) => self.take_call_stack(taken, text, time, context),
             Message::TimerSample(sample) => self.take_timer_sample(sample, text, time, context),
             Message::TimerTakesOver(timer) => {
-                self.biography.own_timer = Some(*timer);
+                self.info.own_timer = Some(*timer);
                 context.sampling = self.sampling(context.run);
             }
             Message::PythonText(part) => self.python.take_text(part, &bytes()),
@@ -176,11 +176,11 @@ impl Trackers {
             Message::Allocated(block) => {
                 effort.allocator_calls += allocations::calls_behind(block);
                 let stack = self.unwind_call(block.registers, text, time, context);
-                allocations::take_allocated(block, &allocations::Origin { ticks, time, stack }, context);
+                allocations::take_allocated(block, &AllocatorCall { ticks, time, stack }, context);
             }
             Message::Remapped(moved) => {
                 let stack = self.unwind_call(moved.registers, text, time, context);
-                allocations::take_remapped(moved, &allocations::Origin { ticks, time, stack }, context);
+                allocations::take_remapped(moved, &AllocatorCall { ticks, time, stack }, context);
             }
             Message::Freed(freed) => context.tell(time, What::Memory(MemoryFact::Freed(*freed))),
             Message::ExitBegan(exit) => allocations::take_exit(exit, time, context),
@@ -194,7 +194,7 @@ impl Trackers {
                 };
                 context.tell(time, What::Nvtx(Box::new(fact)));
             }
-            Message::HelperThread(_) => self.biography.is_helper = true,
+            Message::HelperThread(_) => self.info.is_helper = true,
             Message::GpuOrdered(ordered) => {
                 if let Some(call) = self.calls.open.innermost() {
                     call.detail.gpu_order = Some(*ordered);
@@ -240,8 +240,8 @@ impl Trackers {
     }
 
     fn take_ending(&mut self, ending: &ThreadEnding, name: Text, time: u64, context: &mut Context) {
-        self.biography.name = readable(&Vec::from_iter(name.bytes().take_while(|byte| *byte != 0)));
-        self.biography.is_ending = true;
+        self.info.name = readable(&Vec::from_iter(name.bytes().take_while(|byte| *byte != 0)));
+        self.info.is_ending = true;
         self.take_reading(Reading { time, usage: ending.usage }, context);
         let CallTracker { steps, chosen, ended, .. } = &mut self.calls;
         let is_pythons = self.python.thread_name.is_some();
@@ -257,9 +257,9 @@ impl Trackers {
         self.calls.chosen.add_nested(0, duration.wrapping_mul(PARTS_PER_NS));
         self.account.add_wait_for_jtrace(duration);
         match waited.reason {
-            WaitReason::Reply => self.biography.reply_ns = self.biography.reply_ns.saturating_add(duration),
+            WaitReason::Reply => self.info.reply_ns = self.info.reply_ns.saturating_add(duration),
             WaitReason::RoomInRing => {
-                self.biography.stall_ns = self.biography.stall_ns.saturating_add(duration);
+                self.info.stall_ns = self.info.stall_ns.saturating_add(duration);
                 context.emit(Stall { thread: context.thread.0, start, duration });
             }
         }
@@ -277,8 +277,8 @@ impl Trackers {
     }
 
     fn count_stack(&mut self, bytes: usize) {
-        self.biography.effort.stacks += 1;
-        self.biography.effort.stack_bytes += bytes as u64;
+        self.info.effort.stacks += 1;
+        self.info.effort.stack_bytes += bytes as u64;
     }
 
     /// `None` if there was no room for it.
@@ -318,11 +318,11 @@ impl Trackers {
 
     fn take_timer_sample(&mut self, sample: &TimerSample, stack: Text, time: u64, context: &mut Context) {
         self.count_stack(stack.length());
-        self.biography.effort.interruptions += 1;
+        self.info.effort.interruptions += 1;
         let python = self.python.take_stack_at(sample.registers.sp);
         let is_left_to_perf = match context.sampling {
             Sampling::Perf { period_ns, .. } => {
-                sample.usage.cpu_ns.saturating_sub(self.biography.first_cpu_ns) > period_ns
+                sample.usage.cpu_ns.saturating_sub(self.info.first_cpu_ns) > period_ns
             }
             _ => false,
         };
@@ -331,7 +331,7 @@ impl Trackers {
         }
         self.take_reading(Reading { time, usage: sample.usage }, context);
         // A timer that counts kernel time is held back by any long system call, which its sample then stands for.
-        let counts_kernel_time = self.biography.own_timer.is_some_and(|timer| timer.counts_kernel_time);
+        let counts_kernel_time = self.info.own_timer.is_some_and(|timer| timer.counts_kernel_time);
         if sample.periods >= LEAST_HELD_BACK
             && !counts_kernel_time
             && matches!(context.sampling, Sampling::Timer { .. })
@@ -351,31 +351,31 @@ impl Trackers {
         }
     }
 
-    fn take_perf_record(&mut self, what: Happening, time: u64, context: &mut Context) {
+    fn take_perf_record(&mut self, what: RecordBody, time: u64, context: &mut Context) {
         // During an `exec`, the code is no longer that of this image.
         let is_in_exec = self.calls.open.innermost().is_some_and(|call| call.info().is_exec);
-        let drops_samples = is_in_exec || self.biography.own_timer.is_some() || !self.account.is_recording();
+        let drops_samples = is_in_exec || self.info.own_timer.is_some() || !self.account.is_recording();
         match what {
-            Happening::Switch(switch) => {
-                self.biography.effort.switches += 1;
+            RecordBody::Switch(switch) => {
+                self.info.effort.switches += 1;
                 self.account.add_switch(time, switch);
             }
-            Happening::CpuSample(_) | Happening::FaultSample(_) if drops_samples => {
-                self.biography.effort.interruptions += 1
+            RecordBody::CpuSample(_) | RecordBody::FaultSample(_) if drops_samples => {
+                self.info.effort.interruptions += 1
             }
-            Happening::CpuSample(stack) => {
-                self.biography.effort.interruptions += 1;
+            RecordBody::CpuSample(stack) => {
+                self.info.effort.interruptions += 1;
                 let unwound = unwind_sample(&stack, time, context);
                 let ns = context.sampling.period_ns();
                 take_cpu_sample(&unwound, ns, time, &mut self.calls, &mut self.account, context);
             }
-            Happening::FaultSample(stack) => {
+            RecordBody::FaultSample(stack) => {
                 self.count_stack(stack.bytes.len());
                 let unwound = unwind_sample(&stack, time, context);
                 take_fault_sample(&unwound, time, &mut self.calls, &mut self.account, context);
             }
             // Only the events of an attached process give these.
-            Happening::Life(_) => {}
+            RecordBody::TaskChange(_) => {}
         }
     }
 

@@ -1,4 +1,4 @@
-//! Finds a frame's caller without the frame pointer and the link register. The kernel gives neither for a blocked thread.
+//! Finds a frame's caller without the frame pointer and the link register. A blocked thread shows neither.
 //!
 //! Most frames need neither, and a frame that has saved its caller's frame pointer makes that known again. Otherwise
 //! the stack is searched for a frame record: a saved frame pointer, followed by a return address.

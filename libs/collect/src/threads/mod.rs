@@ -45,7 +45,7 @@ use jtrace_protocol::record::{Decoded, Leaving, Record};
 use jtrace_protocol::ring::{Cursor, Damaged};
 use jtrace_trace::{Calls, Digester, ThreadEnd, ThreadId};
 pub use lock_calls::{LOCKED_WITH_WAITERS, PYTHON_LOCK, name_at};
-use messages::{Biography, Trackers};
+use messages::{ThreadInfo, Trackers};
 pub use samples::unwind_sample;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -91,7 +91,7 @@ impl ThreadWork {
             account: Account::new(run.sampling, first),
             counts: Default::default(),
             python: Default::default(),
-            biography: Biography { first_cpu_ns: thread.usage.cpu_ns, ..Biography::default() },
+            info: ThreadInfo { first_cpu_ns: thread.usage.cpu_ns, ..ThreadInfo::default() },
         };
         Self {
             inspector: Inspector::new(thread.start),
@@ -113,7 +113,7 @@ impl ThreadWork {
     }
 
     pub fn has_own_timer(&self) -> bool {
-        self.trackers.biography.own_timer.is_some()
+        self.trackers.info.own_timer.is_some()
     }
 
     /// Once it has run with an ending, it must not run again.
@@ -153,7 +153,7 @@ impl ThreadWork {
             None if has_news => self.report_load(round.since..round.cutoff.ns, context),
             None => {}
         }
-        if self.trackers.biography.is_helper {
+        if self.trackers.info.is_helper {
             self.hide_helper(context);
         }
         std::mem::take(&mut context.out)
@@ -242,11 +242,11 @@ impl ThreadWork {
 
     #[inline(always)]
     fn take_record(&mut self, record: &Record, time: u64, context: &mut Context) -> Result<(), Damaged> {
-        let Trackers { calls, account, biography, .. } = &mut self.trackers;
+        let Trackers { calls, account, info, .. } = &mut self.trackers;
         match record.decode().ok_or(Damaged)? {
             Decoded::Enter(enter) => {
                 let cuda_ns = context.cuda_call_ns(enter.site.function());
-                biography.effort.cuda_ns = biography.effort.cuda_ns.saturating_add(cuda_ns);
+                info.effort.cuda_ns = info.effort.cuda_ns.saturating_add(cuda_ns);
                 calls.enter(&enter, record.time, time, account, context);
             }
             Decoded::Exit(exit) => calls.exit(&exit, time, account, context),
@@ -275,7 +275,7 @@ impl ThreadWork {
         let ended = &mut self.trackers.calls.ended;
         let Some(last) = ended.last() else { return };
         self.latest = self.latest.max(last.end());
-        self.trackers.biography.effort.timed_calls += ended.len() as u64;
+        self.trackers.info.effort.timed_calls += ended.len() as u64;
         let mut batch = Calls { thread: self.thread.id.0, calls: std::mem::take(ended) };
         // One jump can end more calls than an event may hold.
         while batch.calls.len() > jtrace_trace::MAX_BATCH {
@@ -298,7 +298,7 @@ impl ThreadWork {
     fn can_inspect(&self, context: &Context) -> bool {
         context.sampling != Sampling::Off
             && context.process.is_visible
-            && !self.trackers.biography.is_ending
+            && !self.trackers.info.is_ending
             && self.inbox.ending.is_none()
     }
 
@@ -322,7 +322,7 @@ impl ThreadWork {
 
     fn inspect(&mut self, now: u64, context: &mut Context) {
         if let Some(name) = self.inspector.read_name(now, context) {
-            self.trackers.biography.name = name;
+            self.trackers.info.name = name;
             self.trackers.calls.steps.look_at_affinity(context);
         }
         let slot = self.inbox.slot;
@@ -353,24 +353,24 @@ impl ThreadWork {
     }
 
     fn effort(&self) -> crate::cost::Effort {
-        let Trackers { calls, counts, biography, .. } = &self.trackers;
+        let Trackers { calls, counts, info, .. } = &self.trackers;
         crate::cost::Effort {
-            timed_calls: biography.effort.timed_calls + calls.ended.len() as u64,
+            timed_calls: info.effort.timed_calls + calls.ended.len() as u64,
             counted_calls: counts.all_calls,
-            ..biography.effort
+            ..info.effort
         }
     }
 
     /// Passes on what has been added since the last report.
     fn report_load(&mut self, times: Range<u64>, context: &mut Context) {
-        let biography = &self.trackers.biography;
+        let info = &self.trackers.info;
         // Perf events do not say when a thread has gone.
-        let running_until = if biography.is_ending { 0 } else { times.end };
+        let running_until = if info.is_ending { 0 } else { times.end };
         let so_far = Load {
             cpu_ns: self.trackers.account.cpu_used_ns(running_until).max(self.reported.cpu_ns),
             overhead_ns: context.run.costs.total_ns(&self.effort()).max(self.reported.overhead_ns),
-            reply_ns: biography.reply_ns,
-            stall_ns: biography.stall_ns,
+            reply_ns: info.reply_ns,
+            stall_ns: info.stall_ns,
             ..Load::default()
         };
         let before = std::mem::replace(&mut self.reported, so_far);
@@ -407,30 +407,30 @@ impl ThreadWork {
         calls.steps.take_departure(recorded_until, account, context);
         calls.chosen.park_all(recorded_until, context);
         let tracing_ns = context.run.costs.unsampled_ns(&self.effort());
-        let closed = self.trackers.account.finish(tracing_ns, time, context);
+        let totals = self.trackers.account.finish(tracing_ns, time, context);
         self.flush_calls(digester, context);
         self.report_load(round.since..time, context);
 
         let start = self.thread.start.clamp(self.window.start, self.window.end);
         let end = time.clamp(self.window.start, self.window.end);
-        let unrecorded_ns = (end - start).saturating_sub(closed.recorded_ns);
-        let origin = self.trackers.biography.origin;
-        let name = std::mem::take(&mut self.trackers.biography.name);
+        let unrecorded_ns = (end - start).saturating_sub(totals.recorded_ns);
+        let origin = self.trackers.info.origin;
+        let name = std::mem::take(&mut self.trackers.info.name);
         let end = ThreadEnd {
             thread: self.thread.id.0,
             // The thread's clock and ours are read a moment apart, which may leave its life that much too short.
-            time: end.max(start + unrecorded_ns + closed.owned_ns),
-            cpu_ns: closed.cpu_ns,
+            time: end.max(start + unrecorded_ns + totals.owned_ns),
+            cpu_ns: totals.cpu_ns,
             name: self.trackers.python.thread_name.take().unwrap_or(name),
             account: (context.sampling != Sampling::Off)
-                .then_some(jtrace_trace::Account { unrecorded_ns, ..closed.parts }),
+                .then_some(jtrace_trace::Account { unrecorded_ns, ..totals.parts }),
             start_function: match origin {
                 Origin::StartFunction(location) => context.tables().stacks.id(&[location], true).0,
                 _ => 0,
             },
             is_helper: false,
         };
-        let ended = EndedThread { end, tid: self.thread.tid, origin, unmet_claims: closed.unmet_claims };
+        let ended = EndedThread { end, tid: self.thread.tid, origin, unmet_claims: totals.unmet_claims };
         context.tell(time, What::ThreadEnded(Box::new(ended)));
     }
 }

@@ -9,12 +9,12 @@ use jtrace_trace::{OpenWait, Standing, TextId};
 
 pub fn tell(trackers: &mut Trackers, now: u64, context: &mut Context) {
     let (open_wait, lock) = open_wait(trackers, now, context).unzip();
-    let Trackers { account, python, biography, .. } = trackers;
+    let Trackers { account, python, info, .. } = trackers;
     // Perf events do not say when a thread has gone.
-    let running_until = if biography.is_ending { 0 } else { now };
+    let running_until = if info.is_ending { 0 } else { now };
     let standing = Standing {
         thread: context.thread.0,
-        name: python.thread_name.as_ref().unwrap_or(&biography.name).clone(),
+        name: python.thread_name.as_ref().unwrap_or(&info.name).clone(),
         cpu_ns: account.cpu_used_ns(running_until),
         queued_ns: account.queued_ns(),
         faults: account.faults(),

@@ -7,7 +7,7 @@ use super::account::Account;
 use super::context::Context;
 use super::gpu_steps::{self, Polling};
 use super::lock_calls::name_at;
-use super::meetings::{self, Deed, LEAST_SYSTEM_CALL_NS, QUICK_NS, Setting};
+use super::meetings::{self, Circumstances, LEAST_SYSTEM_CALL_NS, PartialStep, QUICK_NS};
 use super::open_calls::OpenCall;
 use super::sites::site_id;
 use crate::processes::file_names::FileUse;
@@ -195,8 +195,11 @@ impl StepTracker {
             return;
         }
         let ends = context.tables().channels.traced(open.file.ends);
-        let wait =
-            meetings::wait_of(open, call, Setting { ends, blocked_ns, awaits_reply: self.awaits_reply });
+        let wait = meetings::wait_of(
+            open,
+            call,
+            Circumstances { ends, blocked_ns, awaits_reply: self.awaits_reply },
+        );
         self.take_wake(open, Some(call), account, context);
         if ends.is_none() {
             self.note_file(open.info(), open.file);
@@ -254,38 +257,44 @@ impl StepTracker {
     }
 
     /// Returns the step with the amounts that have been folded into it, or `None` if it is folded itself.
-    fn unless_folded(&mut self, deed: Deed, open: &OpenCall, time: u64, is_quick: bool) -> Option<Deed> {
-        let is_counted = matches!(deed.medium, Medium::Semaphore | Medium::Data)
-            && matches!(deed.action, Action::Wakes | Action::Waits);
-        let is_end_of_file = deed.medium == Medium::Data && deed.amount == 0;
-        if matches!(deed.medium, Medium::Thread | Medium::Process | Medium::Barrier) || is_end_of_file {
-            return Some(deed);
+    fn unless_folded(
+        &mut self,
+        partial: PartialStep,
+        open: &OpenCall,
+        time: u64,
+        is_quick: bool,
+    ) -> Option<PartialStep> {
+        let is_counted = matches!(partial.medium, Medium::Semaphore | Medium::Data)
+            && matches!(partial.action, Action::Wakes | Action::Waits);
+        let is_end_of_file = partial.medium == Medium::Data && partial.amount == 0;
+        if matches!(partial.medium, Medium::Thread | Medium::Process | Medium::Barrier) || is_end_of_file {
+            return Some(partial);
         }
         // Sleeps have no object, so only their sites tell them apart.
-        let object = if deed.medium == Medium::Nothing { open.site.hash() } else { deed.object };
-        let what = (deed.action, deed.medium, object);
+        let object = if partial.medium == Medium::Nothing { open.site.hash() } else { partial.object };
+        let what = (partial.action, partial.medium, object);
         let same = self.recent.iter().position(|recent| recent.what == what);
         let oldest = || (0..RECENT).min_by_key(|index| self.recent[*index].time).unwrap_or(0);
         let recent = &mut self.recent[same.unwrap_or_else(oldest)];
         let earlier_amount = if same.is_some() && is_counted { recent.folded_amount } else { 0 };
         let amount = if is_counted {
-            earlier_amount.saturating_add(deed.amount).min(UNKNOWN_AMOUNT)
+            earlier_amount.saturating_add(partial.amount).min(UNKNOWN_AMOUNT)
         } else {
-            deed.amount
+            partial.amount
         };
         if same.is_some() && is_quick && time < recent.time + FOLDED_FOR_NS {
             recent.folded_amount = amount;
             return None;
         }
-        let is_simple = matches!(deed.medium, Medium::Semaphore | Medium::Condition);
+        let is_simple = matches!(partial.medium, Medium::Semaphore | Medium::Condition);
         let call = if is_simple { (open.site, open.subject) } else { Default::default() };
         *recent = Recent { what, time, folded_amount: 0, call };
-        Some(Deed { amount, ..deed })
+        Some(PartialStep { amount, ..partial })
     }
 
     fn step_of(
         &mut self,
-        Deed { action, medium, object, amount }: Deed,
+        PartialStep { action, medium, object, amount }: PartialStep,
         open: &OpenCall,
         context: &Context,
     ) -> Step {
@@ -354,7 +363,7 @@ mod tests {
     #[test]
     fn a_late_rounds_quick_sleep_is_not_folded_into_a_sleep_from_elsewhere() {
         let mut steps = StepTracker::default();
-        let sleep = Deed { action: Action::TimesOut, medium: Medium::Nothing, object: 0, amount: 0 };
+        let sleep = PartialStep { action: Action::TimesOut, medium: Medium::Nothing, object: 0, amount: 0 };
         let mut is_kept = |return_address, time| {
             let site = CallSite::new(number_of("usleep"), return_address);
             steps.unless_folded(sleep, &OpenCall { site, ..OpenCall::default() }, time, true).is_some()

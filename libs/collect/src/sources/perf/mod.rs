@@ -15,7 +15,7 @@ use linux_perf_event_reader::{
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use perf_event_open_sys::bindings as abi;
-pub use records::{CodeMapping, CopiedStack, Happening, Life, PerfRecord, Switch};
+pub use records::{CodeMapping, CopiedStack, PerfRecord, RecordBody, Switch, TaskChange};
 use rustc_hash::FxHashSet;
 use std::io;
 

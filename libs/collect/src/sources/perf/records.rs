@@ -15,18 +15,18 @@ pub struct PerfRecord {
     pub pid: u32,
     pub tid: u32,
     pub monotonic_ns: u64,
-    pub what: Happening,
+    pub what: RecordBody,
 }
 
-pub enum Happening {
+pub enum RecordBody {
     CpuSample(CopiedStack),
     FaultSample(CopiedStack),
     Switch(Switch),
     /// Only for a process that was running already, where no library tells of such things.
-    Life(Life),
+    TaskChange(TaskChange),
 }
 
-pub enum Life {
+pub enum TaskChange {
     Began { parent_pid: u32, parent_tid: u32 },
     Renamed(String),
     StartedProgram { name: String },
@@ -59,25 +59,34 @@ impl PerfRecord {
         parsed: EventRecord,
         fault_events: &FxHashSet<u64>,
     ) -> Option<Self> {
-        let (ids, life) = match parsed {
+        let (ids, change) = match parsed {
             EventRecord::Sample(sample) => return Self::of_sample(&sample, fault_events),
             EventRecord::Fork(fork) => (
                 [fork.pid, fork.tid],
-                Life::Began { parent_pid: fork.ppid as u32, parent_tid: fork.ptid as u32 },
+                TaskChange::Began { parent_pid: fork.ppid as u32, parent_tid: fork.ptid as u32 },
             ),
-            EventRecord::Exit(exit) => ([exit.pid, exit.tid], Life::Ended),
+            EventRecord::Exit(exit) => ([exit.pid, exit.tid], TaskChange::Ended),
             EventRecord::Comm(naming) => {
                 let name = readable(&naming.name.as_slice());
-                let life = if naming.is_execve { Life::StartedProgram { name } } else { Life::Renamed(name) };
-                ([naming.pid, naming.tid], life)
+                let change = if naming.is_execve {
+                    TaskChange::StartedProgram { name }
+                } else {
+                    TaskChange::Renamed(name)
+                };
+                ([naming.pid, naming.tid], change)
             }
             EventRecord::Mmap2(mapping) => {
-                ([mapping.pid, mapping.tid], Life::MappedCode(code_mapping(&mapping)?))
+                ([mapping.pid, mapping.tid], TaskChange::MappedCode(code_mapping(&mapping)?))
             }
             _ => return None,
         };
         let [pid, tid] = ids.map(|id| id as u32);
-        Some(Self { pid, tid, monotonic_ns: raw.common_data().ok()?.timestamp?, what: Happening::Life(life) })
+        Some(Self {
+            pid,
+            tid,
+            monotonic_ns: raw.common_data().ok()?.timestamp?,
+            what: RecordBody::TaskChange(change),
+        })
     }
 
     /// These come by the hundred thousand, and the general parser takes several times as long. Such a record has only
@@ -96,7 +105,7 @@ impl PerfRecord {
             pid: fields.read_u32::<NativeEndian>().ok()?,
             tid: fields.read_u32::<NativeEndian>().ok()?,
             monotonic_ns: fields.read_u64::<NativeEndian>().ok()?,
-            what: Happening::Switch(switch),
+            what: RecordBody::Switch(switch),
         })
     }
 
@@ -113,7 +122,7 @@ impl PerfRecord {
             pid: sample.pid? as u32,
             tid: sample.tid? as u32,
             monotonic_ns: sample.timestamp?,
-            what: if is_fault { Happening::FaultSample(stack) } else { Happening::CpuSample(stack) },
+            what: if is_fault { RecordBody::FaultSample(stack) } else { RecordBody::CpuSample(stack) },
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::facts::Claim;
 
 /// Further unmet claims are added to these.
 const MOST_UNMET: usize = 32;
-const RECENT_KEPT: usize = 16;
+const TYPICAL_KEPT: usize = 16;
 
 #[derive(Default)]
 pub struct CpuBudget {
@@ -82,7 +82,7 @@ impl CpuBudget {
 
     pub fn count_sample(&mut self, claim: Claim) {
         self.samples += 1;
-        if self.typical.len() < RECENT_KEPT {
+        if self.typical.len() < TYPICAL_KEPT {
             return self.typical.push(claim);
         }
         // This is reservoir sampling, with a hash of the count for a random number.
@@ -95,13 +95,13 @@ impl CpuBudget {
     /// By chance alone, samples fall short of the CPU time by about the root of their number. Up to twice that is
     /// spread evenly over typical samples.
     pub fn make_up_for_chance(&mut self, period_ns: u64, reserved_ns: u64) -> Vec<Claim> {
-        if self.typical.len() < RECENT_KEPT {
+        if self.typical.len() < TYPICAL_KEPT {
             return Vec::new();
         }
         let shortfall_ns =
             (2 * self.samples.isqrt() * period_ns).min(self.spare_ns().saturating_sub(reserved_ns));
-        let ns = shortfall_ns / RECENT_KEPT as u64;
-        self.granted_ns += ns * RECENT_KEPT as u64;
+        let ns = shortfall_ns / TYPICAL_KEPT as u64;
+        self.granted_ns += ns * TYPICAL_KEPT as u64;
         self.typical.drain(..).filter(|_| ns != 0).map(|claim| Claim { ns, ..claim }).collect()
     }
 }

@@ -47,7 +47,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// Other calls are not made in order to wait, however long they take.
+    /// False for a call that is not made in order to wait, however long it takes.
     pub fn may_wait(&self) -> bool {
         !matches!(self.class, Class::Wakes | Class::Other)
     }
@@ -69,7 +69,7 @@ impl Owner {
 
 /// Time in one call, with no other call inside it.
 #[derive(Clone, Debug)]
-pub struct Stretch {
+pub struct CallInterval {
     pub times: Range<u64>,
     pub owner: Owner,
 }
@@ -84,13 +84,13 @@ struct Sighting {
 /// What has happened since the last reading.
 #[derive(Default)]
 struct OpenWindow {
-    stretches: Vec<Stretch>,
+    intervals: Vec<CallInterval>,
     short_calls_ns: u64,
     waited_for_jtrace_ns: u64,
     began_blocked: bool,
 }
 
-pub struct Closed {
+pub struct FinalAccount {
     pub parts: jtrace_trace::Account,
     pub cpu_ns: u64,
     /// All that has an owner, which the thread's life must cover.
@@ -194,20 +194,20 @@ impl Account {
     }
 
     /// For a call's time that ends with no reading.
-    pub fn add_piece_of_call(&mut self, piece: Stretch) {
-        if piece.times.end - piece.times.start >= LEAST_PIECE_NS && self.window.stretches.len() < MOST_PIECES
+    pub fn add_piece_of_call(&mut self, piece: CallInterval) {
+        if piece.times.end - piece.times.start >= LEAST_PIECE_NS && self.window.intervals.len() < MOST_PIECES
         {
-            self.window.stretches.push(piece);
+            self.window.intervals.push(piece);
         }
     }
 
-    pub fn add_unfinished_call(&mut self, mut stretch: Stretch) {
-        let waits = stretch.owner.may_wait();
-        stretch.owner.is_unfinished = waits;
+    pub fn add_unfinished_call(&mut self, mut interval: CallInterval) {
+        let waits = interval.owner.may_wait();
+        interval.owner.is_unfinished = waits;
         if let Some(sample) = &mut self.held_sample {
-            sample.unfinished = waits && sample.function == stretch.owner.function.0;
+            sample.unfinished = waits && sample.function == interval.owner.function.0;
         }
-        self.window.stretches.push(stretch);
+        self.window.intervals.push(interval);
     }
 
     fn emit_held_sample(&mut self, context: &mut Context) {
@@ -216,16 +216,16 @@ impl Account {
         }
     }
 
-    pub fn end_long_call(&mut self, stretch: Stretch, reading: Reading, context: &mut Context) {
+    pub fn end_long_call(&mut self, interval: CallInterval, reading: Reading, context: &mut Context) {
         self.emit_held_sample(context);
-        self.window.stretches.push(stretch);
+        self.window.intervals.push(interval);
         self.add_reading(reading, context);
     }
 
     /// The call's stack stands for about `stands_for_ns` of the short calls before it.
     pub fn end_sampled_short_call(
         &mut self,
-        Stretch { times, owner }: Stretch,
+        CallInterval { times, owner }: CallInterval,
         stands_for_ns: u64,
         reading: Reading,
         context: &mut Context,
@@ -334,11 +334,11 @@ impl Account {
     /// As when the thread is killed. Only what is known to have been off the processor counts as that.
     fn close_without_reading(&mut self, time: u64, context: &mut Context) {
         let Some(last) = self.readings.last() else { return self.forget_window() };
-        let waiting = || self.window.stretches.iter().filter(|stretch| stretch.owner.may_wait());
+        let waiting = || self.window.intervals.iter().filter(|interval| interval.owner.may_wait());
         let most_off_ns = match &self.log {
             Some(log) => log.within(&(last.time..time)).total_ns(),
             None if self.window.began_blocked => u64::MAX,
-            None => waiting().map(|stretch| stretch.times.end - stretch.times.start).sum(),
+            None => waiting().map(|interval| interval.times.end - interval.times.start).sum(),
         };
         let cpu_ns = self.readings.clock_at(self.cpu.budget.used_ns());
         let reading = self.made_up_reading(time, cpu_ns, waiting().count() as u64);
@@ -371,11 +371,11 @@ impl Account {
             return self.begin_span(reading);
         };
         let clip = |time: u64| time.clamp(elapsed.times.start, elapsed.times.end);
-        let stretches = std::mem::take(&mut self.window.stretches);
+        let intervals = std::mem::take(&mut self.window.intervals);
         let long_calls = Vec::from_iter(
-            stretches
+            intervals
                 .iter()
-                .map(|Stretch { times, owner }| (clip(times.start)..clip(times.end), owner.class)),
+                .map(|CallInterval { times, owner }| (clip(times.start)..clip(times.end), owner.class)),
         );
         // A preemption may fall between a reading's counts and its time.
         let log = self
@@ -397,16 +397,16 @@ impl Account {
         let division = window.divide(&long_calls);
         // Where preemptions have not been placed, those in a call that also blocked are in its wait.
         let unplaced = if log.is_some() { 0 } else { elapsed.preemptions };
-        let wakes_each = (unplaced / stretches.len().max(1) as u64).saturating_add(1);
+        let wakes_each = (unplaced / intervals.len().max(1) as u64).saturating_add(1);
         self.forget_window();
         self.window.began_blocked = ends_blocked;
-        self.book(&division, &stretches, wakes_each, elapsed.times.end, context);
+        self.book(&division, &intervals, wakes_each, elapsed.times.end, context);
     }
 
     fn book(
         &mut self,
         division: &Division,
-        stretches: &[Stretch],
+        intervals: &[CallInterval],
         wakes_each: u64,
         time: u64,
         context: &mut Context,
@@ -415,7 +415,7 @@ impl Account {
         self.preempted_ns += division.queued_ns;
         self.parts.stopped_ns += division.stopped_ns;
         self.parts.tracing_wait_ns += division.tracing_wait_ns;
-        for (Stretch { times, owner }, call) in stretches.iter().zip(&division.long_calls) {
+        for (CallInterval { times, owner }, call) in intervals.iter().zip(&division.long_calls) {
             let queued_ns = match (owner.class, owner.asked_ns) {
                 (_, Some(asked_ns)) => {
                     self.queue_debt.for_sleep_ns(asked_ns, call.wait_ns, self.parts.queued_ns)
@@ -485,7 +485,7 @@ impl Account {
         if let Some(cpu_ns) = cpu_ns {
             self.know_cpu(time, cpu_ns);
         }
-        let still_open = self.window.stretches.last().filter(|last| last.times.end == time);
+        let still_open = self.window.intervals.last().filter(|last| last.times.end == time);
         let open_call = still_open.map(|last| last.owner.function.0);
         self.close_without_reading(time, context);
         self.held_sample =
@@ -502,7 +502,7 @@ impl Account {
         }
     }
 
-    pub fn finish(&mut self, tracing_ns: u64, time: u64, context: &mut Context) -> Closed {
+    pub fn finish(&mut self, tracing_ns: u64, time: u64, context: &mut Context) -> FinalAccount {
         self.emit_held_sample(context);
         self.close_without_reading(time, context);
         self.cpu.tracing_by_costs_ns = tracing_ns;
@@ -526,7 +526,7 @@ impl Account {
             + parts.stopped_ns
             + parts.tracing_wait_ns
             + parts.untraced_wait_ns;
-        Closed {
+        FinalAccount {
             parts,
             cpu_ns,
             owned_ns: cpu_ns + off_ns,

@@ -101,13 +101,13 @@ impl Life {
     }
 
     fn end_call(&mut self, start: u64) {
-        let stretch = Stretch { times: start..self.now, owner: owner(CALLING, Class::Io) };
+        let interval = CallInterval { times: start..self.now, owner: owner(CALLING, Class::Io) };
         match self.now - start {
             ..50_000 => self.account.add_short_calls(self.now - start),
             50_000..100_000 => {
-                self.account.end_sampled_short_call(stretch, 100_000, self.reading(), &mut self.context)
+                self.account.end_sampled_short_call(interval, 100_000, self.reading(), &mut self.context)
             }
-            _ => self.account.end_long_call(stretch, self.reading(), &mut self.context),
+            _ => self.account.end_long_call(interval, self.reading(), &mut self.context),
         }
     }
 
@@ -142,7 +142,7 @@ impl Life {
         self.account.settle(0, self.now, &mut self.context);
     }
 
-    fn play(&mut self, steps: &[Step], is_killed: bool) -> Closed {
+    fn play(&mut self, steps: &[Step], is_killed: bool) -> FinalAccount {
         steps.iter().for_each(|step| self.take(step));
         if !is_killed {
             self.account.add_reading(self.reading(), &mut self.context);
@@ -197,7 +197,7 @@ proptest! {
     }
 }
 
-fn played(sampling: Sampling, round: &[Step]) -> (Life, Closed) {
+fn played(sampling: Sampling, round: &[Step]) -> (Life, FinalAccount) {
     let mut life = Life::new(sampling, 4 * MS);
     let steps = Vec::from_iter(round.iter().cycle().take(50 * round.len()).cloned());
     let closed = life.play(&steps, false);

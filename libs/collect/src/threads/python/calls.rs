@@ -5,7 +5,7 @@
 
 use super::code::PythonWait;
 use super::gil::Gil;
-use crate::facts::{Access, Keeper, Lock, LockFact, What};
+use crate::facts::{Access, HeldBy, Lock, LockFact, What};
 use crate::processes::python::Python;
 use crate::threads::account::Account;
 use crate::threads::context::Context;
@@ -139,7 +139,7 @@ impl PythonCalls {
             Some(PythonCall::Posts) if call.duration >= LEAST_SYSTEM_CALL_NS => locks.release(
                 lock,
                 Access::EXCLUSIVE.bytes,
-                Keeper::Thread(context.thread),
+                HeldBy::Thread(context.thread),
                 open.stack,
                 call.start,
                 context,

@@ -4,7 +4,7 @@
 //! and another as it lets go. By then it has left the code that kept the others waiting, so a holder is named by what it
 //! was seen to do while it held the GIL.
 
-use crate::facts::{Access, Keeper, Lock, LockFact, What};
+use crate::facts::{Access, HeldBy, Lock, LockFact, What};
 use crate::tables::TextKind;
 use crate::threads::account::Account;
 use crate::threads::context::Context;
@@ -127,7 +127,7 @@ impl Gil {
         let released = LockFact::Released {
             lock: lock(context),
             bytes: Access::EXCLUSIVE.bytes,
-            keeper: Keeper::Thread(context.thread),
+            held_by: HeldBy::Thread(context.thread),
             stack,
             long_calls: locks.long_calls_since(self.taken_at),
         };
