@@ -1,5 +1,6 @@
 //! The account of time, with each sampler, against a program that reads its own clocks.
 
+use crate::machine_load::MachineLoad;
 use crate::support::*;
 
 /// Gives the reports, and what the program says that it spent.
@@ -7,10 +8,12 @@ fn with_each_sampler(scene: &str, options: &[&str], check: impl Fn(&Reports, Spe
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/spending.c");
     for sampler in samplers(&sandbox) {
+        let load = MachineLoad::now();
         let truth = sandbox.trace(&[&["--sample", sampler], options].concat(), &[&program, scene]).stdout;
         let reports = sandbox.reports(&["--report", "wall_sum,thread_sum,call_tree,run_info"]);
         let (ns, by_tick_ns) = truth.trim().split_once(' ').unwrap();
-        check(&reports, Spent { ns: ns.parse().unwrap(), by_tick_ns: by_tick_ns.parse().unwrap() }, sampler);
+        let spent = Spent { ns: ns.parse().unwrap(), by_tick_ns: by_tick_ns.parse().unwrap(), was_machine_busy: load.was_busy() };
+        check(&reports, spent, sampler);
     }
 }
 

@@ -323,6 +323,7 @@ pub struct Spent {
     pub ns: f64,
     /// The user time that the kernel's tick found there.
     pub by_tick_ns: f64,
+    pub was_machine_busy: bool,
 }
 
 impl Spent {
@@ -332,7 +333,10 @@ impl Spent {
     pub fn assert_sampled_within(self, percent: f64, measured: f64, sampler: &str) {
         let mut truth = self.ns;
         if sampler == "timer" {
-            assert!(self.by_tick_ns > self.ns / 4.0, "the tick missed nearly all of it: {self:?}");
+            if self.by_tick_ns <= self.ns / 4.0 {
+                assert!(self.was_machine_busy, "the tick missed nearly all of it: {self:?}");
+                return not_tested("the timer's figure, since the tick missed the program on this busy machine");
+            }
             truth = measured.clamp(self.ns.min(self.by_tick_ns), self.ns.max(self.by_tick_ns));
         }
         assert_within(percent, measured, truth, &format!("{sampler}, {self:?}"));

@@ -1,5 +1,6 @@
 //! Samples, stacks, locks, files and findings, against programs that measure themselves.
 
+use crate::machine_load::MachineLoad;
 use crate::support::*;
 use serde_json::{Value, json};
 
@@ -37,12 +38,13 @@ fn the_pipelines_planted_problems_are_found_and_sized() {
         // Enough of perf's samples for a tenth to be five standard errors.
         let frequency: &[&str] = if sampler == "perf" { &["--frequency", "1000"] } else { &[] };
         let options = [&["--sample", sampler], frequency].concat();
+        let load = MachineLoad::now();
         sandbox.trace(&options, &[&program, "truth.json", "2400", "verbose"]);
         let truth: Value = serde_json::from_str(&sandbox.read("truth.json")).unwrap();
         let (reports, ms) = (sandbox.reports(&["--report", REPORTS]), |value: &Value| number(value) * 1e6);
         let gamma = reports.row("wall_sum", "isp::gamma_correct");
         let in_gamma = &truth["a_gamma_correct"];
-        let spent = Spent { ns: ms(&in_gamma["cpu_ms"]), by_tick_ns: ms(&in_gamma["by_tick_ms"]) };
+        let spent = Spent { ns: ms(&in_gamma["cpu_ms"]), by_tick_ns: ms(&in_gamma["by_tick_ms"]), was_machine_busy: load.was_busy() };
         spent.assert_sampled_within(10.0, number(&gamma["cpu_ns"]), sampler);
         assert!(gamma["source"].as_str().unwrap().contains("pipeline.cpp:7"), "{gamma}");
         let is_planted = |row: &Value| {

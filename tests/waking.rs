@@ -3,6 +3,7 @@
 //! How near a saving is to the truth depends on the machine, so `scripts/bench savings` measures that, and the report
 //! crate's tests check the replay itself.
 
+use crate::machine_load::MachineLoad;
 use crate::support::*;
 use serde_json::Value;
 
@@ -107,14 +108,14 @@ fn a_futex_lock_a_stage_and_a_spinner_are_named_in_planted_problems() {
     let first = &reports.rows("findings")[0];
     assert_eq!([&first["kind"], &first["function"]], ["stage", "optimise"], "{first}");
 
+    let load = MachineLoad::now();
     let reports = sandbox.trace(&[], &["./scenes", "spinning"]);
     let spin_ns: f64 = reports.rows("thread_sum").iter().map(|thread| number(&thread["spin_ns"])).sum();
     assert_within(15.0, spin_ns, number(&reports.row("wall_sum", "meet")["cpu_ns"]), "spinning");
-    assert!(
-        reports.rows("findings").iter().all(|finding| finding["function"] != "meet"),
-        "{:#}",
-        reports.json["findings"]
-    );
+    // Only on a busy machine does the spinner take a processor from the thread that it waits for.
+    for finding in reports.rows("findings").iter().filter(|finding| finding["function"] == "meet") {
+        assert!(finding["kind"] == "spin" && load.was_busy(), "{:#}", reports.json["findings"]);
+    }
 }
 
 #[test]

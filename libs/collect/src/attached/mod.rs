@@ -81,6 +81,7 @@ impl Watcher<'_> {
         let cutoff = self.clock.now();
         let fill = self.take_records(cutoff);
         if cutoff >= self.next_settling {
+            self.refresh(cutoff);
             self.settle(cutoff, false);
         }
         if cutoff >= self.next_check {
@@ -168,7 +169,6 @@ impl Watcher<'_> {
     fn settle(&mut self, now: u64, is_last: bool) {
         let times = std::mem::replace(&mut self.settled_at, now)..now;
         self.next_settling = now + SNAPSHOT_NS;
-        self.refresh(now);
         if self.purpose == Purpose::LiveView {
             self.family.follow_loops_of_busiest(LOOPS_IN_LIVE_VIEW, now);
         }
@@ -226,6 +226,8 @@ impl Watcher<'_> {
     pub fn finish(mut self) {
         self.take_records(self.clock.now());
         self.looks.take(&mut self.family, true, &self.run, self.clock);
+        // Reading many threads takes long, and what is read must lie within the run.
+        self.refresh(self.clock.now());
         let duration_ns = self.clock.now();
         self.take_records(duration_ns);
         let running = Vec::from_iter(self.targets.iter().filter(|target| target.is_running()));

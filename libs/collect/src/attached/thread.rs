@@ -341,8 +341,12 @@ impl WatchedThread {
         let Rest { untraced_kernel_ns, not_sampled_ns } =
             self.cpu.rest(used, self.timeline.has_switches() && !samples_kernel);
         let WaitShares { placed_ns, unplaced_ns, stopped_ns, .. } = self.waits;
+        let unqueued_ns = used.cpu_ns + placed_ns + unplaced_ns + stopped_ns;
+        // The kernel's totals and our clock are read a moment apart.
+        let time = self.end.unwrap_or(now).max(self.start + unqueued_ns);
         let account = Account {
-            queued_ns: used.queued_ns,
+            // The kernel counts a wait for a processor when it ends, so the first may have begun before we came.
+            queued_ns: used.queued_ns.min(time - self.start - unqueued_ns),
             stopped_ns,
             untraced_kernel_ns,
             not_sampled_ns,
@@ -350,12 +354,10 @@ impl WatchedThread {
             faults: used.faults,
             ..Account::default()
         };
-        let owned_ns = used.cpu_ns + used.queued_ns + placed_ns + unplaced_ns + stopped_ns;
         let end = ThreadEnd {
             is_helper: false,
             thread: self.id.0,
-            // The kernel's totals and our clock are read a moment apart.
-            time: self.end.unwrap_or(now).max(self.start + owned_ns),
+            time,
             cpu_ns: used.cpu_ns,
             name: self.shown_name(),
             account: Some(account),

@@ -43,6 +43,13 @@ pub fn brings_work(name: &str) -> bool {
     }
 }
 
+/// Programs open many files of the system, and asking the kernel about each would cost time.
+fn may_be_named_pipe(name: &str) -> bool {
+    const SYSTEM_FOLDERS: [&str; 7] = ["/usr/", "/lib/", "/lib64/", "/proc/", "/sys/", "/etc/", "/dev/"];
+    let is_of_system = SYSTEM_FOLDERS.iter().any(|folder| name.starts_with(folder));
+    name.starts_with("/dev/shm/") || (name.starts_with('/') && !is_of_system)
+}
+
 impl File {
     pub fn named(name: &str, tables: &Tables) -> Self {
         let is_client = is_client(name);
@@ -62,11 +69,8 @@ impl File {
 
     /// For a file that has been opened by its name, which may be that of a named pipe or a message queue.
     pub fn opened(mut self, tables: &Tables) -> Self {
-        const SYSTEM_FOLDERS: [&str; 6] = ["/usr/", "/lib", "/proc/", "/sys/", "/etc/", "/dev/"];
-        let may_be_pipe =
-            self.name.starts_with('/') && !SYSTEM_FOLDERS.iter().any(|folder| self.name.starts_with(folder));
         let is_pipe =
-            may_be_pipe && std::fs::metadata(&*self.name).is_ok_and(|status| status.file_type().is_fifo());
+            may_be_named_pipe(&self.name) && std::fs::metadata(&*self.name).is_ok_and(|status| status.file_type().is_fifo());
         if is_pipe || self.name.starts_with("mq:") {
             let ends = tables.channels.of_name(self.usage.text);
             self.usage = FileUse { brings_work: true, is_stream: true, ends, ..self.usage };

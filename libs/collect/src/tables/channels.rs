@@ -161,7 +161,10 @@ impl Channels {
         let Some(address) = local_address(&file.name) else { return file };
         let mut known = lock(&self.known);
         let is_port = address.parse::<u16>().is_ok();
-        let paired = known.pair(address, false).or_else(|| known.pair(ANY_PORT, false).filter(|_| is_port));
+        let mut paired = known.pair(address, false);
+        if paired.is_none() && is_port {
+            paired = known.pair(ANY_PORT, false);
+        }
         let Some(ends) = paired else { return file };
         self.has_traced_client.store(true, Relaxed);
         file.with_ends(ends.other_side())
@@ -204,5 +207,17 @@ mod tests {
             !connect("socket to 192.0.2.1:80").is_channel()
                 && !connect("socket to 127.0.0.1:81").is_channel()
         );
+    }
+
+    #[test]
+    fn a_connection_by_path_takes_no_place_at_a_port_that_the_kernel_chose() {
+        let (tables, _) = Tables::new();
+        let channels = &tables.channels;
+        let listener = channels.bind(File::named("socket on 127.0.0.1:0", &tables));
+        let connect = |name| channels.connect(File::named(name, &tables)).usage.ends;
+        assert!(!connect("socket to /run/elsewhere").is_channel());
+        let client = connect("socket to 127.0.0.1:40000");
+        assert!(client.is_channel());
+        assert_eq!(channels.accept(listener).usage.ends.reads, client.writes);
     }
 }
