@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 
-/// As in the kernel.
+/// The kernel follows no more links than this.
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone)]

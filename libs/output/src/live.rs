@@ -32,7 +32,7 @@ enum State {
 pub struct LiveFile {
     file: File,
     state: State,
-    /// Without links. A stream has none, and neither has a deleted file that was named by its descriptor.
+    /// Its path, with links resolved. A stream has none, and neither has a deleted file that was named by its descriptor.
     path: Option<PathBuf>,
     /// How long the file is, unless somebody else writes to it.
     length: u64,

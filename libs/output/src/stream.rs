@@ -28,11 +28,13 @@ pub(crate) fn descriptor_at(path: &Path) -> Option<RawFd> {
 
 /// The copy shares its position with the original.
 pub(crate) fn duplicate_inherited(number: RawFd) -> io::Result<File> {
-    // SAFETY: neither request takes a pointer, and both fail for a number that is not open.
-    let [flags, mode] = [libc::F_GETFD, libc::F_GETFL].map(|request| unsafe { libc::fcntl(number, request) });
+    // SAFETY: the request takes no pointer, and fails for a number that is not open.
+    let descriptor_flags = unsafe { libc::fcntl(number, libc::F_GETFD) };
+    // SAFETY: the same holds for this one.
+    let status_flags = unsafe { libc::fcntl(number, libc::F_GETFL) };
     // Those that jtrace opened for itself close on `exec`.
-    let is_inherited = flags == 0 || (flags > 0 && number <= libc::STDERR_FILENO);
-    if !is_inherited || mode & libc::O_ACCMODE == libc::O_RDONLY {
+    let is_inherited = descriptor_flags == 0 || (descriptor_flags > 0 && number <= libc::STDERR_FILENO);
+    if !is_inherited || status_flags & libc::O_ACCMODE == libc::O_RDONLY {
         return Err(io::Error::new(ErrorKind::InvalidInput, "that descriptor is not open for writing"));
     }
     // SAFETY: it is open, and nothing in this process owns an inherited descriptor.

@@ -19,11 +19,13 @@ static IS_ENDING: AtomicBool = AtomicBool::new(false);
 /// The file is on the list until this is dropped.
 pub struct Listed(CString);
 
-/// No signal handler of this thread can find the list locked.
+/// Blocks signals meanwhile, so that no signal handler of this thread can find the list locked.
 fn change_list<Outcome>(change: impl FnOnce(&mut Vec<CString>) -> Outcome) -> Outcome {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let outcome = change(&mut PATHS.lock().unwrap_or_else(PoisonError::into_inner));
-    _ = mask.map(|mask| mask.thread_set_mask());
+    if let Ok(mask) = mask {
+        _ = mask.thread_set_mask();
+    }
     outcome
 }
 
@@ -38,6 +40,7 @@ impl Listed {
         };
         match change_list(|paths| (!IS_ENDING.load(SeqCst)).then(|| create_and_list(paths))) {
             Some(outcome) => outcome,
+            // Another thread is ending the process, and would not remove a file that is made now.
             None => loop {
                 std::thread::park();
             },
@@ -56,7 +59,10 @@ pub fn remove_unfinished() {
     IS_ENDING.store(true, SeqCst);
     for _ in 0..MOST_WAITS {
         if let Ok(paths) = PATHS.try_lock() {
-            return paths.iter().for_each(|path| _ = nix::unistd::unlink(path.as_c_str()));
+            for path in paths.iter() {
+                _ = nix::unistd::unlink(path.as_c_str());
+            }
+            return;
         }
         std::thread::sleep(WAIT);
     }

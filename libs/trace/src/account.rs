@@ -1,4 +1,6 @@
-//! The parts of a thread's life that its samples do not hold. What `event` says of tags holds here too.
+//! The parts of a thread's life that its samples do not hold.
+//!
+//! The rules at the top of `event.rs` hold here too.
 //!
 //! Two rules hold for every thread that has an [`Account`]:
 //!

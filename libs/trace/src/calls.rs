@@ -62,8 +62,9 @@ impl Call {
 
     #[inline(always)]
     fn fields(&self) -> [u64; FIELDS] {
-        let flags = u64::from(self.failed) | u64::from(self.unfinished) << 1 | u64::from(self.recursive) << 2;
-        let status = u64::from(self.errno) << 8 | flags;
+        let flags =
+            u64::from(self.failed) | (u64::from(self.unfinished) << 1) | (u64::from(self.recursive) << 2);
+        let status = (u64::from(self.errno) << 8) | flags;
         let [caller, file, parent] = [self.caller, self.file, self.parent].map(u64::from);
         [caller, self.subject, self.result as u64, status, file, parent, self.nested_ns, self.overhead_ns]
     }
@@ -111,6 +112,7 @@ pub(crate) struct Columns {
     differences: Vec<u8>,
 }
 
+/// Appends a varint. The shortest two lengths are by far the most common.
 #[inline(always)]
 fn put(column: &mut Vec<u8>, value: u64) {
     match value {
@@ -120,10 +122,11 @@ fn put(column: &mut Vec<u8>, value: u64) {
     }
 }
 
+/// The difference in protobuf's zigzag form, in which a small negative number is small too.
 #[inline(always)]
 fn zigzag(from: u64, to: u64) -> u64 {
     let difference = to.wrapping_sub(from) as i64;
-    (difference << 1 ^ difference >> 63) as u64
+    ((difference << 1) ^ (difference >> 63)) as u64
 }
 
 #[inline(always)]
@@ -140,7 +143,7 @@ fn take(column: &mut &[u8]) -> Option<u64> {
 
 #[inline(always)]
 fn take_difference(column: &mut &[u8], from: u64) -> Option<u64> {
-    take(column).map(|zigzag| from.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
+    take(column).map(|zigzag| from.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()))
 }
 
 impl Calls {
@@ -151,22 +154,26 @@ impl Calls {
     fn pack(&self) -> Columns {
         let [mut changes, mut functions, mut gaps, mut durations, mut differences] =
             std::array::from_fn(|_| Vec::with_capacity(self.calls.len() + 16));
-        let (mut recent, mut end) = ([[0; FIELDS]; RECENT], 0_u64);
+        let mut recent = [[0; FIELDS]; RECENT];
+        let mut end = 0_u64;
         let mut rest = &self.calls[..];
         while let Some((call, later)) = rest.split_first() {
             put(&mut functions, call.function.into());
             put(&mut gaps, zigzag(end, call.start));
             put(&mut durations, call.duration);
-            let (earlier, mut changed) = (&mut recent[call.function as usize % RECENT], 0);
+            let earlier = &mut recent[call.function as usize % RECENT];
+            let mut changed = 0;
             for (field, value) in call.fields().into_iter().enumerate() {
                 if earlier[field] != value {
                     put(&mut differences, zigzag(earlier[field], value));
-                    (earlier[field], changed) = (value, changed | 1 << field);
+                    earlier[field] = value;
+                    changed |= 1 << field;
                 }
             }
             changes.push(changed);
-            (end, rest) = (call.end(), later);
-            // A tight loop repeats one call, and is where speed matters.
+            end = call.end();
+            rest = later;
+            // A tight loop repeats one call, and is where speed matters. An id below 0x80 is one byte as a varint.
             if call.function < 0x80 {
                 let repeats = later.iter().take_while(|next| next.repeats(call)).count();
                 for next in &later[..repeats] {
@@ -193,15 +200,18 @@ impl Columns {
     fn calls(&self) -> Option<Vec<Call>> {
         let [mut functions, mut gaps, mut durations, mut differences] =
             [&self.functions, &self.gaps, &self.durations, &self.differences].map(Vec::as_slice);
-        let (mut recent, mut end) = ([Call::default(); RECENT], 0);
+        let mut recent = [Call::default(); RECENT];
+        let mut end = 0;
         let mut calls = Vec::with_capacity(self.changes.len());
         for changed in &self.changes {
             let function = take(&mut functions).filter(|id| *id < MAX_FUNCTION_ID.into())? as u32;
-            let (start, duration) = (take_difference(&mut gaps, end)?, take(&mut durations)?);
+            let start = take_difference(&mut gaps, end)?;
+            let duration = take(&mut durations)?;
             end = start.wrapping_add(duration);
             let earlier = &mut recent[function as usize % RECENT];
             if *changed != 0 {
-                let (mut fields, mut changed) = (earlier.fields(), *changed);
+                let mut fields = earlier.fields();
+                let mut changed = *changed;
                 while changed != 0 {
                     let value = fields.get_mut(changed.trailing_zeros() as usize)?;
                     *value = take_difference(&mut differences, *value)?;

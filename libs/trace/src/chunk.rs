@@ -6,6 +6,8 @@ pub const VERSION: u32 = 1;
 pub const HEADER_BYTES: usize = MAGIC.len() + 4;
 
 pub const MARKER: &[u8; 8] = b"\xf1jtchunk";
+/// A chunk starts with the marker, its contents' length and their checksum.
+pub const PREFIX_BYTES: usize = MARKER.len() + 4 + 4;
 /// The most that a chunk may hold, packed or unpacked.
 pub const MAX_BYTES: usize = 16 << 20;
 
@@ -21,11 +23,28 @@ pub fn frame(packed: &[u8]) -> Vec<u8> {
         .concat()
 }
 
-/// The checksum and contents of the chunk that `bytes` starts with, and what follows it.
-pub fn split(bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
-    let (length, rest) = bytes.strip_prefix(MARKER)?.split_first_chunk()?;
-    let (checksum, rest) = rest.split_first_chunk()?;
-    let length = Some(u32::from_le_bytes(*length) as usize).filter(|length| *length <= MAX_BYTES)?;
-    let (packed, rest) = rest.split_at_checked(length)?;
-    Some((u32::from_le_bytes(*checksum), packed, rest))
+pub struct Chunk<'file> {
+    checksum: u32,
+    pub packed: &'file [u8],
+}
+
+impl<'file> Chunk<'file> {
+    /// `None` unless `bytes` starts with a whole chunk.
+    pub fn at_start_of(bytes: &'file [u8]) -> Option<Self> {
+        let (length, rest) = bytes.strip_prefix(MARKER)?.split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let length = u32::from_le_bytes(*length) as usize;
+        if length > MAX_BYTES {
+            return None;
+        }
+        Some(Self { checksum: u32::from_le_bytes(*checksum), packed: rest.get(..length)? })
+    }
+
+    pub fn is_intact(&self) -> bool {
+        crc32fast::hash(self.packed) == self.checksum
+    }
+
+    pub fn bytes_in_file(&self) -> usize {
+        PREFIX_BYTES + self.packed.len()
+    }
 }

@@ -30,7 +30,8 @@ pub(crate) struct Expansion {
 
 impl Expansion {
     pub fn add(&mut self, packed: usize, unpacked: usize) -> Result<(), PastLimit> {
-        (self.packed, self.unpacked) = (self.packed + packed as u64, self.unpacked + unpacked as u64);
+        self.packed += packed as u64;
+        self.unpacked += unpacked as u64;
         if self.unpacked > FREE_BYTES + MAX_EXPANSION * self.packed {
             return Err(PastLimit(format!("it unpacks to over {MAX_EXPANSION} times its size")));
         }

@@ -1,4 +1,6 @@
-//! Who holds memory, and how large each process is. What `event` says of tags, times and ids holds here too.
+//! Who holds memory, and how large each process is.
+//!
+//! The rules at the top of `event.rs` hold here too.
 
 use prost::{Enumeration, Message};
 
@@ -42,7 +44,13 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     pub fn name(self) -> &'static str {
-        ["heap", "mapped", "device", "pinned", "managed"][self as usize]
+        match self {
+            Self::Heap => "heap",
+            Self::Mapped => "mapped",
+            Self::Device => "device",
+            Self::Pinned => "pinned",
+            Self::Managed => "managed",
+        }
     }
 }
 

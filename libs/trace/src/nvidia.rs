@@ -1,4 +1,6 @@
-//! The events of NVTX and CUDA. What `event` says of tags, times and ids holds here too.
+//! The events of NVTX and CUDA.
+//!
+//! The rules at the top of `event.rs` hold here too.
 
 use prost::{Enumeration, Message};
 

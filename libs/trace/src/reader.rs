@@ -1,7 +1,8 @@
 //! Reads a `.jtrace` file, going on past whatever is damaged.
 
+use crate::chunk::{self, Chunk};
 use crate::limits::{self, Expansion, PastLimit};
-use crate::{Event, Sink, chunk};
+use crate::{Event, Sink};
 use anyhow::{Context, bail, ensure};
 use prost::encoding::{WireType, decode_key, decode_varint};
 use std::io::Read;
@@ -20,18 +21,18 @@ pub struct Damage {
 
 impl Damage {
     pub fn warnings(&self) -> Vec<String> {
-        let (bytes, unknown) = (self.skipped_bytes, self.unknown_events);
-        [
-            (bytes != 0, format!("{bytes} damaged or incomplete bytes were skipped, so totals are too low")),
-            (
-                self.cut_short,
-                "the file ends before the run did: it was cut, or is still being written".into(),
-            ),
-            (unknown != 0, format!("{unknown} records need a newer jtrace and were left out")),
-        ]
-        .into_iter()
-        .filter_map(|(applies, text)| applies.then_some(text))
-        .collect()
+        let mut warnings = Vec::new();
+        if self.skipped_bytes != 0 {
+            let bytes = self.skipped_bytes;
+            warnings.push(format!("{bytes} damaged or incomplete bytes were skipped, so totals are too low"));
+        }
+        if self.cut_short {
+            warnings.push("the file ends before the run did: it was cut, or is still being written".into());
+        }
+        if self.unknown_events != 0 {
+            warnings.push(format!("{} records need a newer jtrace and were left out", self.unknown_events));
+        }
+        warnings
     }
 }
 
@@ -49,23 +50,20 @@ fn read_from(mut input: impl Read, may_read_ahead: bool, sink: &mut dyn Sink) ->
     check_header(&mut input)?;
     let mut damage = Damage { cut_short: true, ..Damage::default() };
     let mut decompressor = zstd::bulk::Decompressor::new()?;
-    let (mut window, mut unpacked) =
-        (Window::new(input, may_read_ahead), Vec::with_capacity(chunk::MAX_BYTES));
+    let mut window = Window::new(input, may_read_ahead);
+    let mut unpacked = Vec::with_capacity(chunk::MAX_BYTES);
     // False markers could make each stretch of the file be checked many times over.
     let mut checks_left = 4 * chunk::MAX_BYTES;
     let mut expansion = Expansion::default();
-    while !window.fill(chunk::MARKER.len() + 8)?.is_empty() {
-        if chunk::split(window.bytes()).is_none() {
+    while !window.fill(chunk::PREFIX_BYTES)?.is_empty() {
+        if Chunk::at_start_of(window.bytes()).is_none() {
             window.fill_chunk()?;
         }
         let bytes = window.bytes();
-        let mut used = None;
-        if let Some((checksum, packed, rest)) = chunk::split(bytes) {
-            if crc32fast::hash(packed) != checksum {
-                checks_left = checks_left.checked_sub(packed.len()).context("it is too damaged to read")?;
-            } else {
-                let length = bytes.len() - rest.len();
-                let outcome = decompressor.decompress_to_buffer(packed, &mut unpacked);
+        let used = match Chunk::at_start_of(bytes) {
+            Some(chunk) if chunk.is_intact() => {
+                let length = chunk.bytes_in_file();
+                let outcome = decompressor.decompress_to_buffer(chunk.packed, &mut unpacked);
                 // A frame may fail only after it has filled the buffer.
                 expansion.add(length, *outcome.as_ref().unwrap_or(&chunk::MAX_BYTES))?;
                 match outcome.map_err(Into::into).and_then(|_| deliver(&unpacked, sink, &mut damage)) {
@@ -73,20 +71,28 @@ fn read_from(mut input: impl Read, may_read_ahead: bool, sink: &mut dyn Sink) ->
                     Err(_) => damage.skipped_bytes += length as u64,
                     Ok(()) => {}
                 }
-                used = Some(length);
+                length
             }
-        }
-        let used = used.unwrap_or_else(|| {
-            let might_start_marker = bytes.len().saturating_sub(chunk::MARKER.len()).max(1);
-            let skipped =
-                memchr::memmem::find(&bytes[1..], chunk::MARKER).map_or(might_start_marker, |at| at + 1);
-            damage.skipped_bytes += skipped as u64;
-            skipped
-        });
+            damaged => {
+                let checked = damaged.map_or(0, |chunk| chunk.packed.len());
+                checks_left = checks_left.checked_sub(checked).context("it is too damaged to read")?;
+                let skipped = distance_to_next_marker(bytes);
+                damage.skipped_bytes += skipped as u64;
+                skipped
+            }
+        };
         checks_left += 2 * used;
         window.start += used;
     }
     Ok(damage)
+}
+
+/// At least 1. With no marker in sight, the last few bytes are kept, since one may start in them.
+fn distance_to_next_marker(bytes: &[u8]) -> usize {
+    match memchr::memmem::find(&bytes[1..], chunk::MARKER) {
+        Some(at) => at + 1,
+        None => bytes.len().saturating_sub(chunk::MARKER.len()).max(1),
+    }
 }
 
 fn check_header(input: &mut impl Read) -> anyhow::Result<()> {
@@ -96,7 +102,8 @@ fn check_header(input: &mut impl Read) -> anyhow::Result<()> {
     let Some(Ok(version)) = header.strip_prefix(chunk::MAGIC).map(TryInto::try_into) else {
         bail!("it is not a jtrace file; record one with `jtrace -o FILE -- PROGRAM`");
     };
-    let (version, known) = (u32::from_le_bytes(version), chunk::VERSION);
+    let version = u32::from_le_bytes(version);
+    let known = chunk::VERSION;
     ensure!(
         version <= known,
         "its format is version {version} and this jtrace reads up to {known}; upgrade jtrace"
@@ -112,7 +119,9 @@ fn deliver(mut events: &[u8], sink: &mut dyn Sink, damage: &mut Damage) -> anyho
         match Event::decode(kind, events.split_off(..length).context("an event is cut")?)? {
             Some(event) => {
                 limits::check(&event)?;
-                damage.cut_short &= !matches!(event, Event::RunEnd(_));
+                if matches!(event, Event::RunEnd(_)) {
+                    damage.cut_short = false;
+                }
                 sink.accept(&event);
             }
             None => damage.unknown_events += 1,
@@ -155,7 +164,7 @@ impl<Input: Read> Window<Input> {
     fn fill_chunk(&mut self) -> std::io::Result<()> {
         if let Some(length) = self.bytes().strip_prefix(chunk::MARKER).and_then(<[u8]>::first_chunk) {
             let length = (u32::from_le_bytes(*length) as usize).min(chunk::MAX_BYTES);
-            self.fill(chunk::MARKER.len() + 8 + length)?;
+            self.fill(chunk::PREFIX_BYTES + length)?;
         }
         Ok(())
     }

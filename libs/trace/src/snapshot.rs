@@ -1,5 +1,6 @@
-//! How the living threads stand, for those who read a run before its end. What `event` says of tags, times and ids
-//! holds here too.
+//! How the living threads stand, for those who read a run before its end.
+//!
+//! The rules at the top of `event.rs` hold here too.
 
 use crate::Wait;
 use prost::Message;

@@ -1,5 +1,6 @@
-//! The points at which threads wake each other, wait, begin and end. What `event` says of tags, times and ids holds
-//! here too.
+//! The points at which threads wake each other, wait, begin and end.
+//!
+//! The rules at the top of `event.rs` hold here too.
 //!
 //! A step says only what one thread did. Readers work out who woke whom.
 

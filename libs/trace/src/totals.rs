@@ -1,5 +1,6 @@
-//! What stands in for the events that a file of limited size no longer holds. What `event` says of tags, times
-//! and ids holds here too.
+//! What stands in for the events that a file of limited size no longer holds.
+//!
+//! The rules at the top of `event.rs` hold here too.
 
 use crate::{GpuKind, HolderTotal, LockWait, Medium, RangeName, Sample, Share};
 use prost::{Enumeration, Message};

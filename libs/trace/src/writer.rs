@@ -6,15 +6,21 @@ use std::io::{self, Write};
 /// Small enough to stay in the processor's cache and to compress between two looks at the rings.
 const CHUNK_BYTES: usize = 128 << 10;
 
+#[derive(Clone)]
+struct KnownFunction {
+    definition: Function,
+    /// The number of the last chunk that defined it.
+    last_chunk: u64,
+}
+
 pub struct Writer<Out: Write> {
     out: Out,
     compressor: zstd::bulk::Compressor<'static>,
     pending: Vec<u8>,
     /// The pending events include some that a digest's chunk may not overtake.
     pending_must_come_first: bool,
-    /// By id, with the number of the last chunk that defined it. Each chunk names its own functions, so
-    /// that damage elsewhere does not leave its calls nameless.
-    functions: Vec<Option<(Function, u64)>>,
+    /// By id. Each chunk names its own functions, so that damage elsewhere does not leave its calls nameless.
+    functions: Vec<Option<KnownFunction>>,
     chunk: u64,
     /// The first failure, after which nothing more is written.
     error: Option<io::Error>,
@@ -56,11 +62,11 @@ impl<Out: Write> Writer<Out> {
 
     #[inline]
     fn define_again(&mut self, function: u32) {
-        if let Some(Some((definition, chunk))) = self.functions.get_mut(function as usize)
-            && *chunk != self.chunk
+        if let Some(Some(known)) = self.functions.get_mut(function as usize)
+            && known.last_chunk != self.chunk
         {
-            *chunk = self.chunk;
-            Event::from(definition.clone()).encode(&mut self.pending);
+            known.last_chunk = self.chunk;
+            Event::from(known.definition.clone()).encode(&mut self.pending);
         }
     }
 }
@@ -68,15 +74,17 @@ impl<Out: Write> Writer<Out> {
 impl<Out: Write> Sink for Writer<Out> {
     fn accept(&mut self, event: &Event) {
         match event {
-            Event::Calls(batch) => batch
-                .calls
-                .chunk_by(|a, b| a.function == b.function)
-                .for_each(|calls| self.define_again(calls[0].function)),
+            Event::Calls(batch) => {
+                for calls in batch.calls.chunk_by(|a, b| a.function == b.function) {
+                    self.define_again(calls[0].function);
+                }
+            }
             Event::Counted(counted) => self.define_again(counted.function),
             Event::Function(function) => {
                 let id = function.id as usize;
                 self.functions.resize(self.functions.len().max(id + 1), None);
-                self.functions[id] = Some((function.clone(), self.chunk));
+                self.functions[id] =
+                    Some(KnownFunction { definition: function.clone(), last_chunk: self.chunk });
             }
             _ => {}
         }

@@ -41,7 +41,8 @@ fn threads_read(bytes: &[u8]) -> (Vec<u32>, Damage) {
 /// A file whose one chunk is sound and holds `events`, whatever they are.
 fn file_holding(events: &[u8]) -> Vec<u8> {
     let packed = zstd::bulk::compress(events, 1).unwrap();
-    let (length, checksum) = (packed.len() as u32, crc32fast::hash(&packed));
+    let length = packed.len() as u32;
+    let checksum = crc32fast::hash(&packed);
     [b"\x89JTRACE\n\x01\0\0\0\xf1jtchunk", &length.to_le_bytes()[..], &checksum.to_le_bytes(), &packed]
         .concat()
 }
@@ -122,7 +123,8 @@ fn calls_keep_their_names_when_the_first_chunk_is_lost() {
 
 #[test]
 fn kinds_from_a_later_release_are_counted_and_passed_over() {
-    let (unknown, run_end) = ([0xa2, 0x06, 2, 9, 9], [0x1a, 0]);
+    let unknown = [0xa2, 0x06, 2, 9, 9];
+    let run_end = [0x1a, 0];
     let damage = read(&file_holding(&[&unknown[..], &run_end].concat())[..], &mut Vec::new()).unwrap();
     assert_eq!(damage, Damage { unknown_events: 1, ..Damage::default() });
 }
