@@ -4,7 +4,8 @@ use std::hash::{DefaultHasher, Hasher};
 use std::{env, error::Error, fs, path::PathBuf, process::Command};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = env::var("TARGET")?;
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["build", "--locked", "--package=jtrace-inject", "--profile=embedded", "--target", &target]);
     cargo.arg("--target-dir").arg(out.join("target"));

@@ -8,14 +8,13 @@ use crate::{descriptors, requests, say};
 use anyhow::{bail, ensure};
 use jtrace_collect::{Target, Watcher};
 use jtrace_report::text::{command_line, shortened};
-use jtrace_trace::Run;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const DELAY_CHECK: Duration = Duration::from_millis(20);
 
-/// Each process once.
+/// Finds the processes. One that is named twice is listed once.
 pub fn targets(pids: &[List<u32>]) -> anyhow::Result<Vec<Target>> {
     let mut targets = Vec::<Target>::new();
     for pid in pids.iter().flat_map(|list| &list.0) {
@@ -44,15 +43,17 @@ pub fn attach(options: &RunOptions, pids: &[List<u32>]) -> anyhow::Result<()> {
     wait_for_delay(settings.delay, &targets)?;
     let shown = if options.no_arguments { &command[..1] } else { &command };
     let greeting = format!("watching {} ({pid}). Ctrl-C reports.", shortened(&command_line(shown), 40));
-    let greeting = (recording.is_talkative() && options.duration.is_none()).then_some(greeting);
-    let run = describe_run(command, options);
-    let run =
-        Run { scope: run.scope.map(|scope| format!("--pid {scope}").trim_end().into()), rank: None, ..run };
+    let should_greet = recording.is_talkative() && options.duration.is_none();
+    let mut run = describe_run(command, options);
+    run.scope = run.scope.map(|scope| format!("--pid {scope}").trim_end().into());
+    run.rank = None;
     let sink = &mut recording;
     std::thread::scope(|scope| {
         let mut watcher = Watcher::attach(scope, targets.clone(), &settings.watching(), run, sink)?;
         requests::stop_on_request();
-        greeting.into_iter().for_each(say);
+        if should_greet {
+            say(greeting);
+        }
         let ends_with_targets = options.wait == Some(Wait::Root);
         watch(&mut watcher, options.duration, || {
             ends_with_targets && !targets.iter().any(Target::is_running)
@@ -76,13 +77,13 @@ fn wait_for_delay(delay: Duration, targets: &[Target]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Until the time is up, the processes have ended, or a signal or `is_done` says so.
+/// Watches until the time is up, the processes have ended, or a signal or `is_done` says so.
 pub fn watch(watcher: &mut Watcher, duration: Option<Duration>, is_done: impl Fn() -> bool) {
     while let Some(left) = duration.unwrap_or(Duration::MAX).checked_sub(watcher.elapsed()) {
         if !watcher.has_processes() || requests::is_asked_to_stop() || is_done() {
             return;
         }
-        if requests::take_wish_for_snapshot() {
+        if requests::take_snapshot_request() {
             watcher.ask_for_snapshot();
         }
         watcher.step(left);

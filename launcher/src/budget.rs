@@ -9,9 +9,22 @@ use std::sync::Once;
 use std::time::Duration;
 
 const VARIABLE: &str = "JTRACE_NO_READ_LIMIT";
-/// For any file, and for each MB read.
-const MEMORY_MB: [f64; 2] = [1000.0, 1000.0];
-const CPU_SECONDS: [f64; 2] = [30.0, 60.0];
+const MEMORY: Cap = Cap { base: 1000.0, per_mb_read: 1000.0, unit: "MB of memory" };
+const CPU_TIME: Cap = Cap { base: 30.0, per_mb_read: 60.0, unit: "s of CPU time" };
+
+struct Cap {
+    /// What any file may take, however small it is.
+    base: f64,
+    per_mb_read: f64,
+    unit: &'static str,
+}
+
+impl Cap {
+    fn describe_if_exceeded(&self, used: f64, read_mb: f64) -> Option<String> {
+        let allowed = self.base + self.per_mb_read * read_mb;
+        (used > allowed).then(|| format!("{allowed:.0} {}", self.unit))
+    }
+}
 
 /// `getrusage` would not do: its peak starts at that of whoever started us.
 fn resident_mb() -> Option<f64> {
@@ -24,15 +37,10 @@ fn cpu_seconds() -> f64 {
     ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| Duration::from(time).as_secs_f64())
 }
 
-fn excess(cpu_at_start: f64) -> Option<String> {
+fn exceeded_cap(cpu_at_start: f64) -> Option<String> {
     let read_mb = crate::progress::bytes_read() as f64 / 1e6;
-    let used = [
-        (resident_mb().unwrap_or(0.0), MEMORY_MB, "MB of memory"),
-        (cpu_seconds() - cpu_at_start, CPU_SECONDS, "s of CPU time"),
-    ];
-    used.into_iter().find_map(|(used, [free, each], unit)| {
-        (used > free + each * read_mb).then(|| format!("{:.0} {unit}", free + each * read_mb))
-    })
+    let memory = MEMORY.describe_if_exceeded(resident_mb().unwrap_or(0.0), read_mb);
+    memory.or_else(|| CPU_TIME.describe_if_exceeded(cpu_seconds() - cpu_at_start, read_mb))
 }
 
 /// From now on, ends this process if it goes past the cap.
@@ -41,8 +49,8 @@ pub fn enforce() {
     let cpu_at_start = cpu_seconds();
     let watch = move || loop {
         std::thread::sleep(Duration::from_millis(20));
-        if let Some(cap) = excess(cpu_at_start) {
-            crate::progress::aside(|| {
+        if let Some(cap) = exceeded_cap(cpu_at_start) {
+            crate::progress::suspend(|| {
                 crate::say(format!(
                     "stopped: this takes over {cap}, far more than a file of its size should. Ask for less, as with \
                      --focus or --thread, or set {VARIABLE}=1 if you trust the file"

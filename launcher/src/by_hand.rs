@@ -1,4 +1,6 @@
-//! The collector that a library preloaded by hand starts for itself: `jtrace __collect BUILD PID`.
+//! `jtrace __collect BUILD PID`: the collector of a run "by hand", which is one with `LD_PRELOAD` and no launcher.
+//!
+//! The library starts this command, and waits for an answer on a pipe: the session to join, or a refusal.
 
 use crate::options::{RunOptions, Wait};
 use crate::recording::{Recording, describe_run};
@@ -27,10 +29,12 @@ pub fn collect(arguments: &[OsString]) -> i32 {
     let numbers: Vec<u64> = arguments.iter().filter_map(|argument| argument.to_str()?.parse().ok()).collect();
     // SAFETY: takes no pointer. Closing on `exec` marks the descriptor as ours.
     let is_open = unsafe { libc::fcntl(ANSWER_FD, libc::F_SETFD, libc::FD_CLOEXEC) } == 0;
-    let (&[build, pid], true) = (&numbers[..], is_open) else {
+    if !is_open || numbers.len() != 2 {
         say("this command is for libjtrace.so alone");
         return EXIT_FAILURE;
-    };
+    }
+    let build = numbers[0];
+    let pid = numbers[1] as u32;
     // With no answer, the library says how to find the right jtrace, and the program runs on.
     if build != build_id(jtrace_table::FINGERPRINT) {
         return EXIT_FAILURE;
@@ -38,22 +42,28 @@ pub fn collect(arguments: &[OsString]) -> i32 {
     // SAFETY: the library opened it for us.
     let mut answer = Some(unsafe { File::from_raw_fd(ANSWER_FD) });
     _ = SigSet::from_iter([Signal::SIGPIPE, Signal::SIGXFSZ]).thread_set_mask();
-    match cli::options_from_variables().map(|options| serve(&options, pid as u32, &mut answer)) {
-        Ok(Ok(())) => return 0,
-        Ok(Err(error)) => say(error),
+    match cli::options_from_variables() {
+        Ok(options) => match serve(&options, pid, &mut answer) {
+            Ok(()) => return 0,
+            Err(error) => say(error),
+        },
         Err(error) => {
             let text = error.to_string();
             let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
             say(format!("bad JTRACE_* variable: {problem}"));
         }
     }
-    answer.map(|mut answer| answer.write_all(ANSWER_REFUSED));
+    if let Some(mut answer) = answer {
+        _ = answer.write_all(ANSWER_REFUSED);
+    }
     EXIT_FAILURE
 }
 
+/// Takes `answer` once it has replied, which tells the caller that no refusal is needed.
 fn serve(options: &RunOptions, pid: u32, answer: &mut Option<File>) -> anyhow::Result<()> {
     ensure!(is_running(pid), "the program has already ended");
-    let (settings, mut shared) = (options.settings()?, Shared::new()?);
+    let settings = options.settings()?;
+    let mut shared = Shared::new()?;
     let session = shared.session();
     let command = command_of(pid);
     let mut recording = open_recording(options, pid, &command, answer.as_ref().context("no answer pipe")?)?;
@@ -62,7 +72,8 @@ fn serve(options: &RunOptions, pid: u32, answer: &mut Option<File>) -> anyhow::R
     descriptors::release_inherited();
     descriptors::raise_limit();
     let run = describe_run(command, options);
-    let (memory, sink) = (&mut shared, &mut recording);
+    let memory = &mut shared;
+    let sink = &mut recording;
     std::thread::scope(move |scope| {
         let collector = Collector::begin(scope, memory, settings, Root::ByHand { pid }, run, sink)?;
         answer.take().context("no answer pipe")?.write_all(session.as_bytes())?;
@@ -83,8 +94,8 @@ fn is_asked_to_end(pid: u32) -> bool {
         let digits = status.lines().find_map(|line| line.strip_prefix(name));
         digits.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok()).unwrap_or(0)
     };
-    let waiting = signals("ShdPnd:") & !signals("SigIgn:");
-    REQUESTS_TO_END.into_iter().any(|request| waiting & 1 << (request as i32 - 1) != 0)
+    let pending = signals("ShdPnd:") & !signals("SigIgn:");
+    REQUESTS_TO_END.into_iter().any(|request| pending & (1 << (request as i32 - 1)) != 0)
 }
 
 /// A named pipe may keep this waiting for ever, so meanwhile a thread looks after the program.
@@ -94,6 +105,7 @@ fn open_recording<'options>(
     command: &[String],
     answer: &File,
 ) -> anyhow::Result<Recording<'options>> {
+    // Returning drops the sender, which ends the thread.
     let (_until_opened, opened) = mpsc::channel::<()>();
     let mut answer = answer.try_clone()?;
     let end_with_program = move || {

@@ -132,7 +132,7 @@ fn misplaced_command(arguments: &[OsString], at: usize) -> clap::Error {
 /// Makes each option of a run a variable too. An empty variable counts as unset.
 pub fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(|argument| {
-        // The first has a variable that adds to it. The second is no option of a run, but what is run.
+        // `JTRACE_DEBUG_DIR` adds to its option, so it is read elsewhere. `--pid` says what is run, not how.
         let long = argument.get_long().filter(|long| !["debug-dir", "pid"].contains(long));
         let name = long.map(|long| format!("JTRACE_{}", long.to_uppercase().replace('-', "_")));
         match name.filter(|name| std::env::var_os(name).is_none_or(|value| !value.is_empty())) {
@@ -142,7 +142,7 @@ pub fn with_variables(command: clap::Command) -> clap::Command {
     })
 }
 
-/// The options of a run by hand, which come from variables alone.
+/// The options of a run that has none on its command line, as with `LD_PRELOAD` and no launcher.
 pub fn options_from_variables() -> Result<RunOptions, clap::Error> {
     Cli::from_arguments(["jtrace", "--", "program"].map(Into::into).into()).map(|cli| cli.options)
 }

@@ -23,11 +23,13 @@ impl Doubts {
     pub fn about(old: &[SavedRun], new: &[SavedRun]) -> Self {
         let mut doubts = Self { faults: Vec::new(), warnings: Vec::new() };
         for run in old.iter().chain(new) {
-            let Some(model) = run.counterpart_in(old) else { continue };
-            doubts
-                .faults
-                .extend(run.loss().or_else(|| run.unlike_ending(model)).or_else(|| run.unlike_gaps(model)));
-            doubts.warnings.extend(run.unlike_part(model));
+            let Some(baseline) = run.counterpart_in(old) else { continue };
+            let fault = run
+                .loss()
+                .or_else(|| run.different_ending(baseline))
+                .or_else(|| run.different_gaps(baseline));
+            doubts.faults.extend(fault);
+            doubts.warnings.extend(run.different_part(baseline));
         }
         // Each of these runs is like its counterpart, so one sentence does for all.
         if doubts.faults.is_empty() {
@@ -66,11 +68,11 @@ impl SavedRun<'_> {
         }
     }
 
-    fn unlike_ending(&self, model: &SavedRun) -> Option<String> {
+    fn different_ending(&self, baseline: &SavedRun) -> Option<String> {
         let ending = self.ending();
-        let expected = model.ending();
+        let expected = baseline.ending();
         (ending != expected)
-            .then(|| format!("{} {ending}, but {} {expected}", self.path.display(), model.path.display()))
+            .then(|| format!("{} {ending}, but {} {expected}", self.path.display(), baseline.path.display()))
     }
 
     fn shared_failure(&self) -> Option<String> {
@@ -82,11 +84,12 @@ impl SavedRun<'_> {
         self.summary.definitions.end.as_ref().is_some_and(|end| end.is_incomplete)
     }
 
-    fn unlike_gaps(&self, model: &SavedRun) -> Option<String> {
-        if self.has_gaps() == model.has_gaps() {
+    fn different_gaps(&self, baseline: &SavedRun) -> Option<String> {
+        if self.has_gaps() == baseline.has_gaps() {
             return None;
         }
-        let [with, without] = if self.has_gaps() { [self.path, model.path] } else { [model.path, self.path] };
+        let [with, without] =
+            if self.has_gaps() { [self.path, baseline.path] } else { [baseline.path, self.path] };
         let with = with.display();
         Some(format!(
             "some calls went unseen in {with}, but not in {}; `jtrace stats {with}` says why",
@@ -100,13 +103,13 @@ impl SavedRun<'_> {
             .then(|| format!("some calls went unseen on both sides; `jtrace stats {name}` says why"))
     }
 
-    fn unlike_part(&self, model: &SavedRun) -> Option<String> {
-        let is_alike = match (self.scope(), model.scope()) {
+    fn different_part(&self, baseline: &SavedRun) -> Option<String> {
+        let is_alike = match (self.scope(), baseline.scope()) {
             (Some(scope), Some(expected)) => scope == expected,
-            _ => self.has_like_stretch(model),
+            _ => self.has_similar_stretch(baseline),
         };
         (!is_alike)
-            .then(|| format!("the runs recorded different parts: {}, but {}", self.part(), model.part()))
+            .then(|| format!("the runs recorded different parts: {}, but {}", self.part(), baseline.part()))
     }
 
     fn scope(&self) -> Option<&str> {
@@ -114,12 +117,14 @@ impl SavedRun<'_> {
     }
 
     /// For older files, which tell only for how long recording was on.
-    fn has_like_stretch(&self, model: &SavedRun) -> bool {
-        let [own_ns, model_ns] = [self, model].map(|run| run.summary.recorded_ns());
-        match [self, model].map(|run| is_partly_recorded(run.summary)) {
-            [true, true] => own_ns.abs_diff(model_ns) <= own_ns.max(model_ns) / 10,
-            [is_partial, is_model_partial] => is_partial == is_model_partial,
+    fn has_similar_stretch(&self, baseline: &SavedRun) -> bool {
+        let is_partial = is_partly_recorded(self.summary);
+        if is_partial != is_partly_recorded(baseline.summary) {
+            return false;
         }
+        let own_ns = self.summary.recorded_ns();
+        let baseline_ns = baseline.summary.recorded_ns();
+        !is_partial || own_ns.abs_diff(baseline_ns) <= own_ns.max(baseline_ns) / 10
     }
 
     fn part(&self) -> String {

@@ -4,7 +4,8 @@ use nix::fcntl::OFlag;
 use std::fs::File;
 use std::os::fd::{AsRawFd, IntoRawFd};
 
-/// Otherwise a file that we open could become our stderr. The program still finds them closed.
+/// Opens `/dev/null` for each closed standard stream, or else a file that we open could become our stderr. The program
+/// still finds them closed.
 pub fn fill_closed_streams() {
     let null = || File::options().read(true).write(true).open("/dev/null").ok();
     while let Some(file) = null().filter(|file| file.as_raw_fd() <= 2) {
@@ -12,17 +13,22 @@ pub fn fill_closed_streams() {
     }
 }
 
-/// All but stderr. Our own descriptors are told from inherited ones by closing on `exec`.
+/// Lets go of all inherited descriptors but stderr. Our own are told from those by closing on `exec`.
 pub fn release_inherited() {
     let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     let null = nix::fcntl::open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty());
     // SAFETY: nothing in this process owns an inherited descriptor.
     unsafe {
-        open.into_iter()
-            .filter(|fd| *fd > 2 && libc::fcntl(*fd, libc::F_GETFD) == 0)
-            .for_each(|fd| _ = libc::close(fd));
-        null.iter().for_each(|null| _ = [0, 1].map(|stream| libc::dup2(null.as_raw_fd(), stream)));
+        for fd in open {
+            if fd > libc::STDERR_FILENO && libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
+            }
+        }
+        if let Ok(null) = &null {
+            libc::dup2(null.as_raw_fd(), libc::STDIN_FILENO);
+            libc::dup2(null.as_raw_fd(), libc::STDOUT_FILENO);
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! `jtrace diff`: what changed between saved runs, and the gate for CI.
 
 use crate::comparability::{Doubts, SavedRun};
-use crate::name_options::SymbolOptions;
+use crate::filter_options::FilterOptions;
 use crate::reading::Reader;
-use crate::stats::{self, FilterOptions};
-use crate::{omissions, say, values};
+use crate::symbol_options::SymbolOptions;
+use crate::{omissions, print_result, say, values};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use jtrace_report::diff::Diff;
@@ -63,7 +63,7 @@ fn is_idle_call(name: &str) -> bool {
     FUNCTIONS.iter().any(|function| function.class == Class::Idle && function.name() == name)
 }
 
-/// OLD or NEW.
+/// The runs of OLD, or those of NEW.
 struct Side {
     files: Vec<PathBuf>,
     summaries: Vec<Summary>,
@@ -96,7 +96,7 @@ pub fn diff(arguments: &DiffArguments) -> anyhow::Result<i32> {
         say(format!("warning: {warning}"));
     }
     omissions::say_filters(old.summaries.iter().chain(&new.summaries));
-    stats::print(|out| diff.render(arguments.format, arguments.all, out))?;
+    print_result(|out| diff.render(arguments.format, arguments.all, out))?;
     let Some(limit) = arguments.fail_above else { return Ok(0) };
     let regressions = Vec::from_iter(diff.regressions(limit));
     regressions.iter().for_each(|change| say(format!("grew by more than {limit}%: {}", change.describe())));

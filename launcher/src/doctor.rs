@@ -1,8 +1,8 @@
 //! `jtrace doctor`: what works on this machine for this user. Each thing is tried, not guessed.
 
-use crate::name_options::SymbolOptions;
+use crate::symbol_options::SymbolOptions;
 use crate::values::List;
-use crate::{child, library};
+use crate::{library, program_path};
 use jtrace_collect::untraceable::obstacle;
 use jtrace_collect::{Clock, ClockChoice, Outlook, Perf, Shared, Target, cupti, why_no_perf_events};
 use jtrace_report::text::printable;
@@ -45,21 +45,23 @@ fn checks_of_process(pid: u32) -> Vec<(&'static str, Verdict)> {
         Err(error) => return vec![("process", Broken(error.to_string()))],
     };
     let Outlook { samples, stacks } = Outlook::of(target.pid);
-    let samples = samples.map_or_else(Limited, |samples_kernel| match samples_kernel {
-        true => Works("perf events, with the time in system calls".into()),
-        false => Works(
+    let samples = match samples {
+        // The flag says whether the samples cover the kernel too.
+        Ok(true) => Works("perf events, with the time in system calls".into()),
+        Ok(false) => Works(
             "perf events. Time in system calls goes to no function, unless kernel.perf_event_paranoid=1"
                 .into(),
         ),
-    });
+        Err(why) => Limited(why),
+    };
+    let waits = match stacks {
+        Ok(()) => Works("their stacks and the holders of locks can be read".into()),
+        Err(why) => Limited(why),
+    };
     vec![
         ("process", Works(format!("{} ({}) can be watched", target.command[0], target.pid))),
         ("CPU samples", samples),
-        (
-            "waits",
-            stacks
-                .map_or_else(Limited, |()| Works("their stacks and the holders of locks can be read".into())),
-        ),
+        ("waits", waits),
         ("calls", Limited("they are counted only under `jtrace -- PROGRAM`".into())),
     ]
 }
@@ -67,10 +69,7 @@ fn checks_of_process(pid: u32) -> Vec<(&'static str, Verdict)> {
 fn checks_of_run(program: Option<&OsStr>) -> Vec<(&'static str, Verdict)> {
     let mut checks = vec![
         ("clock", clock()),
-        (
-            "shared memory",
-            Shared::new().map_or_else(|error| Broken(format!("{error:#}")), |_| Works("System V".into())),
-        ),
+        ("shared memory", shared_memory()),
         ("library", place_for_library()),
         ("tracing", trial_run(&["--sample=off"], "osrt_sum", ",write,")),
         ("-f", trial_run(&["--sample=off", "-f", "getenv"], "func_sum", ",getenv,")),
@@ -85,9 +84,16 @@ fn checks_of_run(program: Option<&OsStr>) -> Vec<(&'static str, Verdict)> {
 fn clock() -> Verdict {
     let mut clock = Clock::new(ClockChoice::Auto);
     clock.start();
-    match clock.uses_counter() {
-        true => Works(format!("the processor's counter, which ticks every {:.2} ns", clock.resolution_ns())),
-        false => Limited("the kernel does not trust the processor's counter, so each call costs more; --clock counter overrides".into()),
+    if clock.uses_counter() {
+        return Works(format!("the processor's counter, which ticks every {:.2} ns", clock.resolution_ns()));
+    }
+    Limited("the kernel does not trust the processor's counter, so each call costs more; --clock counter overrides".into())
+}
+
+fn shared_memory() -> Verdict {
+    match Shared::new() {
+        Ok(_) => Works("System V".into()),
+        Err(error) => Broken(format!("{error:#}")),
     }
 }
 
@@ -103,9 +109,11 @@ fn place_for_library() -> Verdict {
 fn trial_run(options: &[&str], report: &str, expected: &str) -> Verdict {
     let output = std::env::current_exe().and_then(|own| {
         let mut command = Command::new(&own);
-        std::env::vars_os()
-            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"JTRACE_"))
-            .for_each(|(name, _)| _ = command.env_remove(name));
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"JTRACE_") {
+                command.env_remove(name);
+            }
+        }
         command.args(options).args(["--format=csv", "--report", report, "--"]).arg(&own).arg("--version");
         command.stdin(Stdio::null()).output()
     });
@@ -131,11 +139,11 @@ fn sampler() -> Verdict {
 }
 
 fn reading_from_outside() -> Verdict {
+    if !jtrace_collect::can_read_memory() {
+        return Limited("only their call sites: this sandbox bars process_vm_readv".into());
+    }
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match scope.trim() {
-        _ if !jtrace_collect::can_read_memory() => {
-            Limited("only their call sites: this sandbox bars process_vm_readv".into())
-        }
         "" | "0" => Works("their whole stacks can be read".into()),
         "1" => Works(
             "their whole stacks can be read under `jtrace --`; with LD_PRELOAD, only their call sites".into(),
@@ -160,7 +168,7 @@ fn cuda() -> Verdict {
 }
 
 fn traceability(name: &OsStr) -> Verdict {
-    let path = match child::find(name) {
+    let path = match program_path::find(name) {
         Ok(path) => path,
         Err(error) => return Broken(error.to_string()),
     };
@@ -171,15 +179,13 @@ fn traceability(name: &OsStr) -> Verdict {
     let Ok(binary) = Binary::open(&path) else { return Works(can) };
     let debug_files = SymbolOptions::none().debug_files().unwrap_or_default();
     let names = Names::read(Arc::new(binary.with_debug_files(debug_files, None)));
-    match (names.complaint(), names.naming()) {
-        (Some(complaint), _) => {
-            Limited(format!("{can}, but {}", complaint.to_string().trim_end_matches('.')))
-        }
-        (_, Naming::Lines) => Works(format!("{can}, with names, lines and inlined functions")),
-        (_, Naming::Symbols) => {
-            Limited(format!("{can}; build it with -g to see lines and inlined functions"))
-        }
-        (_, Naming::Stripped) => {
+    if let Some(complaint) = names.complaint() {
+        return Limited(format!("{can}, but {}", complaint.to_string().trim_end_matches('.')));
+    }
+    match names.naming() {
+        Naming::Lines => Works(format!("{can}, with names, lines and inlined functions")),
+        Naming::Symbols => Limited(format!("{can}; build it with -g to see lines and inlined functions")),
+        Naming::Stripped => {
             Limited(format!("{can}, but is stripped; use an unstripped build or its debug package for names"))
         }
     }

@@ -1,8 +1,8 @@
 //! `jtrace export`: saved runs as a page, or in another tool's format.
 
-use crate::name_options::{self, SymbolOptions};
+use crate::filter_options::FilterOptions;
 use crate::reading::{self, Reader};
-use crate::stats::FilterOptions;
+use crate::symbol_options::{self, SymbolOptions};
 use crate::values::{self, Keyword, Patterns};
 use crate::{command_lines, omissions, progress, say};
 use anyhow::{Context, ensure};
@@ -74,24 +74,32 @@ impl ExportArguments {
     fn origin(&self) -> Origin {
         let mut filters = self.filters.as_typed();
         filters.extend(values::as_typed("--focus", &self.focus));
-        // Such a pattern may quote a command line's arguments.
-        for (_, pattern) in
-            filters.iter_mut().filter(|(option, _)| self.no_arguments && *option == "--process")
-        {
-            *pattern = pattern.split_once(' ').map_or(pattern.clone(), |(program, _)| format!("{program} *"));
+        for (option, pattern) in &mut filters {
+            // Such a pattern may quote a command line's arguments.
+            if self.no_arguments
+                && *option == "--process"
+                && let Some((program, _)) = pattern.split_once(' ')
+            {
+                *pattern = format!("{program} *");
+            }
         }
         let files = self.files.iter().map(|path| file_name(&path.to_string_lossy()).into()).collect();
         Origin { files, filters }
     }
 
-    fn target(&self) -> anyhow::Result<(Format, Destination)> {
-        let format = self
-            .format
-            .or(self.output.as_deref().map_or(Some(Format::Html), Format::guess))
-            .with_context(|| {
-                let names = Format::ALL.map(Format::name).join(", ");
-                format!("the output's name does not tell its format; add --format with one of: {names}")
-            })?;
+    fn format(&self) -> anyhow::Result<Format> {
+        if let Some(format) = self.format {
+            return Ok(format);
+        }
+        let Some(output) = &self.output else { return Ok(Format::Html) };
+        Format::guess(output).with_context(|| {
+            let names = Format::ALL.map(Format::name).join(", ");
+            format!("the output's name does not tell its format; add --format with one of: {names}")
+        })
+    }
+
+    /// Checks all that it can now, so that a long export does not fail at its end.
+    fn destination(&self, format: Format) -> anyhow::Result<Destination> {
         let path = match &self.output {
             Some(path) if path == "-" => "/dev/stdout".into(),
             Some(path) => path.clone(),
@@ -114,23 +122,25 @@ impl ExportArguments {
             "this format is not for a terminal; name a file with -o"
         );
         format.check(&destination)?;
-        Ok((format, destination))
+        Ok(destination)
     }
 }
 
 pub fn export(arguments: &ExportArguments) -> anyhow::Result<()> {
-    let (format, destination) = arguments.target()?;
+    let format = arguments.format()?;
+    let destination = arguments.destination(format)?;
     let files = &arguments.files;
     let mut reader = Reader::new(arguments.filters.selection()?, &arguments.symbols)?;
     reader.drops_arguments = arguments.no_arguments;
     reader.journal_size = format.journal_size(files.len());
-    let source_folders = name_options::folders("--source-dir", &arguments.source_dir)?;
+    let source_folders = symbol_options::folders("--source-dir", &arguments.source_dir)?;
     let view = &View {
         source_folders,
         is_for_export: true,
         deadline_ns: arguments.deadline.map(|deadline| deadline.as_nanos() as u64),
         ..values::view(&arguments.focus, arguments.all_frames)?
     };
+    // With filters, each pass reads a file twice: first for its names, and then for the chosen part.
     let readings = if reader.selection.is_everything() { 1 } else { 2 };
 
     let bar = progress::show("reading", files, readings + u64::from(reader.needs_offsets(files)));

@@ -36,8 +36,10 @@ pub fn install_handlers() {
     extern "C" fn aborted(_: i32) {
         give_up()
     }
-    sudden_end::handle_unless_ignored(Signal::SIGABRT, aborted);
+    // SAFETY: `give_up` formats on the stack, and waits for no lock for ever.
+    unsafe { sudden_end::handle_unless_ignored(Signal::SIGABRT, aborted) };
     std::panic::set_hook(Box::new(|panic| {
+        // `give_up` reads `errno`, which printing may change.
         let cause = Errno::last();
         last_words(format_args!("{panic}"));
         cause.set();
@@ -90,7 +92,8 @@ pub fn stand_by(arguments: &[OsString]) -> anyhow::Result<i32> {
     let pid = arguments.first().and_then(|pid| pid.to_str()?.parse().ok());
     let program = Pid::from_raw(pid.context("this command is for jtrace alone")?);
     _ = nix::sys::prctl::set_name(c"jtrace");
-    let signals = Signals::take_over()?;
+    // SAFETY: this command starts no thread.
+    let signals = unsafe { Signals::take_over() }?;
     let witness = Reaper(signals.witness());
     let status = signals.wait_for(program)?;
     drop(witness);

@@ -5,19 +5,27 @@ use jtrace_report::{Hang, Summary};
 use std::time::{Duration, Instant};
 
 /// Names may take long to read, and what is due is then printed without some.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT_FOR_NAMES: Duration = Duration::from_secs(2);
+
+/// From the least grave to the most.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    #[default]
+    NoHang,
+    LongWait,
+    Deadlock,
+}
 
 #[derive(Default)]
 pub struct Interim {
-    /// When the snapshot came that each is waiting to be printed from.
+    /// Each is the time of the snapshot that made it due.
     summary_due: Option<Instant>,
     hang_check_due: Option<Instant>,
-    /// Whether the last hang that was told was a deadlock.
-    told_hang: Option<bool>,
+    worst_hang_told: Severity,
 }
 
 fn take_if_ready(due: &mut Option<Instant>, summary: &Summary) -> bool {
-    due.take_if(|since| summary.has_all_names() || since.elapsed() > PATIENCE).is_some()
+    due.take_if(|since| summary.has_all_names() || since.elapsed() > MAX_WAIT_FOR_NAMES).is_some()
 }
 
 impl Interim {
@@ -25,7 +33,7 @@ impl Interim {
         if requests::take_summary() {
             self.summary_due.get_or_insert_with(Instant::now);
         }
-        if self.told_hang != Some(true) && summary.has_open_lock_wait() {
+        if self.worst_hang_told != Severity::Deadlock && summary.has_open_lock_wait() {
             self.hang_check_due.get_or_insert_with(Instant::now);
         }
     }
@@ -40,8 +48,11 @@ impl Interim {
 
     /// One long wait is told, and then one deadlock.
     pub fn take_if_news(&mut self, hang: Hang) -> Option<String> {
-        let is_news = Some(hang.is_deadlock) > self.told_hang;
-        self.told_hang = self.told_hang.max(Some(hang.is_deadlock));
-        is_news.then_some(hang.text)
+        let severity = if hang.is_deadlock { Severity::Deadlock } else { Severity::LongWait };
+        if severity <= self.worst_hang_told {
+            return None;
+        }
+        self.worst_hang_told = severity;
+        Some(hang.text)
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use std::fs::{self, DirBuilder, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
 use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -27,9 +28,13 @@ fn places() -> Vec<PathBuf> {
 
 fn check_nobody_else_can_write(path: &Path) -> anyhow::Result<()> {
     for (part, height) in path.ancestors().zip(0..) {
-        let (status, me) = (part.symlink_metadata()?, nix::unistd::geteuid().as_raw());
-        let is_shared = status.mode() & 0o022 != 0 && (height == 0 || status.mode() & libc::S_ISVTX == 0);
-        ensure!([0, me].contains(&status.uid()) && !is_shared, "other users can write to {}", part.display());
+        let status = part.symlink_metadata()?;
+        let has_trusted_owner = [0, nix::unistd::geteuid().as_raw()].contains(&status.uid());
+        let is_writable_by_others = status.mode() & 0o022 != 0;
+        // In a folder with the sticky bit, such as /tmp, others cannot replace what is ours.
+        let is_sticky_ancestor = height > 0 && status.mode() & libc::S_ISVTX != 0;
+        let is_safe = has_trusted_owner && (!is_writable_by_others || is_sticky_ancestor);
+        ensure!(is_safe, "other users can write to {}", part.display());
     }
     Ok(())
 }
@@ -58,9 +63,10 @@ fn unpack_in(place: &Path) -> anyhow::Result<PathBuf> {
     Ok(library)
 }
 
-/// In pieces, since fresh memory for all of it would cost every run a millisecond.
+/// Compares in pieces, since fresh memory for all of it would cost every run a millisecond.
 fn is_intact(library: &Path) -> std::io::Result<bool> {
-    let (mut file, mut buffer) = (File::open(library)?, [0; 32 << 10]);
+    let mut file = File::open(library)?;
+    let mut buffer = [0; 32 << 10];
     for expected in LIBRARY.chunks(buffer.len()) {
         file.read_exact(&mut buffer[..expected.len()])?;
         if !buffer.starts_with(expected) {
@@ -70,12 +76,10 @@ fn is_intact(library: &Path) -> std::io::Result<bool> {
     Ok(file.read(&mut buffer)? == 0)
 }
 
-/// In one step, because other runs may be using the old file or making the same new one.
+/// Replaces it in one step, because other runs may be using the old file or making the same new one.
 fn replace(path: &Path, create: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<()> {
-    let new = path.with_extension(format!(
-        "{:x}",
-        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), path)
-    ));
+    let random = RandomState::new().hash_one(path);
+    let new = path.with_extension(format!("{random:x}"));
     create(&new).and_then(|()| fs::rename(&new, path)).inspect_err(|_| _ = fs::remove_file(&new))
 }
 
@@ -106,9 +110,10 @@ pub fn for_launch() -> anyhow::Result<PathBuf> {
     })
 }
 
-/// Also links this program beside the library, which looks there for its collector.
+/// For `LD_PRELOAD` with no launcher. Also links this program beside the library, which looks there for its collector.
 pub fn for_use_by_hand() -> anyhow::Result<PathBuf> {
-    let (library, own) = (unpack()?, std::env::current_exe().context("cannot tell where jtrace is")?);
+    let library = unpack()?;
+    let own = std::env::current_exe().context("cannot tell where jtrace is")?;
     let link = library.with_file_name("jtrace");
     if !fs::read_link(&link).is_ok_and(|target| target == own) {
         replace(&link, |new| std::os::unix::fs::symlink(&own, new))?;

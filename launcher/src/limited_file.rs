@@ -15,22 +15,32 @@ use std::io::{self, Seek, Write};
 /// More than the chunk that may still be written, with the run's last events.
 const MARGIN: u64 = 256 << 10;
 
+/// The nameless file that will take the first one's place.
+struct Successor {
+    file: File,
+    start_bytes: u64,
+}
+
 pub struct LimitedFile {
     file: LiveFile,
     bytes: u64,
-    /// Of the names and totals that the file starts with.
+    /// The size of the names and totals that the file starts with.
     start_bytes: u64,
-    /// With its `start_bytes`.
-    next: Option<(File, u64)>,
+    next: Option<Successor>,
     limit: u64,
+    /// A failure to begin or to switch to the successor. The next write returns it.
     failure: Option<io::Error>,
 }
 
 impl Write for LimitedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.failure.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.failure.take() {
+            return Err(error);
+        }
         self.file.write_all(bytes)?;
-        self.next.iter_mut().try_for_each(|(next, _)| next.write_all(bytes))?;
+        if let Some(next) = &mut self.next {
+            next.file.write_all(bytes)?;
+        }
         self.bytes += bytes.len() as u64;
         Ok(bytes.len())
     }
@@ -80,14 +90,15 @@ impl LimitedFile {
                 "names and totals alone take {start_bytes} bytes, so the file will outgrow --max-size"
             ));
         }
-        self.next = Some((next, start_bytes));
+        self.next = Some(Successor { file: next, start_bytes });
         Ok(())
     }
 
-    fn replace_with(&mut self, (mut next, start_bytes): (File, u64)) -> io::Result<()> {
-        self.bytes = next.stream_position()?;
-        self.file.switch_to(next)?;
-        self.start_bytes = start_bytes;
+    fn switch_to_next(&mut self) -> io::Result<()> {
+        let Some(mut next) = self.next.take() else { return Ok(()) };
+        self.bytes = next.file.stream_position()?;
+        self.file.switch_to(next.file)?;
+        self.start_bytes = next.start_bytes;
         Ok(())
     }
 }
@@ -99,11 +110,13 @@ pub fn keep_within_limit(writer: &mut Writer<LimitedFile>, summary: &Summary) {
         writer.flush();
         writer.out().begin_next(summary)
     } else if file.bytes >= file.full_at() {
-        file.next.take().map_or(Ok(()), |next| file.replace_with(next))
+        file.switch_to_next()
     } else {
         return;
     };
     if let Err(error) = outcome {
-        (writer.out().failure, writer.out().limit) = (Some(error), u64::MAX);
+        let file = writer.out();
+        file.failure = Some(error);
+        file.limit = u64::MAX;
     }
 }

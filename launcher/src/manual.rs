@@ -6,7 +6,8 @@ use clap_complete::Shell;
 use std::io::Write;
 
 pub fn print(shell: Option<Shell>) -> anyhow::Result<()> {
-    let (mut command, out) = (with_variables(Cli::command()), &mut std::io::stdout());
+    let mut command = with_variables(Cli::command());
+    let out = &mut std::io::stdout();
     if let Some(shell) = shell {
         // The generator panics if a write fails.
         let mut script = Vec::new();
@@ -20,7 +21,9 @@ pub fn print(shell: Option<Shell>) -> anyhow::Result<()> {
     page.render_options_section(out)?;
     // One page holds every command, so that the release stays one file of each kind.
     for subcommand in command.get_subcommands_mut() {
-        let (name, help) = (subcommand.get_name().to_uppercase(), subcommand.render_help().to_string());
+        let name = subcommand.get_name().to_uppercase();
+        let help = subcommand.render_help().to_string();
+        // In roff, `\&` keeps a leading dot from starting a request, and `\e` is a backslash.
         let lines: String = help.lines().map(|line| format!("\\&{}\n", line.replace('\\', "\\e"))).collect();
         out.write_all(format!(".SH \"JTRACE {name}\"\n.nf\n{lines}.fi\n").as_bytes())?;
     }

@@ -15,25 +15,60 @@ use std::time::Duration;
 const COUNTERS: &str = "jtrace reads no hardware counters";
 const NOT_OFFERED: &str = "jtrace does not offer it";
 
-/// Switches that change nothing here: the name, its letter, whether it takes a value, and why.
-#[rustfmt::skip]
-const UNHONOURED: [(&str, Option<char>, bool, &str); 22] = [
-    ("metrics", Some('m'), true, COUNTERS), ("events", Some('e'), true, COUNTERS),
-    ("analysis-metrics", None, false, COUNTERS), ("aggregate-mode", None, true, COUNTERS),
-    ("source-level-analysis", None, true, COUNTERS), ("replay-mode", None, true, COUNTERS),
-    ("event-collection-mode", None, true, COUNTERS), ("kernels", None, true, COUNTERS),
-    ("query-metrics", None, false, COUNTERS), ("query-events", None, false, COUNTERS),
-    ("devices", None, true, "all devices are traced"),
-    ("concurrent-kernels", None, true, "kernels always run as they do untraced"),
-    ("process-name", None, true, "processes are named by their command lines; %r in --export-profile gives the rank"),
-    ("context-name", None, true, "contexts are numbered"),
-    ("profile-all-processes", None, false, "only the program and its children are traced"),
-    ("demangling", None, true, "names are always demangled"),
-    ("print-summary-per-gpu", None, false, "--print-gpu-trace shows each device"),
-    ("unified-memory-profiling", None, true, NOT_OFFERED), ("system-profiling", None, true, NOT_OFFERED),
-    ("dependency-analysis", None, false, NOT_OFFERED), ("openacc-profiling", None, true, NOT_OFFERED),
-    ("track-memory-allocations", None, true, NOT_OFFERED),
+/// A switch of nvprof's that changes nothing here.
+struct Unhonoured {
+    name: &'static str,
+    letter: Option<char>,
+    takes_value: bool,
+    why: &'static str,
+}
+
+const fn flag(name: &'static str, why: &'static str) -> Unhonoured {
+    Unhonoured { name, letter: None, takes_value: false, why }
+}
+
+const fn option(name: &'static str, why: &'static str) -> Unhonoured {
+    Unhonoured { takes_value: true, ..flag(name, why) }
+}
+
+const UNHONOURED: [Unhonoured; 22] = [
+    Unhonoured { letter: Some('m'), ..option("metrics", COUNTERS) },
+    Unhonoured { letter: Some('e'), ..option("events", COUNTERS) },
+    flag("analysis-metrics", COUNTERS),
+    option("aggregate-mode", COUNTERS),
+    option("source-level-analysis", COUNTERS),
+    option("replay-mode", COUNTERS),
+    option("event-collection-mode", COUNTERS),
+    option("kernels", COUNTERS),
+    flag("query-metrics", COUNTERS),
+    flag("query-events", COUNTERS),
+    option("devices", "all devices are traced"),
+    option("concurrent-kernels", "kernels always run as they do untraced"),
+    option(
+        "process-name",
+        "processes are named by their command lines; %r in --export-profile gives the rank",
+    ),
+    option("context-name", "contexts are numbered"),
+    flag("profile-all-processes", "only the program and its children are traced"),
+    option("demangling", "names are always demangled"),
+    flag("print-summary-per-gpu", "--print-gpu-trace shows each device"),
+    option("unified-memory-profiling", NOT_OFFERED),
+    option("system-profiling", NOT_OFFERED),
+    flag("dependency-analysis", NOT_OFFERED),
+    option("openacc-profiling", NOT_OFFERED),
+    option("track-memory-allocations", NOT_OFFERED),
 ];
+
+impl Unhonoured {
+    fn argument(&self) -> clap::Arg {
+        let action = if self.takes_value { clap::ArgAction::Append } else { clap::ArgAction::Count };
+        clap::Arg::new(self.name).long(self.name).short(self.letter).hide(true).action(action)
+    }
+
+    fn is_given(&self, matches: &clap::ArgMatches) -> bool {
+        matches.value_source(self.name) == Some(clap::parser::ValueSource::CommandLine)
+    }
+}
 
 fn on_or_off() -> Keyword<bool> {
     Keyword(vec![("on", true), ("off", false)])
@@ -61,6 +96,7 @@ struct Switches {
     #[arg(short = 'u', long, value_name = "UNIT", default_value = "auto", value_parser = Keyword(
         UNITS.map(|unit| (unit.0, Some(unit))).into_iter().chain([("col", Some(UNITS[2])), ("auto", None)]).collect(),
     ))]
+    // The full path keeps clap from taking the switch for optional. `None` is the value `auto`.
     normalized_time_unit: std::option::Option<(&'static str, f64)>,
     /// Print the summary, also beside a trace or a saved run
     #[arg(short = 's', long, aliases = ["print-gpu-summary", "print-api-summary"])]
@@ -106,14 +142,8 @@ pub struct NvprofArguments {
 
 impl Args for NvprofArguments {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let argument = |(name, letter, has_value, _): (&'static str, Option<char>, bool, &str)| {
-            clap::Arg::new(name).long(name).short(letter).hide(true).action(if has_value {
-                clap::ArgAction::Append
-            } else {
-                clap::ArgAction::Count
-            })
-        };
-        Switches::augment_args(command).args(UNHONOURED.map(argument)).args_override_self(true)
+        let unhonoured = UNHONOURED.iter().map(Unhonoured::argument);
+        Switches::augment_args(command).args(unhonoured).args_override_self(true)
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -123,10 +153,9 @@ impl Args for NvprofArguments {
 
 impl clap::FromArgMatches for NvprofArguments {
     fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
-        let given = UNHONOURED
-            .iter()
-            .filter(|(name, ..)| matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine));
-        let unhonoured = given.map(|(name, _, _, why)| format!("--{name} is not honoured: {why}")).collect();
+        let given = UNHONOURED.iter().filter(|switch| switch.is_given(matches));
+        let unhonoured =
+            given.map(|switch| format!("--{} is not honoured: {}", switch.name, switch.why)).collect();
         Ok(Self { switches: Switches::from_arg_matches(matches)?, unhonoured })
     }
 
@@ -156,7 +185,7 @@ impl Switches {
 
     fn print_saved_run(&self, file: &PathBuf) -> anyhow::Result<()> {
         let layout = self.layout();
-        let mut reader = Reader::new(Default::default(), &crate::name_options::SymbolOptions::none())?;
+        let mut reader = Reader::new(Default::default(), &crate::symbol_options::SymbolOptions::none())?;
         reader.drops_arguments = self.no_arguments;
         let runs = reader.summarise(std::slice::from_ref(file), &layout.traces())?;
         let mut text = Vec::new();

@@ -14,13 +14,19 @@ pub fn note_filters(narrowed: &mut Summary, whole: &Definitions, selection: &Sel
     let time = &selection.time;
     // A file that was cut does not tell how long its run was.
     let end = whole.end.as_ref().map_or(u64::MAX, |end| end.duration_ns.saturating_add(offset));
-    let options = [
-        (lacks_threads && !selection.processes.is_empty()).then(|| "--process".into()),
-        (lacks_threads && !selection.threads.is_empty()).then(|| "--thread".into()),
-        (time.start > offset).then(|| format!("--from {}", duration(time.start))),
-        (time.end < end).then(|| format!("--to {}", duration(time.end))),
-    ];
-    let options: Vec<String> = options.into_iter().flatten().collect();
+    let mut options = Vec::<String>::new();
+    if lacks_threads && !selection.processes.is_empty() {
+        options.push("--process".into());
+    }
+    if lacks_threads && !selection.threads.is_empty() {
+        options.push("--thread".into());
+    }
+    if time.start > offset {
+        options.push(format!("--from {}", duration(time.start)));
+    }
+    if time.end < end {
+        options.push(format!("--to {}", duration(time.end)));
+    }
     if !options.is_empty() {
         narrowed.definitions.notes.push(format!("{FILTER_NOTE} {}.", options.join(" and ")));
     }

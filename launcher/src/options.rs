@@ -1,12 +1,11 @@
 //! The options of a run. Each is also a `JTRACE_*` variable.
 
-use crate::name_options::{self, SymbolOptions};
+use crate::symbol_options::{self, SymbolOptions};
 use crate::values::{self, Keyword, Keywords, List, Patterns};
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueHint};
-use jtrace_collect::Pattern;
-use jtrace_collect::{CaptureRange, ClockChoice, Sampler, Settings, Trace, cupti};
+use jtrace_collect::{CaptureRange, ClockChoice, Pattern, Sampler, Settings, Trace, cupti};
 use jtrace_report::{Format, REPORTS, Report, View};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -138,10 +137,10 @@ impl RunOptions {
             CaptureRange::Signal => "--capture-range signal".into(),
         }));
         let kinds = Vec::from_iter(TRACE_KINDS.into_iter().filter(|kind| self.traces(kind)));
-        match kinds[..] {
-            [] => options.push("--trace none".into()),
-            _ if kinds == USUAL_KINDS => {}
-            _ => options.push(format!("--trace {}", kinds.join(","))),
+        if kinds.is_empty() {
+            options.push("--trace none".into());
+        } else if kinds != USUAL_KINDS {
+            options.push(format!("--trace {}", kinds.join(",")));
         }
         if self.python == Python::Off {
             options.push("--python off".into());
@@ -153,12 +152,10 @@ impl RunOptions {
 
     /// The first of those given that only the library can honour.
     pub fn option_that_needs_library(&self) -> Option<&'static str> {
+        let mut kinds = self.trace.iter().flat_map(|list| &list.0);
         let given = [
             ("--function", !self.function.is_empty()),
-            (
-                "--trace",
-                self.trace.iter().flat_map(|list| &list.0).any(|kind| !matches!(*kind, "osrt" | "none")),
-            ),
+            ("--trace", kinds.any(|kind| !matches!(*kind, "osrt" | "none"))),
             ("--skip", !self.skip.is_empty()),
             ("--capture-range", self.capture_range.is_some()),
             ("--sample timer", self.sample == Sampler::Timer),
@@ -167,6 +164,12 @@ impl RunOptions {
         given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
     }
 
+    fn cupti_file(&self) -> anyhow::Result<Option<std::path::PathBuf>> {
+        let Some(file) = &self.cupti else { return Ok(None) };
+        file.canonicalize().map(Some).with_context(|| format!("cannot use --cupti {}", file.display()))
+    }
+
+    /// Also checks the options of the reports, so that a mistake in them is told before the program runs.
     pub fn settings(&self) -> anyhow::Result<Settings> {
         anyhow::ensure!(
             self.duration != Some(Duration::ZERO),
@@ -186,16 +189,7 @@ impl RunOptions {
             functions: self.function.iter().flat_map(|list| list.0.clone()).collect(),
             skip: values::glob_set(&self.skip)?,
             capture_range: self.capture_range.clone(),
-            cuda: cupti::Choice {
-                mode: self.cuda,
-                file: self
-                    .cupti
-                    .as_deref()
-                    .map(|file| {
-                        file.canonicalize().with_context(|| format!("cannot use --cupti {}", file.display()))
-                    })
-                    .transpose()?,
-            },
+            cuda: cupti::Choice { mode: self.cuda, file: self.cupti_file()? },
             traces_all_cuda_calls: self.cuda_calls == CudaCalls::All,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
@@ -243,7 +237,7 @@ impl ReportOptions {
         Ok(View {
             deadline_ns: self.deadline.map(|deadline| deadline.as_nanos() as u64),
             columns: of_terminal.or_else(|| std::env::var("COLUMNS").ok()?.parse().ok()),
-            source_folders: name_options::folders("--source-dir", &self.source_dir)?,
+            source_folders: symbol_options::folders("--source-dir", &self.source_dir)?,
             ..values::view(&self.focus, self.all_frames)?
         })
     }

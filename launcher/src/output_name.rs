@@ -36,8 +36,8 @@ pub fn expand(pattern: &OsStr, pid: u32) -> anyhow::Result<PathBuf> {
                     .with_context(|| format!("{pattern:?} lacks a }}"))?;
                 let variable = OsStr::from_bytes(&after[..end]);
                 let value = std::env::var_os(variable)
-                    .with_context(|| format!("{pattern:?} needs the variable {variable:?}; set it"));
-                (value?, &after[end + 1..])
+                    .with_context(|| format!("{pattern:?} needs the variable {variable:?}; set it"))?;
+                (value, &after[end + 1..])
             }
             [b'%', ..] => bail!(
                 "{pattern:?} has an unknown % pattern; use %p, %h, %r, %q{{NAME}}, or %% for a percent sign"

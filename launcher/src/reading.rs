@@ -1,9 +1,9 @@
 //! Reads saved runs, or the part of them that the filters choose, for every command.
 
 use crate::command_lines::WithoutArguments;
-use crate::name_options::SymbolOptions;
 use crate::omissions;
-use crate::progress::{self, Watched};
+use crate::progress::{self, CountingReader};
+use crate::symbol_options::SymbolOptions;
 use anyhow::{Context, ensure};
 use jtrace_report::shared_clock::{self, Period};
 use jtrace_report::{Filter, Report, Selection, Summary};
@@ -26,7 +26,7 @@ pub struct Reader {
 /// What a reading learns beside the events.
 pub struct Reading {
     warnings: Vec<String>,
-    /// The whole run's, if there are filters.
+    /// The summary of the whole run, if there are filters.
     unfiltered: Option<Box<Summary>>,
 }
 
@@ -37,12 +37,15 @@ impl Sink for Nothing {
     fn accept(&mut self, _: &Event) {}
 }
 
-struct Both<'sink>(&'sink mut Summary, &'sink mut dyn Sink);
+struct Tee<'sink> {
+    summary: &'sink mut Summary,
+    extra: &'sink mut dyn Sink,
+}
 
-impl Sink for Both<'_> {
+impl Sink for Tee<'_> {
     fn accept(&mut self, event: &Event) {
-        self.0.accept(event);
-        self.1.accept(event);
+        self.summary.accept(event);
+        self.extra.accept(event);
     }
 }
 
@@ -63,8 +66,9 @@ impl Reader {
         } else {
             &mut Renamer::new(self.debug_files.clone(), sink)
         };
-        let damage =
-            File::open(path).map_err(Into::into).and_then(|file| jtrace_trace::read(Watched(file), sink));
+        let damage = File::open(path)
+            .map_err(Into::into)
+            .and_then(|file| jtrace_trace::read(CountingReader(file), sink));
         Ok(damage.with_context(|| format!("cannot read {}", path.display()))?.warnings())
     }
 
@@ -133,10 +137,10 @@ impl Reader {
             summary.keep_journal(size);
         }
         let mut extra = Extra::default();
-        let reading = self.read(path, offset, &mut Both(&mut summary, &mut extra))?;
+        let reading = self.read(path, offset, &mut Tee { summary: &mut summary, extra: &mut extra })?;
         summary.close();
         for warning in reading.warnings {
-            progress::aside(|| crate::say(format!("warning: {}: {warning}", path.display())));
+            progress::suspend(|| crate::say(format!("warning: {}: {warning}", path.display())));
             summary.definitions.notes.push(format!("{warning}."));
             summary.is_damaged = true;
         }

@@ -119,16 +119,21 @@ impl<'options> Recording<'options> {
         if self.is_talkative() && self.log.is_none() && self.options.nvprof.is_none() {
             text.push(b'\n');
         }
-        let is_wanted = !self.options.quiet || self.log.is_some();
-        let Some(summary) = self.summary.as_mut().filter(|_| is_wanted) else { return Ok(()) };
+        if self.options.quiet && self.log.is_none() {
+            return Ok(());
+        }
+        let Some(summary) = &mut self.summary else { return Ok(()) };
         let mut write = |summary: &mut Summary| {
-            let hang =
-                tells_hangs(summary, self.options).then(|| find_hang(summary, &view_of(self.options).ok()?));
-            let hang = hang.flatten().and_then(|hang| match self.log {
-                Some(_) => Some(hang.text),
-                None => self.interim.take_if_news(hang),
-            });
-            text.extend(hang.map_or(String::new(), |hang| hang + "\n").into_bytes());
+            if tells_hangs(summary, self.options)
+                && let Ok(view) = view_of(self.options)
+                && let Some(hang) = find_hang(summary, &view)
+            {
+                // A log is rewritten whole each time, but stderr still shows what was told before.
+                let told = if self.log.is_some() { Some(hang.text) } else { self.interim.take_if_news(hang) };
+                if let Some(told) = told {
+                    writeln!(text, "{told}")?;
+                }
+            }
             write_summaries(summary, self.options, &mut text)
         };
         if is_running { summary.so_far(write) } else { write(summary) }?;
@@ -165,16 +170,18 @@ fn write_summaries(summary: &mut Summary, options: &RunOptions, out: &mut Vec<u8
 
 impl Sink for Recording<'_> {
     fn accept(&mut self, event: &Event) {
-        let stripped = self.options.no_arguments.then(|| command_lines::without_arguments(event)).flatten();
+        let stripped = if self.options.no_arguments { command_lines::without_arguments(event) } else { None };
         let event = stripped.as_ref().unwrap_or(event);
         match event {
             Event::Thread(_) => self.begin(),
             Event::RunEnd(end) => self.failed_to_link = end.exit_code == Some(EXIT_CANNOT_LINK),
             _ => {}
         }
-        self.summary.iter_mut().for_each(|summary| summary.accept(event));
-        if let (Event::Snapshot(_), Some(summary)) = (event, &self.summary) {
-            self.interim.notice_snapshot(summary);
+        if let Some(summary) = &mut self.summary {
+            summary.accept(event);
+            if matches!(event, Event::Snapshot(_)) {
+                self.interim.notice_snapshot(summary);
+            }
         }
         if let Some(saving) = &mut self.saving {
             saving.accept(event, self.summary.as_ref());
@@ -194,15 +201,19 @@ impl Sink for Recording<'_> {
 
 impl LiveSink for Recording<'_> {
     fn digests_wanted(&self) -> DigestsWanted {
-        match self.summary.as_ref().map(Summary::digests_wanted) {
-            Some(DigestsWanted::None) => DigestsWanted::None,
-            _ if self.saving.is_some() => DigestsWanted::SumsAndChunks,
-            _ => DigestsWanted::Sums,
+        if self.summary.as_ref().map(Summary::digests_wanted) == Some(DigestsWanted::None) {
+            DigestsWanted::None
+        } else if self.saving.is_some() {
+            DigestsWanted::SumsAndChunks
+        } else {
+            DigestsWanted::Sums
         }
     }
 
     fn accept_digest(&mut self, digest: &Digest) {
-        self.summary.iter_mut().for_each(|summary| summary.accept_digest(digest));
+        if let Some(summary) = &mut self.summary {
+            summary.accept_digest(digest);
+        }
         if let Some(saving) = &mut self.saving {
             saving.accept_digest(digest, self.summary.as_ref());
         }

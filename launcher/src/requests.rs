@@ -51,13 +51,15 @@ pub fn stop_on_request() {
     extern "C" fn handle(number: i32) {
         // `timeout` signals both its child and its group, so a request may come twice.
         let now_ms = ClockId::CLOCK_MONOTONIC.now().map_or(1, |now| Duration::from(now).as_millis() as u64);
-        let first_ms = STOP_ASKED_AT_MS.compare_exchange(0, now_ms, Relaxed, Relaxed).err();
-        if first_ms.is_some_and(|first_ms| now_ms > first_ms + SAME_REQUEST_MS) {
+        if let Err(first_ms) = STOP_ASKED_AT_MS.compare_exchange(0, now_ms, Relaxed, Relaxed)
+            && now_ms > first_ms + SAME_REQUEST_MS
+        {
             sudden_end::die_of(number);
         }
     }
     for request in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        sudden_end::handle_unless_ignored(request, handle);
+        // SAFETY: the handler only reads the clock, sets an atomic and calls `die_of`.
+        unsafe { sudden_end::handle_unless_ignored(request, handle) };
     }
 }
 
@@ -66,7 +68,7 @@ pub fn is_asked_to_stop() -> bool {
 }
 
 /// A summary needs a snapshot first, and is then due.
-pub fn take_wish_for_snapshot() -> bool {
+pub fn take_snapshot_request() -> bool {
     let is_wanted = WANTS_SNAPSHOT.swap(false, Relaxed);
     WANTS_SUMMARY.fetch_or(is_wanted, Relaxed);
     is_wanted
@@ -90,7 +92,7 @@ pub fn step(collector: &mut Collector, is_urgent: impl Fn() -> bool) {
     if WANTS_TOGGLE.swap(false, Relaxed) {
         collector.toggle_capture();
     }
-    if take_wish_for_snapshot() {
+    if take_snapshot_request() {
         collector.ask_for_snapshot();
     }
     collector.step(is_urgent);

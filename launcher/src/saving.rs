@@ -36,14 +36,18 @@ impl Saving {
     pub fn accept(&mut self, event: &Event, summary: Option<&Summary>) {
         if self.failure_to_begin.is_none() {
             self.writer.accept(event);
-            summary.inspect(|summary| keep_within_limit(&mut self.writer, summary));
+            if let Some(summary) = summary {
+                keep_within_limit(&mut self.writer, summary);
+            }
         }
     }
 
     pub fn accept_digest(&mut self, digest: &Digest, summary: Option<&Summary>) {
         if self.failure_to_begin.is_none() {
             self.writer.accept_digest(digest);
-            summary.inspect(|summary| keep_within_limit(&mut self.writer, summary));
+            if let Some(summary) = summary {
+                keep_within_limit(&mut self.writer, summary);
+            }
         }
     }
 

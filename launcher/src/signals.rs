@@ -1,33 +1,30 @@
 //! Makes the launcher and its child act as one process towards signals and job control.
 //!
 //! Both stay in the job's process group, so the terminal reaches the program directly. A signal that reached
-//! only us is passed on. To tell the two apart, a witness process sits in the group with all signals blocked.
+//! only us is passed on. The [`Witness`] tells the two apart.
 //!
 //! Before the program starts and after it ends there is nobody to pass a request to end on to, so it ends jtrace.
 
 use crate::failure;
-use crate::sudden_end::{self, REQUESTS_TO_END, only, take_default_action};
+use crate::sudden_end::{self, REQUESTS_TO_END, take_default_action};
+use crate::witness::Witness;
 use anyhow::Context;
 use jtrace_collect::Doorbell;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, getppid};
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
+use nix::unistd::{Pid, getpgid, getpgrp, getppid};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-/// A signal to the whole group may reach the witness a moment after us.
-const WITNESS_WAIT_NS: i64 = 5_000_000;
 /// How long the report may still take after a request to end. Tools such as `timeout` send two in a row.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
 pub struct Signals {
     original_mask: SigSet,
     original_child_handler: SigHandler,
-    witness: (Pid, UnixStream),
+    witness: Witness,
 }
 
 /// What the launcher is doing.
@@ -40,24 +37,31 @@ pub enum Stage {
     Reporting,
 }
 
+/// How and when the program ended.
+#[derive(Clone, Copy)]
+pub struct Exit {
+    pub status: ExitStatus,
+    pub time: Instant,
+}
+
 #[derive(Clone, Copy, Default)]
-pub struct Seen {
+pub struct State {
     stage: Stage,
-    pub ended: Option<(ExitStatus, Instant)>,
+    pub exit: Option<Exit>,
     /// The latest Ctrl-C, or other request to end.
-    pub interrupted: Option<Instant>,
+    pub interrupted_at: Option<Instant>,
 }
 
 /// What the launcher shares with the thread that takes signals.
 #[derive(Clone, Default)]
-pub struct Watch(Arc<Mutex<Seen>>);
+pub struct Watch(Arc<Mutex<State>>);
 
 impl Watch {
-    fn lock(&self) -> MutexGuard<'_, Seen> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("nothing panics while it holds the lock")
     }
 
-    pub fn seen(&self) -> Seen {
+    pub fn state(&self) -> State {
         *self.lock()
     }
 
@@ -89,22 +93,18 @@ fn send(pid: Pid, number: i32) {
 }
 
 impl Signals {
-    /// Call it while this is the only thread, and before there is shared memory for the witness to inherit.
-    pub fn take_over() -> anyhow::Result<Self> {
+    /// Blocks all signals. Call it before there is shared memory for the witness to inherit.
+    ///
+    /// # Safety
+    ///
+    /// This must be the only thread, because it forks the witness.
+    pub unsafe fn take_over() -> anyhow::Result<Self> {
         let original_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         // SAFETY: installs no handler. If the signal were ignored, the child's status would be thrown away.
         let original_child_handler = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-        let (ours, theirs) = UnixStream::pair()?;
-        // SAFETY: there is no other thread.
-        match unsafe { fork() }.context(crate::child::CANNOT_FORK)? {
-            ForkResult::Parent { child } => {
-                Ok(Self { original_mask, original_child_handler, witness: (child, ours) })
-            }
-            ForkResult::Child => {
-                drop(ours);
-                be_witness(theirs)
-            }
-        }
+        // SAFETY: the caller promises that there is no other thread.
+        let witness = unsafe { Witness::spawn() }?;
+        Ok(Self { original_mask, original_child_handler, witness })
     }
 
     pub fn restore(&self) {
@@ -114,10 +114,10 @@ impl Signals {
     }
 
     pub fn witness(&self) -> Pid {
-        self.witness.0
+        self.witness.pid
     }
 
-    /// Watches over the child from a new thread, which rings whenever the result changes.
+    /// Watches over the child from a new thread, which rings the doorbell after each signal.
     pub fn watch(mut self, child: Pid, doorbell: Doorbell) -> anyhow::Result<Watch> {
         let watch = Watch::default();
         let shared = watch.clone();
@@ -153,8 +153,8 @@ impl Signals {
             if let Some(received) = next_signal() {
                 self.handle(&received, child, &watch);
             }
-            if let Some((status, _)) = watch.seen().ended {
-                return Ok(status);
+            if let Some(exit) = watch.state().exit {
+                return Ok(exit.status);
             }
         }
     }
@@ -165,59 +165,48 @@ impl Signals {
             return false;
         };
         // The lock keeps the program from being started meanwhile.
-        let mut seen = watch.lock();
-        seen.interrupted = Some(Instant::now());
+        let mut state = watch.lock();
+        state.interrupted_at = Some(Instant::now());
         if sudden_end::is_ignored(request) || self.original_mask.contains(request) {
             return false;
         }
-        match seen.stage {
+        match state.stage {
             Stage::Starting => sudden_end::die_of(number),
             // Ctrl-C is how a user asks for the report here, however long that takes.
             Stage::WaitingForSurvivors if request == Signal::SIGINT => {
-                seen.stage = Stage::Reporting;
+                state.stage = Stage::Reporting;
                 false
             }
-            _ => seen.ended.is_some(),
+            _ => state.exit.is_some(),
         }
     }
 
     fn handle(&mut self, &Received { number, sender }: &Received, child: Pid, watch: &Watch) {
-        let seen = watch.seen();
-        let is_running = seen.stage != Stage::Starting && seen.ended.is_none();
-        match number {
-            libc::SIGCHLD => reap(child, watch),
-            // The CPU time that ran out is ours, not the program's.
-            libc::SIGXCPU if sender.is_none() => {}
-            _ if sender != Some(child) && crate::requests::notice(number) => {}
-            libc::SIGTSTP if !is_running => take_default_action(number),
-            _ if seen.ended.is_some() => {}
-            _ if self.was_witnessed(number)
-                && (getpgid(Some(child)) == Ok(getpgrp()) || sender == Some(child)) => {}
-            _ if sender == Some(child) => send(getppid(), number),
-            _ => send(child, number),
+        let state = watch.state();
+        let is_running = state.stage != Stage::Starting && state.exit.is_none();
+        let is_from_child = sender == Some(child);
+        if number == libc::SIGCHLD {
+            return reap(child, watch);
         }
-    }
-
-    fn was_witnessed(&mut self, number: i32) -> bool {
-        let (socket, mut answer) = (&mut self.witness.1, [0]);
-        socket.write_all(&[number as u8]).and_then(|()| socket.read_exact(&mut answer)).is_ok()
-            && answer == [1]
-    }
-}
-
-fn be_witness(mut socket: UnixStream) -> ! {
-    // `killall jtrace` must not look like a signal to the group.
-    _ = nix::sys::prctl::set_name(c"signal-witness");
-    crate::descriptors::release_inherited();
-    let (mut question, wait) = ([0], libc::timespec { tv_sec: 0, tv_nsec: WITNESS_WAIT_NS });
-    // SAFETY: live arguments; and the end of a child that must not flush its parent's buffers.
-    unsafe {
-        libc::close(2);
-        while socket.read_exact(&mut question).is_ok() {
-            let saw = libc::sigtimedwait(&only(question[0].into()), std::ptr::null_mut(), &wait) > 0;
-            _ = socket.write_all(&[saw.into()]);
+        // The CPU time that ran out is ours, not the program's.
+        if number == libc::SIGXCPU && sender.is_none() {
+            return;
         }
-        libc::_exit(0)
+        if !is_from_child && crate::requests::notice(number) {
+            return;
+        }
+        if number == libc::SIGTSTP && !is_running {
+            return take_default_action(number);
+        }
+        if state.exit.is_some() {
+            return;
+        }
+        // A signal to the whole group has reached the program already, unless that has left the group.
+        if self.witness.has_received(number) && (is_from_child || getpgid(Some(child)) == Ok(getpgrp())) {
+            return;
+        }
+        // What the program sends to its parent is meant for whoever started us.
+        send(if is_from_child { getppid() } else { child }, number);
     }
 }
 
@@ -226,12 +215,14 @@ fn reap(child: Pid, watch: &Watch) {
     let mut raw = 0;
     // SAFETY: the kernel fills `raw`.
     while let pid @ 1.. = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG | libc::WUNTRACED) } {
+        if pid != child.as_raw() {
+            continue;
+        }
         let status = ExitStatus::from_raw(raw);
         match status.stopped_signal() {
-            _ if pid != child.as_raw() => {}
             None => {
                 failure::note_program_ended(status);
-                watch.lock().ended = Some((status, Instant::now()));
+                watch.lock().exit = Some(Exit { status, time: Instant::now() });
             }
             // Whoever stopped the child alone will continue it alone, and would leave us stopped.
             Some(libc::SIGSTOP) => {}

@@ -17,9 +17,11 @@ pub fn install_handlers() {
     // The write that went past `ulimit -f` then fails, as on a full disk.
     extern "C" fn carry_on(_: i32) {}
     for request in REQUESTS_TO_END {
-        handle_unless_ignored(request, end);
+        // SAFETY: nothing in this module allocates or takes a lock.
+        unsafe { handle_unless_ignored(request, end) };
     }
-    handle_unless_ignored(Signal::SIGXFSZ, carry_on);
+    // SAFETY: the handler does nothing.
+    unsafe { handle_unless_ignored(Signal::SIGXFSZ, carry_on) };
 }
 
 /// What `nohup` or a shell ignores stays ignored, for jtrace and for the program.
@@ -32,15 +34,17 @@ pub fn is_ignored(which: Signal) -> bool {
     }
 }
 
-/// `handler` must neither allocate nor wait for a lock.
-pub fn handle_unless_ignored(which: Signal, handler: extern "C" fn(i32)) {
+/// # Safety
+///
+/// `handler` may interrupt any code, so it must neither allocate nor wait for a lock.
+pub unsafe fn handle_unless_ignored(which: Signal, handler: extern "C" fn(i32)) {
     if !is_ignored(which) {
-        // SAFETY: the handlers of this module and of `failure` keep that rule.
+        // SAFETY: the caller vouches for the handler.
         _ = unsafe { signal(which, SigHandler::Handler(handler)) };
     }
 }
 
-/// A line on stderr, unless its reader has stopped reading.
+/// Prints a line on stderr, unless its reader has stopped reading.
 pub fn last_words(message: std::fmt::Arguments) {
     terminal::give_back();
     let mut line = std::io::Cursor::new([0; 512]);
@@ -69,19 +73,20 @@ pub fn die_of(number: i32) -> ! {
 }
 
 /// A set of one signal, which may be a real-time one.
-pub fn only(number: i32) -> libc::sigset_t {
+pub fn signal_set_of(number: i32) -> libc::sigset_t {
     let mut set = *SigSet::empty().as_ref();
     // SAFETY: a whole set.
     unsafe { libc::sigaddset(&mut set, number) };
     set
 }
 
+/// For a signal that stops the process, it returns once the process is continued, with the signal blocked.
 pub fn take_default_action(number: i32) {
     // SAFETY: installs no handler, and the sets are whole.
     unsafe {
         libc::signal(number, libc::SIG_DFL);
         libc::raise(number);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only(number), std::ptr::null_mut());
-        libc::pthread_sigmask(libc::SIG_BLOCK, &only(number), std::ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &signal_set_of(number), std::ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signal_set_of(number), std::ptr::null_mut());
     }
 }

@@ -3,8 +3,7 @@
 use clap::builder::{PathBufValueParser, PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use globset::{Glob, GlobBuilder, GlobSet};
-use jtrace_collect::CaptureRange;
-use jtrace_collect::Pattern;
+use jtrace_collect::{CaptureRange, Pattern};
 use jtrace_report::{Format, View};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -44,10 +43,10 @@ pub fn frequency(text: &str) -> Result<u32, String> {
     let number = text.trim_end_matches("hz");
     let (number, factor) = number.strip_suffix('k').map_or((number, 1.0), |thousands| (thousands, 1000.0));
     let hertz = number.trim().parse::<f64>().map_or(0, |number| (number * factor) as u32);
-    (1..=10_000)
-        .contains(&hertz)
-        .then_some(hertz)
-        .ok_or("write a number of samples a second, from 1 to 10000".into())
+    if !(1..=10_000).contains(&hertz) {
+        return Err("write a number of samples a second, from 1 to 10000".into());
+    }
+    Ok(hertz)
 }
 
 /// `500M`, `1.5 GB`, `2GiB`.
@@ -57,11 +56,15 @@ pub fn size(text: &str) -> Result<u64, String> {
     bytes.ok_or("write a size such as 500M or 2GB, of at least 1M".into())
 }
 
+/// The items of a list that has commas or spaces between them.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+}
+
 /// One or several, as `pidof`, `pgrep` or a pid file gives them.
 pub fn pids(text: &str) -> Result<List<u32>, String> {
-    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
     let pid = |word: &str| word.parse().ok().filter(|pid| (1..=i32::MAX as u32).contains(pid));
-    let pids = words.map(pid).collect::<Option<Vec<u32>>>().filter(|pids| !pids.is_empty());
+    let pids = words(text).map(pid).collect::<Option<Vec<u32>>>().filter(|pids| !pids.is_empty());
     pids.map(List).ok_or("write a process's number, which `pgrep -a NAME` finds".into())
 }
 
@@ -106,16 +109,16 @@ pub fn as_typed(option: &'static str, patterns: &[Patterns]) -> Vec<(&'static st
 }
 
 pub fn deadline(text: &str) -> Result<Duration, String> {
-    let time = Some(duration(text)?).filter(|time| !time.is_zero());
-    time.ok_or("0 would make every round late; give a time such as 33ms".into())
+    let time = duration(text)?;
+    if time.is_zero() {
+        return Err("0 would make every round late; give a time such as 33ms".into());
+    }
+    Ok(time)
 }
 
 pub fn view(focus: &[Patterns], runtime_frames: bool) -> anyhow::Result<View> {
-    Ok(View {
-        runtime_frames,
-        focus: Some(glob_set(focus)?).filter(|focus| !focus.is_empty()),
-        ..View::default()
-    })
+    let focus = glob_set(focus)?;
+    Ok(View { runtime_frames, focus: (!focus.is_empty()).then_some(focus), ..View::default() })
 }
 
 /// One of some words, in any letter case.
@@ -137,17 +140,14 @@ impl<Value: Clone> Keyword<Value> {
         argument: Option<&clap::Arg>,
         word: &str,
     ) -> Result<Value, clap::Error> {
-        let found = self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word.trim().replace('-', "_")));
-        found.map(|(_, value)| value.clone()).ok_or_else(|| {
-            let (option, names): (_, Vec<_>) =
-                (argument.and_then(clap::Arg::get_long), self.0.iter().map(|(name, _)| *name).collect());
-            let message = format!(
-                "--{} cannot be {word:?}; use one of: {}\n",
-                option.unwrap_or_default(),
-                names.join(", ")
-            );
-            clap::Error::raw(ErrorKind::InvalidValue, message).with_cmd(command)
-        })
+        let wanted = word.trim().replace('-', "_");
+        if let Some((_, value)) = self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(&wanted)) {
+            return Ok(value.clone());
+        }
+        let option = argument.and_then(clap::Arg::get_long).unwrap_or_default();
+        let names = Vec::from_iter(self.0.iter().map(|(name, _)| *name)).join(", ");
+        let message = format!("--{option} cannot be {word:?}; use one of: {names}\n");
+        Err(clap::Error::raw(ErrorKind::InvalidValue, message).with_cmd(command))
     }
 }
 
@@ -178,8 +178,7 @@ impl<Value: Clone + Send + Sync + 'static> TypedValueParser for Keywords<Value> 
         text: &OsStr,
     ) -> Result<List<Value>, clap::Error> {
         let text = text.to_string_lossy();
-        let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
-        words.map(|word| self.0.find(command, argument, word)).collect::<Result<_, _>>().map(List)
+        words(&text).map(|word| self.0.find(command, argument, word)).collect::<Result<_, _>>().map(List)
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
@@ -187,6 +186,7 @@ impl<Value: Clone + Send + Sync + 'static> TypedValueParser for Keywords<Value> 
     }
 }
 
+/// The values of one argument. clap would take a plain `Vec` for an option that is given several times.
 #[derive(Clone)]
 pub struct List<Value>(pub Vec<Value>);
 

@@ -39,9 +39,9 @@ fn aligned(text: Text<'_>, width: Width) -> Text<'_> {
     text.alignment(if matches!(width, Width::Figure(_)) { Alignment::Right } else { Alignment::Left })
 }
 
-fn draw_sheet(
+fn draw_sheet<'picture>(
     index: usize,
-    picture: &Picture,
+    picture: &'picture Picture,
     selection: &Selection,
     is_chosen: bool,
     area: Rect,
@@ -58,15 +58,13 @@ fn draw_sheet(
         };
         aligned(format!("{}{mark}{count}", column.heading).into(), column.width)
     });
+    let cell_text = |place: usize, text: &'picture str| match place {
+        0 if sheet.row_height > 1 => Text::from_iter(wrapped(text, area.width.into(), " ", "   ")),
+        0 => format!(" {text}").into(),
+        _ => aligned(text.into(), sheet.columns[place].width),
+    };
     let rows = selection.rows(index, picture).into_iter().map(|row| {
-        let cells =
-            row.cells.iter().zip(sheet.columns).enumerate().map(|(place, (cell, column))| match place {
-                0 if sheet.row_height > 1 => {
-                    Text::from_iter(wrapped(&cell.text, area.width.into(), " ", "   "))
-                }
-                0 => format!(" {}", cell.text).into(),
-                _ => aligned(cell.text.as_str().into(), column.width),
-            });
+        let cells = row.cells.iter().enumerate().map(|(place, cell)| cell_text(place, &cell.text));
         Row::new(cells).height(sheet.row_height)
     });
     let widths = sheet.columns.iter().map(|column| match column.width {

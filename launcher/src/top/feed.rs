@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// How long a picture waits for names that are still being read.
-const PATIENCE: Duration = Duration::from_millis(300);
+const MAX_WAIT_FOR_NAMES: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 struct State {
@@ -18,7 +18,7 @@ struct State {
     /// The run's time in the latest picture.
     pictured_at: Option<u64>,
     due_since: Option<Instant>,
-    /// Once no more events will come.
+    /// It is set once no more events will come.
     ending: Option<anyhow::Result<()>>,
     is_closed: bool,
 }
@@ -75,15 +75,14 @@ impl Feed {
         let is_last = state.ending.take().transpose()?.is_some();
         let time = state.recent.time();
         // Snapshots come at about even times, so the nearest to the interval will do.
-        let due_at = state
-            .pictured_at
-            .map_or(1, |last| last + self.interval_ns.saturating_sub(SNAPSHOT_NS / 2).max(1));
+        let least_gap_ns = self.interval_ns.saturating_sub(SNAPSHOT_NS / 2).max(1);
+        let due_at = state.pictured_at.map_or(1, |last| last + least_gap_ns);
         if !is_last {
             if !state.has_caught_up || time < due_at || state.recent.has_ended() {
                 return Ok(None);
             }
             if !state.recent.has_all_names()
-                && state.due_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+                && state.due_since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT_FOR_NAMES
             {
                 return Ok(None);
             }

@@ -12,24 +12,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-const NAP: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-struct Growing<'feed> {
+struct GrowingFile<'feed> {
     file: File,
     feed: &'feed Feed,
 }
 
-impl Growing<'_> {
+impl GrowingFile<'_> {
     /// The jtrace that writes a file holds a lock on it.
     fn has_writer(&self) -> bool {
-        self.file
-            .try_lock_shared()
-            .and_then(|()| self.file.unlock().map_err(std::fs::TryLockError::Error))
-            .is_err()
+        self.file.try_lock_shared().is_err() || self.file.unlock().is_err()
     }
 }
 
-impl Read for Growing<'_> {
+impl Read for GrowingFile<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !self.feed.is_over() {
             let length = self.file.read(buffer)?;
@@ -40,7 +37,7 @@ impl Read for Growing<'_> {
                 return self.file.read(buffer);
             }
             self.feed.catch_up();
-            std::thread::sleep(NAP);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(0)
     }
@@ -51,7 +48,7 @@ pub fn follow(path: &Path, debug_files: Arc<DebugFiles>, mut feed: &Feed) -> any
     loop {
         let file = File::open(path).with_context(failure)?;
         let id = FileId::of(&file);
-        let growing = Growing { file, feed };
+        let growing = GrowingFile { file, feed };
         let sink: &mut dyn Sink = &mut feed;
         let sink = if debug_files.is_empty() { sink } else { &mut Renamer::new(debug_files.clone(), sink) };
         jtrace_trace::follow(growing, sink).with_context(failure)?;

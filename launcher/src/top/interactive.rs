@@ -16,7 +16,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-const LOOK_FOR_NEWS: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// They end jtrace at once, and must not leave the terminal taken.
 const FATAL: [Signal; 8] = [
     Signal::SIGHUP,
@@ -33,17 +33,15 @@ static WANTS_SUSPENSION: AtomicBool = AtomicBool::new(false);
 
 struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
-    _taken: terminal::Taken,
+    _guard: terminal::Guard,
 }
 
 impl Screen {
     fn open() -> anyhow::Result<Self> {
-        let _taken =
+        let guard =
             terminal::take().context("cannot use this terminal; `jtrace top ... | cat` prints plain text")?;
-        Ok(Self {
-            terminal: Terminal::new(CrosstermBackend::new(BufWriter::new(std::io::stdout())))?,
-            _taken,
-        })
+        let terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(std::io::stdout())))?;
+        Ok(Self { terminal, _guard: guard })
     }
 }
 
@@ -54,17 +52,21 @@ fn install_handlers() {
     extern "C" fn suspend(_: i32) {
         WANTS_SUSPENSION.store(true, Relaxed);
     }
-    FATAL.into_iter().for_each(|signal| sudden_end::handle_unless_ignored(signal, end));
-    sudden_end::handle_unless_ignored(Signal::SIGTSTP, suspend);
+    for signal in FATAL {
+        // SAFETY: `die_of` neither allocates nor takes a lock.
+        unsafe { sudden_end::handle_unless_ignored(signal, end) };
+    }
+    // SAFETY: the handler only sets a flag.
+    unsafe { sudden_end::handle_unless_ignored(Signal::SIGTSTP, suspend) };
 }
 
-/// An error comes before this does, and so is not drawn over. `None` if the user gave up first.
+/// The screen is taken only after this, so that an early error is not drawn over. `None` if the user gave up first.
 fn first_picture(feed: &Feed) -> anyhow::Result<Option<Picture>> {
     while !feed.is_over() {
         if let Some(picture) = feed.next_picture()? {
             return Ok(Some(picture));
         }
-        std::thread::sleep(LOOK_FOR_NEWS / 4);
+        std::thread::sleep(POLL_INTERVAL / 4);
     }
     Ok(None)
 }
@@ -73,7 +75,7 @@ fn first_picture(feed: &Feed) -> anyhow::Result<Option<Picture>> {
 fn has_hung_up_while_waiting() -> bool {
     let stdin = std::io::stdin();
     let mut keys = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
-    _ = poll(&mut keys, LOOK_FOR_NEWS.as_millis() as u16);
+    _ = poll(&mut keys, POLL_INTERVAL.as_millis() as u16);
     keys[0].revents().is_some_and(|events| events.intersects(PollFlags::POLLHUP | PollFlags::POLLERR))
 }
 

@@ -9,8 +9,8 @@ mod plain;
 mod selection;
 mod sheet;
 
-use crate::name_options::SymbolOptions;
 use crate::options::Python;
+use crate::symbol_options::SymbolOptions;
 use crate::values::{self, Keyword, List};
 use crate::{attach, descriptors, requests};
 use clap::{ArgGroup, Args};
@@ -66,18 +66,14 @@ pub fn top(arguments: &TopArguments) -> anyhow::Result<()> {
     let fill = || match &arguments.file {
         Some(path) => follow::follow(path, debug_files, feed),
         None => {
-            let reads_python = arguments.python == Python::Auto;
-            watch(
-                targets,
-                &Watching {
-                    purpose: Purpose::LiveView,
-                    frequency_hz: arguments.frequency,
-                    needs_perf: false,
-                    reads_python,
-                    debug_files,
-                },
-                feed,
-            )
+            let watching = Watching {
+                purpose: Purpose::LiveView,
+                frequency_hz: arguments.frequency,
+                needs_perf: false,
+                reads_python: arguments.python == Python::Auto,
+                debug_files,
+            };
+            watch(targets, &watching, feed)
         }
     };
     std::thread::scope(|scope| {
@@ -93,10 +89,10 @@ pub fn top(arguments: &TopArguments) -> anyhow::Result<()> {
 fn watch(targets: Vec<Target>, watching: &Watching, feed: &Feed) -> anyhow::Result<()> {
     descriptors::raise_limit();
     let run = Run { command: targets[0].command.clone(), ..Run::default() };
-    let sink = &mut { feed };
+    let mut sink = feed;
     feed.catch_up();
     std::thread::scope(|scope| {
-        let mut watcher = Watcher::attach(scope, targets, watching, run, sink)?;
+        let mut watcher = Watcher::attach(scope, targets, watching, run, &mut sink)?;
         attach::watch(&mut watcher, None, || feed.is_over());
         watcher.finish();
         Ok(())

@@ -57,12 +57,13 @@ const FINDINGS: &[Column] = &[column("What to fix", Text(1))];
 
 pub struct Picture {
     pub heading: String,
-    pub sheets: [Sheet; 5],
+    pub sheets: [Sheet; SHEET_COUNT],
     pub notes: Vec<String>,
     pub is_last: bool,
 }
 
-/// Where Enter shows callers.
+pub const SHEET_COUNT: usize = 5;
+/// The sheet that is chosen at first, where Enter shows callers.
 pub const FUNCTIONS_SHEET: usize = 1;
 
 fn sheet(columns: &'static [Column], rows: impl Iterator<Item = Row>) -> Sheet {
@@ -71,7 +72,8 @@ fn sheet(columns: &'static [Column], rows: impl Iterator<Item = Row>) -> Sheet {
 
 impl Picture {
     pub fn of(summary: &Summary, standings: &FxHashMap<u32, Standing>, view: &View, is_last: bool) -> Self {
-        let (threads, cpu_ns) = thread_sheet(summary, standings, view);
+        let thread_rows = threads::rows(from_ref(summary));
+        let cpu_ns = total(thread_rows.iter().map(|row| row.life.cpu_ns));
         let run = &summary.definitions;
         let program = program_name(&run.run.command).unwrap_or("");
         let state = match &run.end {
@@ -88,7 +90,7 @@ impl Picture {
             duration(summary.duration_ns())
         );
         let sheets = [
-            threads,
+            thread_sheet(thread_rows, summary, standings, view),
             function_sheet(summary, cpu_ns, view),
             lock_sheet(summary, view),
             loop_sheet(summary, view),
@@ -99,15 +101,18 @@ impl Picture {
     }
 }
 
-/// With the CPU time of all threads.
-fn thread_sheet(summary: &Summary, standings: &FxHashMap<u32, Standing>, view: &View) -> (Sheet, u64) {
-    let runs = from_ref(summary);
-    let open_calls = unfinished::rows(runs, view);
+fn thread_sheet(
+    mut rows: Vec<threads::ThreadRow>,
+    summary: &Summary,
+    standings: &FxHashMap<u32, Standing>,
+    view: &View,
+) -> Sheet {
+    let open_calls = unfinished::rows(from_ref(summary), view);
     let open_calls: FxHashMap<u32, &UnfinishedRow> =
         open_calls.iter().map(|call| (call.thread.id, call)).collect();
-    let mut rows = threads::rows(runs);
     let is_stuck =
         |id| open_calls.get(&id).is_some_and(|call| call.lock.is_some() && call.open_ns >= LEAST_OPEN_NS);
+    // CPU time counts in steps of 2%, so that small changes do not reorder the rows.
     rows.sort_by_key(|row| {
         Reverse((is_stuck(row.thread.id), row.life.cpu_ns * 50 / summary.recorded_ns().max(1)))
     });
@@ -130,10 +135,12 @@ fn thread_sheet(summary: &Summary, standings: &FxHashMap<u32, Standing>, view: &
             None => "active".into(),
         };
         let stack = |call: &&UnfinishedRow| {
-            let doubt =
-                call.is_uncertain.then(|| "(these callers are partly a guess, or more are missing)".into());
-            let head = format!("{} in {}", duration(open_ns(call)), call.describe_call());
-            Vec::from_iter([head].into_iter().chain(call.stack.iter().map(Place::describe)).chain(doubt))
+            let mut lines = vec![format!("{} in {}", duration(open_ns(call)), call.describe_call())];
+            lines.extend(call.stack.iter().map(Place::describe));
+            if call.is_uncertain {
+                lines.push("(these callers are partly a guess, or more are missing)".into());
+            }
+            lines
         };
         let share = |ns| Cell::share(ns, summary.recorded_ns());
         let cells = vec![
@@ -147,7 +154,7 @@ fn thread_sheet(summary: &Summary, standings: &FxHashMap<u32, Standing>, view: &
         let lines = call.map_or(vec!["It is not blocked now.".into()], stack);
         Row { cells, detail: Some(Detail::new(&format!("Thread {}", row.thread.describe()), lines)) }
     };
-    (sheet(THREADS, rows.iter().map(row)), total(rows.iter().map(|row| row.life.cpu_ns)))
+    sheet(THREADS, rows.iter().map(row))
 }
 
 /// For each function with time of its own: the ways that led to it, innermost caller first.

@@ -11,15 +11,15 @@ use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 const AREA: Rect = Rect::new(0, 0, 120, 45);
-const LOOK_FOR_NEWS: Duration = Duration::from_millis(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-fn lines(picture: &Picture) -> impl Iterator<Item = String> {
+fn lines(picture: &Picture) -> Vec<String> {
     let mut buffer = Buffer::empty(AREA);
     draw_sheets(picture, None, AREA, &mut buffer);
     let rows = buffer.content.chunks(AREA.width.into());
     let lines =
         rows.map(|cells| String::from_iter(cells.iter().map(|cell| cell.symbol())).trim_end().to_string());
-    Vec::from_iter(lines.filter(|line| !line.is_empty())).into_iter()
+    lines.filter(|line| !line.is_empty()).collect()
 }
 
 /// Each note is printed once.
@@ -27,7 +27,7 @@ pub fn print(feed: &Feed) -> anyhow::Result<()> {
     let mut said = FxHashSet::default();
     loop {
         let Some(picture) = feed.next_picture()? else {
-            std::thread::sleep(LOOK_FOR_NEWS);
+            std::thread::sleep(POLL_INTERVAL);
             continue;
         };
         let new_notes = picture.notes.iter().filter(|note| said.insert(note.to_string()));

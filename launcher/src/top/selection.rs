@@ -1,6 +1,6 @@
 //! What the user has chosen with the keys.
 
-use super::picture::{FUNCTIONS_SHEET, Picture};
+use super::picture::{FUNCTIONS_SHEET, Picture, SHEET_COUNT};
 use super::sheet::{Detail, Row};
 use ratatui::crossterm::event::KeyCode;
 
@@ -18,7 +18,7 @@ pub struct Selection {
     pub sheet: usize,
     pub row: usize,
     /// For each sheet, the column that it is sorted by.
-    pub orders: [Option<usize>; 5],
+    pub orders: [Option<usize>; SHEET_COUNT],
     pub overlay: Option<Overlay>,
     pub overlay_scroll: usize,
     pub is_paused: bool,
@@ -30,7 +30,7 @@ impl Default for Selection {
         Self {
             sheet: FUNCTIONS_SHEET,
             row: 0,
-            orders: [None; 5],
+            orders: [None; SHEET_COUNT],
             overlay: None,
             overlay_scroll: 0,
             is_paused: false,
@@ -45,8 +45,8 @@ impl Selection {
     }
 
     pub fn detail<'picture>(&self, title: &str, picture: &'picture Picture) -> Option<&'picture Detail> {
-        let details = picture.sheets[self.sheet].rows.iter().filter_map(|row| row.detail.as_ref());
-        details.into_iter().find(|detail| detail.title == title)
+        let mut details = picture.sheets[self.sheet].rows.iter().filter_map(|row| row.detail.as_ref());
+        details.find(|detail| detail.title == title)
     }
 
     pub fn press(&mut self, key: KeyCode, picture: &Picture) {
@@ -59,7 +59,7 @@ impl Selection {
             KeyCode::PageDown => *place += PAGE_ROWS,
             KeyCode::Home => *place = 0,
             KeyCode::Char('q') => self.wants_to_quit = true,
-            KeyCode::Char('p' | ' ') => self.is_paused ^= true,
+            KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
             KeyCode::Esc | KeyCode::Enter | KeyCode::Left | KeyCode::Char('c' | 'n') if is_covered => {
                 self.cover(None)
             }
