@@ -40,10 +40,17 @@ impl Format {
         [Self::Html, Self::Perfetto, Self::Sqlite, Self::Pprof, Self::Folded, Self::Parquet];
 
     pub fn name(self) -> &'static str {
-        ["html", "perfetto", "sqlite", "pprof", "folded", "parquet"][self as usize]
+        match self {
+            Self::Html => "html",
+            Self::Perfetto => "perfetto",
+            Self::Sqlite => "sqlite",
+            Self::Pprof => "pprof",
+            Self::Folded => "folded",
+            Self::Parquet => "parquet",
+        }
     }
 
-    /// The usual one first.
+    /// The extensions of its files, with the usual one first.
     fn endings(self) -> &'static [&'static str] {
         match self {
             Self::Html => &["html", "htm"],
@@ -137,11 +144,11 @@ pub fn export(
         #[cfg(not(feature = "tables"))]
         Format::Sqlite | Format::Parquet => unreachable!("the check refuses these"),
     };
-    remarks.extend(if format.replays() {
-        runs.lack_of_events()
-    } else {
-        runs.lack_of_samples().filter(|_| !counts_bytes)
-    });
+    if format.replays() {
+        remarks.extend(runs.lack_of_events());
+    } else if !counts_bytes {
+        remarks.extend(runs.lack_of_samples());
+    }
     remarks.extend(runs.caps_reached());
     Ok(remarks)
 }

@@ -24,6 +24,13 @@ pub struct Runs<'run> {
     pub read: &'run dyn Fn(usize, &mut dyn Sink) -> anyhow::Result<()>,
 }
 
+/// A stretch of time on the axis that all runs share.
+#[derive(Clone, Copy)]
+pub(crate) struct Interval {
+    pub start: u64,
+    pub end: u64,
+}
+
 /// One of the runs.
 pub(crate) struct Source<'run> {
     pub index: usize,
@@ -78,12 +85,16 @@ impl<'run> Runs<'run> {
     }
 }
 
-struct UntilError<Take>(Take, anyhow::Result<()>);
+/// A sink cannot fail, so this one keeps the first error and ignores the events after it.
+struct UntilError<Take> {
+    take: Take,
+    outcome: anyhow::Result<()>,
+}
 
 impl<Take: FnMut(&Event) -> anyhow::Result<()>> Sink for UntilError<Take> {
     fn accept(&mut self, event: &Event) {
-        if self.1.is_ok() {
-            self.1 = self.0(event);
+        if self.outcome.is_ok() {
+            self.outcome = (self.take)(event);
         }
     }
 }
@@ -107,9 +118,9 @@ impl<'run> Source<'run> {
             }
             _ => focused(event),
         };
-        let mut sink = UntilError(unpacked, Ok(()));
+        let mut sink = UntilError { take: unpacked, outcome: Ok(()) };
         (self.read)(self.index, &mut sink)?;
-        sink.1
+        sink.outcome
     }
 
     /// For a file that ends before its run did: the time of the calls that were open, which `replay` does not give.
@@ -119,16 +130,17 @@ impl<'run> Source<'run> {
         self.summary.closing_samples.iter().filter(is_kept)
     }
 
-    /// On the axis that all runs share.
+    /// Moves a time of this run onto the axis that all runs share.
     pub fn time(&self, time: u64) -> u64 {
         time.min(MAX_TIME) + self.offset
     }
 
-    pub fn span(&self, start: u64, duration: u64) -> (u64, u64) {
-        (self.time(start), self.time(start) + duration.min(MAX_TIME))
+    pub fn span(&self, start: u64, duration: u64) -> Interval {
+        let start = self.time(start);
+        Interval { start, end: start + duration.min(MAX_TIME) }
     }
 
-    /// Divided as the reports divide it.
+    /// Divides a sample's time as the reports do.
     pub fn times(&self, sample: &Sample) -> Times {
         self.wait_kinds.times_of(sample)
     }
@@ -177,7 +189,7 @@ impl<'run> Source<'run> {
         self.summary.flow().journal.as_ref()
     }
 
-    /// Of the threads that the filters kept.
+    /// The wake-ups of the threads that the filters kept.
     pub fn wakeups(&self) -> impl Iterator<Item = &'run Wakeup> {
         let all = self.journal().into_iter().flat_map(|journal| &journal.wakeups);
         all.filter(|wakeup| self.has_thread(wakeup.wait.thread))

@@ -11,12 +11,13 @@ use std::collections::BTreeMap;
 /// Each power of two has 2^this buckets.
 const FINE_BITS: u32 = 3;
 const BUCKETS: usize = 64 << FINE_BITS;
-/// Marks may take this part of a full timeline.
+/// Marks may take one in so many places of a full timeline.
 const PART_FOR_MARKS: u64 = 10;
 
+/// Durations below 16 ns have a bucket each. Above that, a bucket holds those that agree in their top four bits.
 #[inline(always)]
 fn bucket(ns: u64) -> usize {
-    let shift = (ns | 1 << FINE_BITS).ilog2() - FINE_BITS;
+    let shift = (ns | (1 << FINE_BITS)).ilog2() - FINE_BITS;
     ((shift << FINE_BITS) as u64 + (ns >> shift)) as usize
 }
 
@@ -120,21 +121,29 @@ impl EvenShare {
     fn keeps_next(&mut self) -> bool {
         self.credit += self.kept;
         let keeps = self.credit >= self.all;
-        self.credit -= if keeps { self.all } else { 0 };
+        if keeps {
+            self.credit -= self.all;
+        }
         keeps
     }
 }
 
+/// The spans of one name that were left out.
+#[derive(Default)]
+pub(crate) struct LeftOut {
+    pub spans: u64,
+    pub ns: u64,
+}
+
 pub(crate) struct Thinning<'run> {
-    /// Both without marks.
+    /// These two count spans, and no marks.
     all: u64,
     kept: u64,
     /// The bucket of which only a share is kept.
     edge: usize,
     at_edge: EvenShare,
     marks: EvenShare,
-    /// The number and the time of the spans that were left out, by name.
-    pub left_out: BTreeMap<&'run str, (u64, u64)>,
+    pub left_out: BTreeMap<&'run str, LeftOut>,
 }
 
 impl<'run> Thinning<'run> {
@@ -154,10 +163,11 @@ impl<'run> Thinning<'run> {
 
     pub fn leave_out(&mut self, name: &'run str, spans: u64, ns: u64) {
         let sum = self.left_out.entry(name).or_default();
-        *sum = (sum.0 + spans, sum.1.saturating_add(ns));
+        sum.spans += spans;
+        sum.ns = sum.ns.saturating_add(ns);
     }
 
-    pub fn statement(&self) -> Option<String> {
+    pub fn remark(&self) -> Option<String> {
         let of_spans = (self.kept < self.all).then(|| {
             let least = duration(least_in(self.edge + 1));
             format!(
@@ -194,7 +204,7 @@ mod tests {
         let mut thinning = durations.thinning(5, LockWaits::AreSpans);
         let kept: Vec<_> = (0..spans.len()).filter(|index| thinning.keeps(spans[*index])).collect();
         assert_eq!(kept, [79, 109, 139, 140, 141]);
-        assert!(durations.thinning(142, LockWaits::AreSpans).statement().is_none());
+        assert!(durations.thinning(142, LockWaits::AreSpans).remark().is_none());
     }
 
     #[test]
@@ -206,8 +216,8 @@ mod tests {
             durations.accept(&mark.clone().into());
             durations.accept(&LockWait::default().into());
         }
-        assert!(durations.thinning(200, LockWaits::AreDetails).statement().is_none());
-        assert!(durations.thinning(200, LockWaits::AreSpans).statement().is_some());
+        assert!(durations.thinning(200, LockWaits::AreDetails).remark().is_none());
+        assert!(durations.thinning(200, LockWaits::AreSpans).remark().is_some());
         let mut thinning = durations.thinning(50, LockWaits::AreDetails);
         assert_eq!((0..100).filter(|_| thinning.keeps_range(&mark)).count(), 5);
         assert_eq!((0..100).filter(|_| thinning.keeps(1000)).count(), 45);

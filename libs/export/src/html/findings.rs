@@ -40,7 +40,7 @@ fn finding<'run>(finding: &Finding<'run>, savings: &Savings, functions: &Functio
     })
 }
 
-/// Of the functions that the report `source` shows, and of those that have a finding.
+/// The text of the functions that the report `source` shows, and of those that have a finding.
 fn listings<'run>(runs: &Runs<'run>, findings: &[Finding]) -> Vec<Listing<'run>> {
     if runs.view.source_folders.is_empty() {
         return Vec::new();

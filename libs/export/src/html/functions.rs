@@ -16,16 +16,16 @@ struct Row {
     source: String,
     all: Times,
     own: Times,
-    /// For time that is in no function.
+    /// What the time is, for a "part": a row of time that is in no function.
     meaning: Option<&'static str>,
 }
 
 pub struct Functions<'run> {
     names: Interner<Name<'run>>,
-    /// For the first of the names.
+    /// The first names each have a row, at the same index.
     rows: Vec<Row>,
     /// As `wall_sum` does, the page tells the time that is in no function unless it is narrowed to some stacks.
-    tells_parts: bool,
+    shows_parts: bool,
 }
 
 fn split(times: &Times) -> Value {
@@ -35,15 +35,15 @@ fn split(times: &Times) -> Value {
 impl<'run> Functions<'run> {
     pub fn new(runs: &Runs<'run>) -> Self {
         let rows = wall::function_rows(runs.summaries, runs.view);
-        let tells_parts = runs.view.focus.is_none() && !rows.is_empty();
-        let mut functions = Self { names: Interner::default(), rows: Vec::new(), tells_parts };
+        let shows_parts = runs.view.focus.is_none() && !rows.is_empty();
+        let mut functions = Self { names: Interner::default(), rows: Vec::new(), shows_parts };
         for row in rows {
             functions.add(
                 row.place.name,
                 Row { source: row.place.source(), all: row.all, own: row.own, meaning: None },
             );
         }
-        if tells_parts {
+        if shows_parts {
             for part in wall::parts_in_no_function(&AllThreads::of(runs.summaries).life) {
                 let row = Row {
                     source: String::new(),
@@ -67,34 +67,39 @@ impl<'run> Functions<'run> {
         self.names.index(name)
     }
 
-    /// Only one with time in `wall_sum`.
+    /// Finds only a function with time in `wall_sum`.
     pub fn find(&self, name: Name<'run>) -> Option<usize> {
         self.names.find(&name).filter(|index| *index < self.rows.len())
     }
 
-    /// Also one that only holds memory.
+    /// Also finds one that only holds memory.
     pub fn find_any(&self, name: Name<'run>) -> Option<usize> {
         self.names.find(&name)
     }
 
     /// The time of one thread that is in no function.
     pub fn parts_of(&self, life: &Life) -> Vec<Value> {
-        let parts = wall::parts_in_no_function(life).into_iter().filter(|_| self.tells_parts);
+        if !self.shows_parts {
+            return Vec::new();
+        }
         let describe = |part: wall::Part| {
             Some(json!({"fn": self.find(Place::named(part.name).name)?, "times": split(&part.times)}))
         };
-        parts.filter_map(describe).collect()
+        wall::parts_in_no_function(life).into_iter().filter_map(describe).collect()
     }
 
     pub fn describe(self, data: &mut Value) {
         let function = |(index, name): (usize, &Name)| {
             let row = self.rows.get(index);
             let meaning = row.and_then(|row| row.meaning);
-            let kind = match name {
-                _ if meaning.is_some() => "part",
-                Name { module: CALL, .. } => "call",
-                Name { function: OUTER_FRAMES, module: "" } => "cut",
-                _ => "code",
+            let kind = if meaning.is_some() {
+                "part"
+            } else if name.module == CALL {
+                "call"
+            } else if name.function == OUTER_FRAMES && name.module.is_empty() {
+                "cut"
+            } else {
+                "code"
             };
             json!({
                 "name": printable(name.function),
@@ -105,7 +110,7 @@ impl<'run> Functions<'run> {
             })
         };
         data["functions"] = self.names.keys().iter().enumerate().map(function).collect();
-        let unexplained = self.find(Place::named(UNEXPLAINED).name).filter(|_| self.tells_parts);
+        let unexplained = self.find(Place::named(UNEXPLAINED).name).filter(|_| self.shows_parts);
         data["unexplained"] = json!(super::index_or_none(unexplained));
     }
 }

@@ -30,7 +30,7 @@ fn chart<'run>(source: &Source<'run>, row: &LoopRow<'run>, indexes: &mut Indexes
     let tracks = Vec::from_iter(rounds.iter().map(|round| indexes.tracks.find_thread(source, round.thread)));
     let cause_of = |round: &TimedRound| {
         let explains = |cause: &Cause| {
-            cause.rounds.iter().any(|late| (late.thread, late.start) == (round.thread, round.start))
+            cause.rounds.iter().any(|late| late.thread == round.thread && late.start == round.start)
         };
         index_or_none(row.causes.iter().position(explains))
     };

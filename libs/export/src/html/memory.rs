@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Of the largest processes, and in each of those, of the functions that hold most. The tables have the others.
+/// The largest processes get charts, with lines for the functions that hold most. The tables have the others.
 const MAX_CHARTS: usize = 50;
 const MAX_FUNCTION_LINES: usize = 40;
 /// A line has at most two points in each of so many steps of time.
@@ -51,8 +51,10 @@ fn chart<'run>(
 ) -> Value {
     let process = size.process.id;
     let step_ns = size.life.end.saturating_sub(size.life.start) / STEPS + 1;
-    let resident = Some(size.resident).filter(|levels| !levels.points().is_empty());
-    let mut lines = Vec::from_iter(resident.map(|levels| line("resident", NONE, levels, step_ns, source)));
+    let mut lines = Vec::new();
+    if !size.resident.points().is_empty() {
+        lines.push(line("resident", NONE, size.resident, step_ns, source));
+    }
     for ((_, kind), levels) in live.iter().filter(|((of, _), _)| *of == process) {
         lines.push(line(kind.name(), NONE, levels, step_ns, source));
     }

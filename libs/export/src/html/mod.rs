@@ -27,7 +27,7 @@ use std::io::{BufWriter, Write};
 
 /// Keeps the page small enough to mail, and its timeline smooth.
 pub const MAX_SPANS: u64 = 200_000;
-/// In a column of indexes.
+/// In a column of indexes, it stands for no index.
 const NONE: i64 = -1;
 
 /// Later rules win.
@@ -74,7 +74,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("../../page/main.js"),
 ];
 
-/// The modules become one, which needs no imports.
+/// Joins the modules into one, which needs no imports. Each loses all its text up to the end of its last import.
 fn script() -> String {
     let without_imports = |module: &&'static str| {
         let mut module = *module;
@@ -90,7 +90,7 @@ fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;")
 }
 
-/// Packed and in base64, so that no name can be read as markup.
+/// The data is gzipped and in base64, so that no name can be read as markup.
 fn packed(data: &Value) -> anyhow::Result<String> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::new(4));
     let mut buffered = BufWriter::new(&mut packer);
@@ -119,12 +119,14 @@ impl<'run> Indexes<'run> {
     }
 }
 
-/// All that page/model.js reads, and a sentence on each thing that is left out of it.
-fn gather<'run>(
-    runs: &Runs<'run>,
-    origin: &Origin,
-    thinning: Thinning<'run>,
-) -> anyhow::Result<(Value, Vec<String>)> {
+struct PageData {
+    /// All that page/model.js reads.
+    data: Value,
+    /// A sentence on each thing that is left out of it.
+    remarks: Vec<String>,
+}
+
+fn gather<'run>(runs: &Runs<'run>, origin: &Origin, thinning: Thinning<'run>) -> anyhow::Result<PageData> {
     let sources: Vec<Source> = runs.sources().collect();
     let mut indexes = Indexes {
         functions: functions::Functions::new(runs),
@@ -153,12 +155,12 @@ fn gather<'run>(
         }
     }
     let on_timeline =
-        Vec::from_iter(spans.statement().into_iter().chain(runs.lack_of_wakers()).chain(waits.statement()));
-    let on_stacks = profile.statement();
+        Vec::from_iter(spans.remark().into_iter().chain(runs.lack_of_wakers()).chain(waits.remark()));
+    let on_stacks = profile.remark();
 
     let mut data = overview::describe(runs, &sources, origin, on_stacks.as_deref());
     data["timelineLimits"] = json!(on_timeline);
-    data["isThinned"] = json!(spans.statement().is_some());
+    data["isThinned"] = json!(spans.remark().is_some());
     data["tables"] = tables::describe(runs);
     data["loops"] = loops::describe(&sources, &mut indexes);
     data["path"] = waits::describe_path(runs, &sources, &mut indexes);
@@ -168,7 +170,7 @@ fn gather<'run>(
     spans.describe(&mut data);
     profile.describe(&mut indexes, &mut data);
     indexes.describe(&mut data);
-    Ok((data, on_timeline.into_iter().chain(on_stacks).collect()))
+    Ok(PageData { data, remarks: on_timeline.into_iter().chain(on_stacks).collect() })
 }
 
 /// Returns a sentence for the user on each thing that the page leaves out.
@@ -178,14 +180,18 @@ pub fn write<'run>(
     thinning: Thinning<'run>,
     out: &mut dyn Write,
 ) -> anyhow::Result<Vec<String>> {
-    let (data, remarks) = gather(runs, origin, thinning)?;
+    let PageData { data, remarks } = gather(runs, origin, thinning)?;
     let program = runs.summaries.first().and_then(|run| run.definitions.run.command.first());
     let mut first_screen = Vec::new();
     render(runs.summaries, &[], runs.view, Format::Table, &mut first_screen)?;
     // Splitting the template first keeps a name from being taken for one of its marks.
     for (index, part) in include_str!("../../page/index.html").split("@@").enumerate() {
+        // A mark stands between two `@@`, so every other part is plain text.
+        if index % 2 == 0 {
+            out.write_all(part.as_bytes())?;
+            continue;
+        }
         let filled = match part {
-            _ if index % 2 == 0 => part.into(),
             "title" => escaped(&printable(program.map_or("run", |path| file_name(path)))),
             "style" => STYLES.concat(),
             "first_screen" => escaped(&String::from_utf8_lossy(&first_screen)),

@@ -121,7 +121,8 @@ impl<'run> Profile<'run> {
         let start = source.time(sample.time.saturating_sub(times.total()));
         let end = source.time(sample.time);
         // A sum with no time of its own must not join the first samples.
-        let period = if sample.time == 0 { u64::MAX } else { end } >> self.time_bits;
+        let sort_time = if sample.time == 0 { u64::MAX } else { end };
+        let period = sort_time >> self.time_bits;
         let seen_within_ns = match Placing::of(sample, source.names) {
             Placing::SeenSince(since) if self.time_bits == 0 => Some(sample.time - since),
             _ => None,
@@ -129,18 +130,20 @@ impl<'run> Profile<'run> {
         let key = Key { track: track as u32, period, stack: stack as u32, seen_within_ns };
         merge(&mut self.samples, key, Stretch { start, end, times });
         while self.samples.len() > MAX_SAMPLES && self.time_bits < 60 {
-            self.time_bits += 1;
-            for (key, stretch) in std::mem::take(&mut self.samples) {
-                merge(
-                    &mut self.samples,
-                    Key { period: key.period >> 1, seen_within_ns: None, ..key },
-                    stretch,
-                );
-            }
+            self.double_period();
         }
     }
 
-    pub fn statement(&self) -> Option<String> {
+    /// Makes room by adding up the samples of each two neighbouring periods.
+    fn double_period(&mut self) {
+        self.time_bits += 1;
+        for (key, stretch) in std::mem::take(&mut self.samples) {
+            let key = Key { period: key.period >> 1, seen_within_ns: None, ..key };
+            merge(&mut self.samples, key, stretch);
+        }
+    }
+
+    pub fn remark(&self) -> Option<String> {
         self.paths.has_folded.then(|| {
             format!(
                 "the page has too many stacks, so those with the least time are added up as {OTHER_STACKS}"

@@ -2,7 +2,7 @@
 
 use super::profile::Profile;
 use super::{Indexes, column};
-use crate::runs::{Source, gpu_kind};
+use crate::runs::{Interval, Source, gpu_kind};
 use crate::thinning::Thinning;
 use jtrace_report::flow::journal::LockCall;
 use jtrace_report::reports::wakes::object_name;
@@ -21,13 +21,20 @@ const MOST_CALLS_OF_A_WAIT: usize = 4096;
 /// page/tracks.js has each one's colour and name.
 pub type Kind = &'static str;
 
+/// Where and when a piece of GPU work was launched.
+#[derive(Clone, Copy)]
+pub struct Launch {
+    track: usize,
+    time: u64,
+}
+
 #[derive(Default)]
 pub struct Span {
     pub track: usize,
     pub start: u64,
     pub end: u64,
     pub kind: Kind,
-    /// These three are texts. Ranges nest only within their domain.
+    /// These three are indexes of texts. Ranges nest only within their domain.
     pub name: usize,
     pub detail: usize,
     pub domain: usize,
@@ -35,8 +42,7 @@ pub struct Span {
     /// The part of its length that reports leave out: what tracing added, or all of a recursive or unfinished call.
     pub uncounted_ns: u64,
     pub is_unfinished: bool,
-    /// For GPU work, the track and the time of its launch.
-    pub launch: Option<(usize, u64)>,
+    pub launch: Option<Launch>,
 }
 
 impl Span {
@@ -99,12 +105,15 @@ impl<'run> Spans<'run> {
         let (pid, _) = source.pid_and_tid(batch.thread);
         for call in batch.calls.iter().filter(|call| self.thinning.keeps(call.duration)) {
             let lock = lock_of(source, pid, call);
-            let kind = match self.idleness.get(&(batch.thread, call.function)) {
-                _ if lock.is_some() => "lock",
-                Some(1..) => "idle",
-                _ => source.domain(call.function),
+            let kind = if lock.is_some() {
+                "lock"
+            } else if self.idleness.get(&(batch.thread, call.function)).is_some_and(|idleness| *idleness > 0)
+            {
+                "idle"
+            } else {
+                source.domain(call.function)
             };
-            let (start, end) = source.span(call.start, call.duration);
+            let Interval { start, end } = source.span(call.start, call.duration);
             let counted_ns = if call.recursive || call.unfinished { 0 } else { call.net_ns() };
             self.all.push(Span {
                 track,
@@ -125,7 +134,7 @@ impl<'run> Spans<'run> {
     }
 
     fn add_range(&mut self, source: &Source<'run>, range: &Range, indexes: &mut Indexes<'run>) {
-        let (start, end) = source.span(range.start, range.duration);
+        let Interval { start, end } = source.span(range.start, range.duration);
         let (kind, domain) = match range.style() {
             Style::PushPop => ("range", source.text(range.domain)),
             Style::StartEnd => ("async", None),
@@ -144,8 +153,8 @@ impl<'run> Spans<'run> {
         });
     }
 
-    pub fn statement(&self) -> Option<String> {
-        self.thinning.statement()
+    pub fn remark(&self) -> Option<String> {
+        self.thinning.remark()
     }
 
     /// Outer spans first, which is the order in which the page stacks them. Of two that are alike in time, the outer
@@ -171,8 +180,8 @@ impl<'run> Spans<'run> {
             Vec::from_iter(spans.iter().enumerate().filter_map(|(index, span)| Some((index, span.launch?))));
         data["launches"] = json!({
             "span": column(&launches, |(span, _)| *span),
-            "track": column(&launches, |(_, (track, _))| *track),
-            "time": column(&launches, |(_, (_, time))| *time),
+            "track": column(&launches, |(_, launch)| launch.track),
+            "time": column(&launches, |(_, launch)| launch.time),
         });
         data["spans"] = json!({
             "track": column(spans, |span| span.track),
@@ -192,16 +201,13 @@ impl<'run> Spans<'run> {
 
 /// The name of the lock that a call waited for, if it is such a call.
 fn lock_of(source: &Source, pid: u32, call: &Call) -> Option<String> {
-    let name = source.journal()?.lock_names.get(&LockCall {
-        pid,
-        function: call.function,
-        address: call.subject,
-    })?;
+    let lock_call = LockCall { pid, function: call.function, address: call.subject };
+    let name = source.journal()?.lock_names.get(&lock_call)?;
     Some(object_name(Medium::Lock, *name, Some(call.subject), source.names))
 }
 
 fn of_work<'run>(source: &Source<'run>, work: &GpuWork, indexes: &mut Indexes<'run>) -> Span {
-    let (start, end) = source.span(work.start, work.duration);
+    let Interval { start, end } = source.span(work.start, work.duration);
     let detail = match work.bytes {
         0 if work.grid.is_empty() => String::new(),
         0 => format!("grid {:?}, block {:?}", work.grid, work.block),
@@ -216,7 +222,7 @@ fn of_work<'run>(source: &Source<'run>, work: &GpuWork, indexes: &mut Indexes<'r
         kind: gpu_kind(work),
         name: indexes.text(source.summary.label_of(work)),
         detail: indexes.text(detail),
-        launch: launcher.map(|track| (track, source.time(work.launched_at))),
+        launch: launcher.map(|track| Launch { track, time: source.time(work.launched_at) }),
         ..Span::default()
     }
 }

@@ -3,7 +3,7 @@
 //! A run numbers each program image and its threads anew. On the page a pid keeps its tracks across `exec`.
 
 use super::functions::Functions;
-use crate::runs::{Source, stream_name};
+use crate::runs::{Interval, Source, stream_name};
 use jtrace_report::account;
 use jtrace_report::text::{command_line, printable, program_name};
 use jtrace_trace::{GpuWork, Process};
@@ -23,10 +23,12 @@ struct Track {
     /// `None` for a GPU stream.
     tid: Option<u32>,
     /// The start and the end of each thread that it shows.
-    lives: Vec<(u64, u64)>,
+    lives: Vec<Interval>,
+    /// Its time that is in no function.
     parts: Vec<Value>,
 }
 
+/// One process.
 struct Heading {
     file: usize,
     rank: Option<u32>,
@@ -36,6 +38,27 @@ struct Heading {
     /// The latest last. A fork's copy of its parent's is among them only until an `exec`.
     commands: Vec<String>,
     is_only_a_fork: bool,
+}
+
+impl Track {
+    fn describe(self) -> Value {
+        let lives = Vec::from_iter(self.lives.iter().map(|life| [life.start, life.end]));
+        json!({"name": self.name, "process": self.process, "tid": self.tid, "lives": lives, "parts": self.parts})
+    }
+}
+
+impl Heading {
+    /// A process that a filter left out keeps its place, and its command line stays out of the page.
+    fn describe(self, is_shown: bool) -> Value {
+        json!({
+            "file": self.file,
+            "rank": self.rank,
+            "host": self.host,
+            "pid": self.pid,
+            "program": self.program,
+            "commands": if is_shown { self.commands } else { Vec::new() },
+        })
+    }
 }
 
 #[derive(Default)]
@@ -54,7 +77,9 @@ impl Tracks {
     pub fn add_run(&mut self, source: &Source, functions: &Functions) {
         let mut images = Vec::from_iter(source.names.processes.values());
         images.sort_by_key(|image| image.id);
-        images.into_iter().for_each(|image| _ = self.add_image(source, image));
+        for image in images {
+            self.add_image(source, image);
+        }
         for (id, life) in account::lives(source.summary) {
             let index = self.thread(source, id);
             let track = &mut self.tracks[index];
@@ -130,17 +155,11 @@ impl Tracks {
 
     pub fn describe(self, data: &mut Value) {
         let mut is_shown = vec![false; self.headings.len()];
-        self.tracks.iter().for_each(|track| is_shown[track.process] = true);
-        // A process that a filter left out keeps its place, and its command line stays out of the page.
-        let heading = |(Heading { file, rank, host, pid, program, commands, .. }, is_shown): (
-            Heading,
-            bool,
-        )| {
-            let commands = if is_shown { commands } else { Vec::new() };
-            json!({"file": file, "rank": rank, "host": host, "pid": pid, "program": program, "commands": commands})
-        };
-        data["processes"] = self.headings.into_iter().zip(is_shown).map(heading).collect();
-        let track = |Track { name, process, tid, lives, parts }| json!({"name": name, "process": process, "tid": tid, "lives": lives, "parts": parts});
-        data["tracks"] = self.tracks.into_iter().map(track).collect();
+        for track in &self.tracks {
+            is_shown[track.process] = true;
+        }
+        let headings = self.headings.into_iter().zip(is_shown);
+        data["processes"] = headings.map(|(heading, is_shown)| heading.describe(is_shown)).collect();
+        data["tracks"] = self.tracks.into_iter().map(Track::describe).collect();
     }
 }

@@ -2,7 +2,7 @@
 
 use super::spans::{Span, Spans};
 use super::{Indexes, column, index_or_none};
-use crate::runs::{Runs, Source};
+use crate::runs::{Interval, Runs, Source};
 use jtrace_report::flow::Reason;
 use jtrace_report::flow::journal::{Leg, Wakeup};
 use jtrace_report::reports::critical_path::Savings;
@@ -20,7 +20,7 @@ const LEAST_PLACED_NS: u64 = 1_000_000;
 
 /// A function in another thread, which woke a wait or held a lock.
 #[derive(Clone, Copy)]
-struct Party {
+struct OtherThread {
     track: Option<usize>,
     function: Option<usize>,
     /// A text: the function with its line, or empty if that is not known.
@@ -33,11 +33,11 @@ struct Wait {
     track: usize,
     start: u64,
     end: u64,
-    /// Of the wait that this is a part of.
+    /// The length of the wait that this is a part of.
     whole_ns: u64,
     /// A text.
     object: usize,
-    other: Party,
+    other: OtherThread,
 }
 
 impl Wait {
@@ -72,7 +72,7 @@ pub struct Waits {
     /// Some holds that were no longer than this have been dropped.
     dropped_up_to_ns: Option<u64>,
     /// Of the current run, by thread and stack.
-    parties: FxHashMap<(u32, u32), Party>,
+    other_threads: FxHashMap<(u32, u32), OtherThread>,
 }
 
 /// Whether it is one wait, or one holder's turn in a wait, and not a sum of several.
@@ -83,20 +83,20 @@ fn has_place_in_time(wait: &LockWait) -> bool {
 
 impl Waits {
     pub fn begin_run<'run>(&mut self, source: &Source<'run>, indexes: &mut Indexes<'run>) {
-        self.parties.clear();
+        self.other_threads.clear();
         source.wakeups().for_each(|wakeup| self.add_wakeup(source, wakeup, indexes));
     }
 
-    fn party<'run>(
+    fn other_thread<'run>(
         &mut self,
         source: &Source<'run>,
         thread: u32,
         stack: u32,
         indexes: &mut Indexes<'run>,
-    ) -> Party {
-        *self.parties.entry((thread, stack)).or_insert_with(|| {
+    ) -> OtherThread {
+        *self.other_threads.entry((thread, stack)).or_insert_with(|| {
             let place = (stack != 0).then(|| source.meeting_place(stack));
-            Party {
+            OtherThread {
                 track: indexes.tracks.find_thread(source, thread),
                 function: place.and_then(|place| indexes.functions.find(place.name)),
                 place: indexes.text(place.map(|place| place.describe()).unwrap_or_default()),
@@ -105,14 +105,14 @@ impl Waits {
     }
 
     fn add_wakeup<'run>(&mut self, source: &Source<'run>, wakeup: &Wakeup, indexes: &mut Indexes<'run>) {
-        let (start, end) = source.span(wakeup.wait.start(), wakeup.wait.duration);
+        let Interval { start, end } = source.span(wakeup.wait.start(), wakeup.wait.duration);
         let wait = Wait {
             track: indexes.tracks.thread(source, wakeup.wait.thread),
             start,
             end,
             whole_ns: end - start,
             object: indexes.text(source.object_name(wakeup)),
-            other: self.party(source, wakeup.waker_thread, wakeup.waker_stack, indexes),
+            other: self.other_thread(source, wakeup.waker_thread, wakeup.waker_stack, indexes),
         };
         let reason = indexes.text(reason_in_a_word(wakeup.reason));
         let is_for_lock = wakeup.reason == Reason::Lock;
@@ -124,14 +124,14 @@ impl Waits {
         if !has_place_in_time(wait) || self.dropped_up_to_ns.is_some_and(|ns| wait.total_ns <= ns) {
             return;
         }
-        let (start, end) = source.span(wait.time.saturating_sub(wait.total_ns), wait.total_ns);
+        let Interval { start, end } = source.span(wait.time.saturating_sub(wait.total_ns), wait.total_ns);
         let hold = Wait {
             track: indexes.tracks.thread(source, wait.thread),
             start,
             end,
             whole_ns: wait.max_ns,
             object: indexes.text(source.names.text(wait.lock)),
-            other: self.party(source, wait.holder_thread, wait.holder, indexes),
+            other: self.other_thread(source, wait.holder_thread, wait.holder, indexes),
         };
         self.holds.push(hold);
         if self.holds.len() > MAX_HOLDS + MAX_HOLDS / 2 {
@@ -141,7 +141,7 @@ impl Waits {
         }
     }
 
-    pub fn statement(&self) -> Option<String> {
+    pub fn remark(&self) -> Option<String> {
         let least = duration(self.dropped_up_to_ns?);
         Some(format!("there are so many lock waits that only holders of over {least} are all named"))
     }
@@ -162,6 +162,7 @@ impl Waits {
             ..Span::default()
         };
         let missing = Vec::from_iter(self.holds.iter().filter(lacks_call).map(span));
+        // `sort` reverses spans that are alike in time, so this undoes what the first one did to them.
         spans.all.reverse();
         spans.all.extend(missing);
         spans.sort();
@@ -177,24 +178,28 @@ impl Waits {
         holds.sort_by_key(|(span, hold)| (*span, hold.end));
         for (span, wake) in &wakes {
             let span = &mut spans.all[*span];
-            span.kind = if wake.is_for_lock { "lock" } else { span.kind };
-            span.detail = if span.detail == 0 { wake.wait.object } else { span.detail };
+            if wake.is_for_lock {
+                span.kind = "lock";
+            }
+            if span.detail == 0 {
+                span.detail = wake.wait.object;
+            }
         }
         for (span, hold) in &holds {
             spans.all[*span].kind = "lock";
             spans.all[*span].detail = hold.object;
         }
         data["wakes"] =
-            describe_parties(&Vec::from_iter(wakes.iter().map(|(span, wake)| (*span, wake.wait))));
+            describe_other_threads(&Vec::from_iter(wakes.iter().map(|(span, wake)| (*span, wake.wait))));
         data["wakes"]["time"] = column(&wakes, |(_, wake)| wake.time).into();
         data["wakes"]["reason"] = column(&wakes, |(_, wake)| wake.reason).into();
-        data["holds"] = describe_parties(&holds);
+        data["holds"] = describe_other_threads(&holds);
         data["holds"]["start"] = column(&holds, |(_, hold)| hold.start).into();
         data["holds"]["end"] = column(&holds, |(_, hold)| hold.end).into();
     }
 }
 
-fn describe_parties(waits: &[(usize, Wait)]) -> Value {
+fn describe_other_threads(waits: &[(usize, Wait)]) -> Value {
     json!({
         "span": column(waits, |(span, _)| *span),
         "track": column(waits, |(_, wait)| index_or_none(wait.other.track)),
@@ -203,20 +208,25 @@ fn describe_parties(waits: &[(usize, Wait)]) -> Value {
     })
 }
 
-/// The legs in order of time, and what is to be said of them.
-fn legs_of(runs: &Runs) -> (Vec<Leg>, Option<String>) {
+struct CriticalPath {
+    /// In order of time.
+    legs: Vec<Leg>,
+    /// Says why some or all of the legs are missing.
+    note: Option<String>,
+}
+
+fn critical_path(runs: &Runs) -> CriticalPath {
     let savings = Savings::of(runs.summaries);
     let Some(verdict) = savings.verdict() else {
-        return (
-            Vec::new(),
-            savings.lack().map(|lack| format!("No critical path is drawn, because {lack}.")),
-        );
+        let note = savings.lack().map(|lack| format!("No critical path is drawn, because {lack}."));
+        return CriticalPath { legs: Vec::new(), note };
     };
     let Some(mut legs) = verdict.path_legs() else {
-        return (Vec::new(), Some("The run has too many wake-ups to draw its critical path.".into()));
+        let note = Some("The run has too many wake-ups to draw its critical path.".into());
+        return CriticalPath { legs: Vec::new(), note };
     };
     if legs.len() <= MAX_LEGS {
-        return (legs, None);
+        return CriticalPath { legs, note: None };
     }
     let note = format!(
         "Only the longest {} of the critical path's {} legs are drawn.",
@@ -226,25 +236,26 @@ fn legs_of(runs: &Runs) -> (Vec<Leg>, Option<String>) {
     legs.sort_unstable_by_key(|leg| Reverse(leg.times.end - leg.times.start));
     legs.truncate(MAX_LEGS);
     legs.sort_unstable_by_key(|leg| leg.times.start);
-    (legs, Some(note))
+    CriticalPath { legs, note: Some(note) }
 }
 
 pub fn describe_path(runs: &Runs, sources: &[Source], indexes: &mut Indexes) -> Value {
-    let (legs, note) = legs_of(runs);
+    let CriticalPath { legs, note } = critical_path(runs);
     // Only a single run has a path.
     let place = |leg: &Leg| {
         let source = sources.first()?;
         let began = source.names.threads.get(&leg.thread)?.start;
         let track = indexes.tracks.find_thread(source, leg.thread)?;
-        Some((track, source.time(leg.times.start.max(began).min(leg.times.end)), source.time(leg.times.end)))
+        let start = source.time(leg.times.start.max(began).min(leg.times.end));
+        Some((track, Interval { start, end: source.time(leg.times.end) }))
     };
     let legs = Vec::from_iter(legs.iter().filter_map(place));
     json!({
         "note": note,
         "legs": {
-            "track": column(&legs, |(track, _, _)| *track),
-            "start": column(&legs, |(_, start, _)| *start),
-            "end": column(&legs, |(_, _, end)| *end),
+            "track": column(&legs, |(track, _)| *track),
+            "start": column(&legs, |(_, times)| times.start),
+            "end": column(&legs, |(_, times)| times.end),
         },
     })
 }

@@ -64,8 +64,8 @@ impl<'text> Table<'text> {
                     .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
             }
         }
-        let (staged, schema) =
-            (destination.stage()?, parse_message_type(&format!("message row {{ {schema} }}"))?);
+        let staged = destination.stage()?;
+        let schema = parse_message_type(&format!("message row {{ {schema} }}"))?;
         let file = staged.file.as_file().try_clone()?;
         let writer = SerializedFileWriter::new(file, schema.into(), properties.build().into())?;
         let column =
@@ -73,6 +73,7 @@ impl<'text> Table<'text> {
         Ok(Self { staged, writer, columns: columns.split(' ').map(column).collect() })
     }
 
+    /// Adds one row, whose values are those of all the `parts` in turn.
     pub fn add(&mut self, parts: &[&[Value<'text>]]) -> anyhow::Result<()> {
         for (column, value) in self.columns.iter_mut().zip(parts.iter().copied().flatten()) {
             column.presence.push((!matches!(value, Value::Null)).into());

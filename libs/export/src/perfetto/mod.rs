@@ -27,14 +27,16 @@ pub fn write<'run>(
     mut thinning: Thinning<'run>,
     out: &mut dyn Write,
 ) -> anyhow::Result<Vec<String>> {
-    let (mut sequence, mut ids, mut flows) = (Sequence::new(), SystemIds::default(), 0);
+    let mut sequence = Sequence::new();
+    let mut ids = SystemIds::default();
+    let mut last_flow = 0;
     for source in runs.sources() {
         let mut writer = RunWriter {
             source: &source,
             tracks: Tracks::new(&source, &mut ids, &mut sequence),
             sequence: &mut sequence,
             thinning: &mut thinning,
-            flows: &mut flows,
+            last_flow: &mut last_flow,
             callers: FxHashMap::default(),
             callstacks: FxHashMap::default(),
         };
@@ -49,17 +51,19 @@ pub fn write<'run>(
         }
         sequence.release_all();
     }
-    if let Some(statement) = thinning.statement() {
-        let track = sequence.track(Track { name: format!("jtrace: {statement}"), ..Track::default() });
-        for (name, (spans, ns)) in &thinning.left_out {
-            let arguments =
-                vec![sequence.number("spans", *spans as i64), sequence.number("total_ns", *ns as i64)];
+    if let Some(remark) = thinning.remark() {
+        let track = sequence.track(Track { name: format!("jtrace: {remark}"), ..Track::default() });
+        for (name, left_out) in &thinning.left_out {
+            let arguments = vec![
+                sequence.number_argument("spans", left_out.spans as i64),
+                sequence.number_argument("total_ns", left_out.ns as i64),
+            ];
             let event = TrackEvent { arguments, ..sequence.event(track, "left_out", name) };
             sequence.at(0, INSTANT, event);
         }
     }
     sequence.flush(out)?;
-    Ok(thinning.statement().into_iter().chain(runs.lack_of_wakers()).collect())
+    Ok(thinning.remark().into_iter().chain(runs.lack_of_wakers()).collect())
 }
 
 struct RunWriter<'export, 'run> {
@@ -67,8 +71,9 @@ struct RunWriter<'export, 'run> {
     tracks: Tracks<'export, 'run>,
     sequence: &'export mut Sequence<'run>,
     thinning: &'export mut Thinning<'run>,
-    flows: &'export mut u64,
-    /// Both by stack.
+    /// The id of the latest flow, which is an arrow from one event to another.
+    last_flow: &'export mut u64,
+    /// Both are by stack.
     callers: FxHashMap<u32, String>,
     callstacks: FxHashMap<u32, u64>,
 }
@@ -106,22 +111,24 @@ impl RunWriter<'_, '_> {
         if self.callers.len() == CALLERS_REMEMBERED {
             self.callers.clear();
         }
-        (stack != 0).then(|| {
-            self.sequence
-                .words(name, self.callers.entry(stack).or_insert_with(|| self.source.describe(stack)))
-        })
+        if stack == 0 {
+            return None;
+        }
+        let caller = self.callers.entry(stack).or_insert_with(|| self.source.describe(stack));
+        Some(self.sequence.text_argument(name, caller))
     }
 
     fn calls(&mut self, batch: &Calls) {
         let track = self.tracks.thread(batch.thread, self.sequence);
         for calls in batch.calls.chunk_by(|a, b| a.function == b.function) {
-            let (mut spans, mut ns) = (0, 0_u64);
+            let mut spans = 0;
+            let mut ns = 0_u64;
             for call in calls {
                 if self.thinning.keeps(call.duration) {
                     self.call(track, call);
                 } else if !call.unfinished {
-                    (spans, ns) =
-                        (spans + 1, ns.saturating_add(if call.recursive { 0 } else { call.net_ns() }));
+                    spans += 1;
+                    ns = ns.saturating_add(if call.recursive { 0 } else { call.net_ns() });
                 }
             }
             if spans != 0 {
@@ -135,17 +142,20 @@ impl RunWriter<'_, '_> {
         let mut event = self.sequence.event(track, category, self.source.names.function_name(call.function));
         event.arguments.extend(self.stack_argument("caller", call.caller));
         if let Some(file) = self.source.text(call.file) {
-            event
-                .arguments
-                .extend([self.sequence.words("file", file), self.sequence.number("result", call.result)]);
+            event.arguments.push(self.sequence.text_argument("file", file));
+            event.arguments.push(self.sequence.number_argument("result", call.result));
         }
-        // Reports take the first out of a call's time, and count a recursion once.
-        for (name, number) in
-            [("overhead_ns", call.duration - call.net_ns()), ("recursive", call.recursive.into())]
-        {
-            event.arguments.extend((number != 0).then(|| self.sequence.number(name, number as i64)));
+        // Reports take the overhead out of a call's time, and count a recursion once.
+        let overhead_ns = call.duration - call.net_ns();
+        if overhead_ns != 0 {
+            event.arguments.push(self.sequence.number_argument("overhead_ns", overhead_ns as i64));
         }
-        event.arguments.extend(call.failed.then(|| self.sequence.number("errno", call.errno.into())));
+        if call.recursive {
+            event.arguments.push(self.sequence.number_argument("recursive", 1));
+        }
+        if call.failed {
+            event.arguments.push(self.sequence.number_argument("errno", call.errno.into()));
+        }
         self.sequence.slice(self.source.span(call.start, call.duration), call.parent, event);
     }
 
@@ -163,14 +173,19 @@ impl RunWriter<'_, '_> {
         };
         let category = if range.unfinished { "unfinished" } else { "nvtx" };
         let mut event = self.sequence.event(track, category, &self.source.range_name(range));
-        let category = self.source.text(range.category_name);
-        event.arguments.extend(category.map(|name| self.sequence.words("category", name)));
+        if let Some(name) = self.source.text(range.category_name) {
+            event.arguments.push(self.sequence.text_argument("category", name));
+        }
         if range.integer_payload.is_some() || range.real_payload.is_some() {
-            let (integer, real) = (range.integer_payload, range.real_payload);
-            event.arguments.push(Argument { integer, real, ..self.sequence.argument("payload") });
+            let payload = self.sequence.argument("payload");
+            event.arguments.push(Argument {
+                integer: range.integer_payload,
+                real: range.real_payload,
+                ..payload
+            });
         }
         match range.style() {
-            Style::Mark => self.sequence.at(span.0, INSTANT, event),
+            Style::Mark => self.sequence.at(span.start, INSTANT, event),
             Style::StartEnd => self.sequence.slice(span, 0, event),
             // Any of them may be inside another.
             Style::PushPop => self.sequence.slice(span, 1, event),
@@ -179,30 +194,35 @@ impl RunWriter<'_, '_> {
 
     /// An instant on a thread, from which an arrow leads to the event that ends the returned flow.
     fn start_flow(&mut self, thread: u32, time: u64, category: &str, name: &str, stack: u32) -> u64 {
-        *self.flows += 1;
+        *self.last_flow += 1;
+        let flow = *self.last_flow;
         let track = self.tracks.thread(thread, self.sequence);
-        let mut event = TrackEvent { flow: Some(*self.flows), ..self.sequence.event(track, category, name) };
+        let mut event = TrackEvent { flow: Some(flow), ..self.sequence.event(track, category, name) };
         event.arguments.extend(self.stack_argument("caller", stack));
         self.sequence.at(time, INSTANT, event);
-        *self.flows
+        flow
     }
 
     fn gpu_work(&mut self, work: &GpuWork) {
-        let (span, name) = (self.source.span(work.start, work.duration), self.source.names.text(work.name));
+        let span = self.source.span(work.start, work.duration);
+        let name = self.source.names.text(work.name);
         let process = self.tracks.process(work.process, self.sequence);
         let track = self.tracks.lane(process, &stream_name(work), span, self.sequence);
         let mut event = self.sequence.event(track, gpu_kind(work), name);
-        event.arguments.push(self.sequence.words("full_name", self.source.names.text(work.fullest_name())));
-        event.arguments.push(self.sequence.number("correlation", work.correlation.into()));
-        event.arguments.extend((work.bytes != 0).then(|| self.sequence.number("bytes", work.bytes as i64)));
+        let full_name = self.source.names.text(work.fullest_name());
+        event.arguments.push(self.sequence.text_argument("full_name", full_name));
+        event.arguments.push(self.sequence.number_argument("correlation", work.correlation.into()));
+        if work.bytes != 0 {
+            event.arguments.push(self.sequence.number_argument("bytes", work.bytes as i64));
+        }
         for (name, sizes) in [("grid", &work.grid), ("block", &work.block)] {
-            event
-                .arguments
-                .extend((!sizes.is_empty()).then(|| self.sequence.words(name, &format!("{sizes:?}"))));
+            if !sizes.is_empty() {
+                event.arguments.push(self.sequence.text_argument(name, &format!("{sizes:?}")));
+            }
         }
         if work.thread != 0 {
             // The GPU's clock may be a little ahead, and Perfetto drops a flow that leads back in time.
-            let time = self.source.time(work.launched_at).min(span.0);
+            let time = self.source.time(work.launched_at).min(span.start);
             event.ending_flow =
                 Some(self.start_flow(work.thread, time, "launch", &format!("launch {name}"), work.caller));
         }
@@ -211,17 +231,17 @@ impl RunWriter<'_, '_> {
 
     fn lock_wait(&mut self, wait: &LockWait) {
         let span = self.source.span(wait.time.saturating_sub(wait.total_ns), wait.total_ns);
-        let (thread, lock) =
-            (self.tracks.thread(wait.thread, self.sequence), self.source.names.text(wait.lock));
+        let thread = self.tracks.thread(wait.thread, self.sequence);
+        let lock = self.source.names.text(wait.lock);
         let track = self.tracks.lane(thread, "lock waits", span, self.sequence);
         let mut event = self.sequence.event(track, "lock_wait", lock);
-        event.arguments.push(self.sequence.number("waits", wait.waits as i64));
+        event.arguments.push(self.sequence.number_argument("waits", wait.waits as i64));
         event.arguments.extend(self.stack_argument("waiter", wait.waiter));
         event.arguments.extend(self.stack_argument("holder", wait.holder));
         if self.source.has_thread(wait.holder_thread) {
             let name = format!("holds {lock}");
             event.ending_flow =
-                Some(self.start_flow(wait.holder_thread, span.0, "lock_hold", &name, wait.holder));
+                Some(self.start_flow(wait.holder_thread, span.start, "lock_hold", &name, wait.holder));
         }
         self.sequence.slice(span, 0, event);
     }
@@ -238,9 +258,9 @@ impl RunWriter<'_, '_> {
         let flow = self.start_flow(wakeup.waker_thread, wakes_at, "wake", "wakes", wakeup.waker_stack);
         let track = self.tracks.thread(wait.thread, self.sequence);
         let arguments = vec![
-            self.sequence.words("object", &object),
-            self.sequence.words("reason", reason_in_a_word(wakeup.reason)),
-            self.sequence.number("waited_ns", wait.duration as i64),
+            self.sequence.text_argument("object", &object),
+            self.sequence.text_argument("reason", reason_in_a_word(wakeup.reason)),
+            self.sequence.number_argument("waited_ns", wait.duration as i64),
         ];
         let event =
             TrackEvent { ending_flow: Some(flow), arguments, ..self.sequence.event(track, "woken", "woken") };

@@ -1,6 +1,7 @@
 //! Writes packets, each name once, and slices in an order that Perfetto nests as they were.
 
 use super::proto::*;
+use crate::runs::Interval;
 use jtrace_report::interner::Interner;
 use jtrace_report::stacks::{Name, Path};
 use rustc_hash::FxHashMap;
@@ -33,6 +34,7 @@ pub struct Sequence<'run> {
     modules: Interner<&'run str>,
     callstacks: u64,
     tracks: u64,
+    /// By track, the beginnings that [`Self::slice`] has not written yet, in order of time.
     held: FxHashMap<u64, Vec<Beginning>>,
 }
 
@@ -60,16 +62,18 @@ impl<'run> Sequence<'run> {
         if let Some(id) = known.get(text) {
             return *id;
         }
-        let (id, mut interned) = (known.len() as u64 + 1, Interned::default());
+        let id = known.len() as u64 + 1;
         known.insert(text.into(), id);
-        *match dictionary {
+        let mut interned = Interned::default();
+        let field = match dictionary {
             Dictionary::Category => &mut interned.category,
             Dictionary::EventName => &mut interned.event_name,
             Dictionary::ArgumentName => &mut interned.argument_name,
             Dictionary::ArgumentText => &mut interned.argument_text,
             Dictionary::FunctionName => &mut interned.function_name,
             Dictionary::MappingPath => &mut interned.mapping_path,
-        } = Some(Text { id, text: text.into() });
+        };
+        *field = Some(Text { id, text: text.into() });
         self.define(interned);
         id
     }
@@ -115,11 +119,11 @@ impl<'run> Sequence<'run> {
         Argument { name: self.text(Dictionary::ArgumentName, name), ..Argument::default() }
     }
 
-    pub fn number(&mut self, name: &str, value: i64) -> Argument {
+    pub fn number_argument(&mut self, name: &str, value: i64) -> Argument {
         Argument { integer: Some(value), ..self.argument(name) }
     }
 
-    pub fn words(&mut self, name: &str, text: &str) -> Argument {
+    pub fn text_argument(&mut self, name: &str, text: &str) -> Argument {
         Argument { text: Some(self.text(Dictionary::ArgumentText, text)), ..self.argument(name) }
     }
 
@@ -130,7 +134,7 @@ impl<'run> Sequence<'run> {
 
     /// Slices come as they end, but of two that begin at one instant Perfetto takes the first in the file for
     /// the outer. So the beginning of a slice with a `parent` other than 0 waits for those around it.
-    pub fn slice(&mut self, (start, end): (u64, u64), parent: u32, event: TrackEvent) {
+    pub fn slice(&mut self, Interval { start, end }: Interval, parent: u32, event: TrackEvent) {
         let track = event.track;
         if start == end || (parent == 0 && self.held.is_empty()) {
             self.at(start, SLICE_BEGIN, event);
@@ -150,12 +154,18 @@ impl<'run> Sequence<'run> {
         self.at(end, SLICE_END, TrackEvent { track, ..TrackEvent::default() });
     }
 
+    /// Only a first child can begin at the same instant as its parent, so its later siblings need not wait. Beginnings
+    /// at one instant stay or go together, and the newest stay because their parent may be the next to come.
     fn release_later_siblings(&mut self, held: &mut Vec<Beginning>) {
-        let (newest, mut leader, mut stays) = (held[held.len() - 1].time, None::<(u64, u32)>, true);
+        let newest = held[held.len() - 1].time;
+        let mut previous_time = None;
+        let mut previous_parent = None;
+        let mut stays = true;
         let is_settled = |next: &mut Beginning| {
-            if leader.is_none_or(|(time, _)| time != next.time) {
-                stays = next.time == newest || leader.is_none_or(|(_, parent)| parent != next.parent);
-                leader = Some((next.time, next.parent));
+            if previous_time != Some(next.time) {
+                stays = next.time == newest || previous_parent != Some(next.parent);
+                previous_time = Some(next.time);
+                previous_parent = Some(next.parent);
             }
             !stays
         };

@@ -2,7 +2,7 @@
 
 use super::proto::{Counter, Process, Thread, Track, UNIT_BYTES};
 use super::sequence::Sequence;
-use crate::runs::Source;
+use crate::runs::{Interval, Source};
 use rustc_hash::FxHashMap;
 
 /// Above every pid that Linux gives out.
@@ -25,6 +25,12 @@ impl SystemIds {
     }
 }
 
+/// One of several tracks with the same name, which between them hold slices that overlap.
+struct Lane {
+    track: u64,
+    busy_until: u64,
+}
+
 pub struct Tracks<'export, 'run> {
     source: &'export Source<'run>,
     ids: &'export mut SystemIds,
@@ -33,16 +39,24 @@ pub struct Tracks<'export, 'run> {
     threads: FxHashMap<(u32, u32), u64>,
     /// By program image and name.
     counters: FxHashMap<(u32, String), u64>,
-    /// By parent and name: each track, with the end of its latest slice.
-    lanes: FxHashMap<(u64, String), Vec<(u64, u64)>>,
+    /// By parent and name.
+    lanes: FxHashMap<(u64, String), Vec<Lane>>,
 }
 
 impl<'export, 'run> Tracks<'export, 'run> {
     pub fn new(source: &'export Source<'run>, ids: &'export mut SystemIds, sequence: &mut Sequence) -> Self {
-        let (processes, threads, counters, lanes) = Default::default();
-        let mut tracks = Self { source, ids, processes, threads, counters, lanes };
+        let mut tracks = Self {
+            source,
+            ids,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            counters: FxHashMap::default(),
+            lanes: FxHashMap::default(),
+        };
         // The last program under a pid gives it its name.
-        source.names.threads.keys().rev().for_each(|thread| _ = tracks.thread(*thread, sequence));
+        for thread in source.names.threads.keys().rev() {
+            tracks.thread(*thread, sequence);
+        }
         tracks
     }
 
@@ -79,23 +93,18 @@ impl<'export, 'run> Tracks<'export, 'run> {
 
     /// For slices that nest.
     pub fn child(&mut self, parent: u64, name: &str, sequence: &mut Sequence) -> u64 {
-        self.lane(parent, name, (0, 0), sequence)
+        self.lane(parent, name, Interval { start: 0, end: 0 }, sequence)
     }
 
-    /// For slices that may overlap in any way: a track that is free from `start` on.
-    pub fn lane(
-        &mut self,
-        parent: u64,
-        name: &str,
-        (start, end): (u64, u64),
-        sequence: &mut Sequence,
-    ) -> u64 {
+    /// For slices that may overlap in any way: a track that is free when the slice starts.
+    pub fn lane(&mut self, parent: u64, name: &str, slice: Interval, sequence: &mut Sequence) -> u64 {
         let lanes = self.lanes.entry((parent, name.into())).or_default();
-        let free = lanes.iter().position(|(_, busy_until)| *busy_until <= start).unwrap_or_else(|| {
-            lanes.push((sequence.track(Track { parent, name: name.into(), ..Track::default() }), 0));
-            lanes.len() - 1
-        });
-        lanes[free].1 = end;
-        lanes[free].0
+        if let Some(free) = lanes.iter_mut().find(|lane| lane.busy_until <= slice.start) {
+            free.busy_until = slice.end;
+            return free.track;
+        }
+        let track = sequence.track(Track { parent, name: name.into(), ..Track::default() });
+        lanes.push(Lane { track, busy_until: slice.end });
+        track
     }
 }

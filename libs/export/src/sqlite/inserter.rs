@@ -18,7 +18,7 @@ pub fn int(number: impl TryInto<i64>) -> Value {
     Value::Integer(number.try_into().unwrap_or(i64::MAX))
 }
 
-pub fn maybe(number: Option<impl TryInto<i64>>) -> Value {
+pub fn int_or_null(number: Option<impl TryInto<i64>>) -> Value {
     number.map_or(Value::Null, int)
 }
 

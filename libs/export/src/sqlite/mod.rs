@@ -3,14 +3,14 @@
 mod inserter;
 mod reports;
 
-use crate::runs::Source;
+use crate::runs::{Interval, Source};
 use crate::{Destination, Runs};
 use anyhow::Context;
-use inserter::{Inserter, int, maybe};
+use inserter::{Inserter, int, int_or_null};
 use jtrace_report::interner::Interner;
 use jtrace_report::text::{command_line, program_name};
 use jtrace_trace::{Allocation, Calls, Event, GpuKind, GpuWork, Range, Resident, Sample, Style};
-use rusqlite::types::Value;
+use rusqlite::types::Value::{self, Null};
 use rusqlite::{Connection, Result};
 use std::collections::BTreeMap;
 
@@ -57,6 +57,7 @@ enum Table {
     Allocations,
 }
 
+/// In the order of [`Table`]. schema.sql has the columns, in the order in which each row here gives them.
 const TABLE_NAMES: [&str; 14] = [
     "StringIds",
     "ThreadNames",
@@ -86,19 +87,29 @@ struct Tables<'db, 'run> {
 }
 
 /// The thread in bits 0 to 23, the process in bits 24 to 47, and the run above.
-fn global_id(source: &Source, (pid, tid): (u32, u32)) -> u64 {
-    (source.index as u64) << 48 | u64::from(pid & 0xff_ffff) << 24 | u64::from(tid & 0xff_ffff)
+fn global_id(source: &Source, pid: u32, tid: u32) -> u64 {
+    ((source.index as u64) << 48) | (u64::from(pid & 0xff_ffff) << 24) | u64::from(tid & 0xff_ffff)
 }
 
 fn global_tid(source: &Source, thread: u32) -> u64 {
-    global_id(source, source.pid_and_tid(thread))
+    let (pid, tid) = source.pid_and_tid(thread);
+    global_id(source, pid, tid)
+}
+
+fn global_pid(source: &Source, process: u32) -> u64 {
+    global_id(source, source.pid(process), 0)
 }
 
 impl<'db, 'run> Tables<'db, 'run> {
     fn new(database: &'db Connection) -> Self {
-        let (strings, callchains, cuda_processes, domains) = Default::default();
-        let inserters = TABLE_NAMES.map(|name| Inserter::new(database, name));
-        Self { inserters, strings, callchains, cuda_processes, domains, ranges: 0 }
+        Self {
+            inserters: TABLE_NAMES.map(|name| Inserter::new(database, name)),
+            strings: Interner::default(),
+            callchains: Interner::default(),
+            cuda_processes: Interner::default(),
+            domains: Interner::default(),
+            ranges: 0,
+        }
     }
 
     fn add(&mut self, table: Table, row: impl IntoIterator<Item = Value>) -> Result<()> {
@@ -122,19 +133,22 @@ impl<'db, 'run> Tables<'db, 'run> {
             source.names.threads.keys().map(|id| (global_tid(source, *id), *id)).collect();
         for (global_tid, thread) in threads {
             let name = self.string(source.thread_name(thread));
-            self.add(Table::Threads, [int(name), Value::Null, int(global_tid)])?;
+            self.add(Table::Threads, [int(name), Null, int(global_tid)])?;
         }
         let in_order: BTreeMap<_, _> = source.names.processes.iter().collect();
         let processes: BTreeMap<_, _> =
             in_order.into_values().map(|process| (process.pid, process)).collect();
         for (pid, process) in processes {
             let program = program_name(&process.command).unwrap_or("");
-            let texts = [program.into(), command_line(&process.command), source.names.run.host.clone()];
-            let ids = [int(global_id(source, (pid, 0))), int(pid)];
-            self.add(
-                Table::Processes,
-                ids.into_iter().chain(texts.map(Value::Text)).chain([maybe(source.names.run.rank)]),
-            )?;
+            let row = [
+                int(global_id(source, pid, 0)),
+                int(pid),
+                Value::Text(program.into()),
+                Value::Text(command_line(&process.command)),
+                Value::Text(source.names.run.host.clone()),
+                int_or_null(source.names.run.rank),
+            ];
+            self.add(Table::Processes, row)?;
         }
         source.replay(|event| {
             match event {
@@ -152,7 +166,7 @@ impl<'db, 'run> Tables<'db, 'run> {
 
     fn callchain(&mut self, source: &Source<'run>, stack: u32) -> Result<Value> {
         if stack == 0 {
-            return Ok(Value::Null);
+            return Ok(Null);
         }
         let (id, is_new) = self.callchains.id((source.index, stack));
         if is_new {
@@ -177,46 +191,36 @@ impl<'db, 'run> Tables<'db, 'run> {
             let domain = source.domain(calls[0].function);
             let name = self.string(source.names.function_name(calls[0].function));
             for call in calls {
-                let (start, end) = source.span(call.start, call.duration);
-                let (start, end) = (int(start), maybe((!call.unfinished).then_some(end)));
-                let (thread, name, result) = (int(thread), int(name), int(call.result));
+                let Interval { start, end } = source.span(call.start, call.duration);
+                let start = int(start);
+                let end = int_or_null((!call.unfinished).then_some(end));
+                let thread = int(thread);
+                let name = int(name);
+                let result = int(call.result);
                 let callchain = self.callchain(source, call.caller)?;
                 match domain {
                     "os" => {
-                        let file = maybe(source.text(call.file).map(|file| self.string(file)));
-                        let (class, level, errno) =
-                            (int(OS_RUNTIME_CLASS), int(call.parent.min(1)), int(call.errno));
-                        self.add(
-                            Table::OsCalls,
-                            [start, end, class, thread, name, result, level, callchain, file, errno],
-                        )?
+                        let file = int_or_null(source.text(call.file).map(|file| self.string(file)));
+                        let class = int(OS_RUNTIME_CLASS);
+                        let level = int(call.parent.min(1));
+                        let errno = int(call.errno);
+                        let row = [start, end, class, thread, name, result, level, callchain, file, errno];
+                        self.add(Table::OsCalls, row)?
                     }
                     "cuda_runtime" | "cuda_driver" => {
                         let class = int(domain == "cuda_driver");
                         let correlation = self.correlation(source, process, call.subject as u32);
-                        self.add(
-                            Table::CudaCalls,
-                            [start, end, class, thread, correlation, name, result, callchain],
-                        )?
+                        let row = [start, end, class, thread, correlation, name, result, callchain];
+                        self.add(Table::CudaCalls, row)?
                     }
                     _ => {
-                        let (domain, recursive, nested) =
-                            (int(self.string(domain)), int(call.recursive), int(call.nested_ns));
-                        self.add(
-                            Table::OtherCalls,
-                            [
-                                start,
-                                end,
-                                domain,
-                                thread,
-                                name,
-                                result,
-                                recursive,
-                                callchain,
-                                nested,
-                                maybe((!call.unfinished).then(|| call.net_ns())),
-                            ],
-                        )?
+                        let domain = int(self.string(domain));
+                        let recursive = int(call.recursive);
+                        let nested = int(call.nested_ns);
+                        let net = int_or_null((!call.unfinished).then(|| call.net_ns()));
+                        let row =
+                            [start, end, domain, thread, name, result, recursive, callchain, nested, net];
+                        self.add(Table::OtherCalls, row)?
                     }
                 }
             }
@@ -225,15 +229,17 @@ impl<'db, 'run> Tables<'db, 'run> {
     }
 
     fn add_sample(&mut self, source: &Source<'run>, sample: &Sample) -> Result<()> {
-        let (times, callchain) = (source.times(sample), self.callchain(source, sample.stack)?);
-        let call =
-            maybe((sample.function != 0).then(|| self.string(source.names.function_name(sample.function))));
+        let times = source.times(sample);
+        let callchain = self.callchain(source, sample.stack)?;
+        let call = int_or_null(
+            (sample.function != 0).then(|| self.string(source.names.function_name(sample.function))),
+        );
         let place = [int(source.time(sample.time)), int(global_tid(source, sample.thread)), callchain, call];
         self.add(Table::Samples, place.into_iter().chain([times.cpu, times.wait(), times.idle()].map(int)))
     }
 
     fn add_resident(&mut self, source: &Source<'run>, reading: &Resident) -> Result<()> {
-        let process = global_id(source, (source.pid(reading.process), 0));
+        let process = global_pid(source, reading.process);
         self.add(
             Table::Resident,
             [source.time(reading.time), process, reading.bytes, reading.anonymous_bytes].map(int),
@@ -252,49 +258,40 @@ impl<'db, 'run> Tables<'db, 'run> {
         let Some(name) = source.text(range.domain) else { return Ok(0) };
         let (id, is_new) = self.domains.id(name);
         if is_new {
-            let (start, thread) = (int(source.time(range.start)), int(global_tid(source, range.thread)));
-            let (text, text_id) = (name.to_string().into(), int(self.string(name)));
-            const NULL: Value = Value::Null;
-            let row = [
-                start,
-                NULL,
-                int(NVTX_DOMAIN),
-                NULL,
-                NULL,
-                NULL,
-                text,
-                text_id,
-                thread,
-                NULL,
-                int(id),
-                NULL,
-                NULL,
-            ];
+            let start = int(source.time(range.start));
+            let thread = int(global_tid(source, range.thread));
+            let kind = int(NVTX_DOMAIN);
+            let text = name.to_string().into();
+            let text_id = int(self.string(name));
+            let row = [start, Null, kind, Null, Null, Null, text, text_id, thread, Null, int(id), Null, Null];
             self.add(Table::Ranges, row)?;
         }
         Ok(id)
     }
 
     fn add_range(&mut self, source: &Source<'run>, range: &Range) -> Result<()> {
-        let (start, end) = source.span(range.start, range.duration);
-        let (style, name) = (range.style(), source.text(range.name).unwrap_or_default());
+        let Interval { start, end } = source.span(range.start, range.duration);
+        let style = range.style();
+        let name = source.text(range.name).unwrap_or_default();
         let is_start_end = style == Style::StartEnd;
         self.ranges += u64::from(is_start_end);
         let row = [
             int(start),
-            maybe((style != Style::Mark && !range.unfinished).then_some(end)),
+            int_or_null((style != Style::Mark && !range.unfinished).then_some(end)),
             int(match style {
                 Style::Mark => NVTX_MARK,
                 Style::PushPop => NVTX_PUSH_POP,
                 Style::StartEnd => NVTX_START_END,
             }),
-            maybe(is_start_end.then_some(self.ranges)),
-            maybe((range.category != 0).then_some(range.category)),
-            maybe(range.color),
+            int_or_null(is_start_end.then_some(self.ranges)),
+            int_or_null((range.category != 0).then_some(range.category)),
+            int_or_null(range.color),
             name.to_string().into(),
             int(self.string(name)),
             int(global_tid(source, range.thread)),
-            maybe((is_start_end && range.end_thread != 0).then(|| global_tid(source, range.end_thread))),
+            int_or_null(
+                (is_start_end && range.end_thread != 0).then(|| global_tid(source, range.end_thread)),
+            ),
             int(self.domain(source, range)?),
             range.integer_payload.into(),
             range.real_payload.into(),
@@ -303,19 +300,19 @@ impl<'db, 'run> Tables<'db, 'run> {
     }
 
     fn add_gpu_work(&mut self, source: &Source<'run>, work: &GpuWork) -> Result<()> {
-        let (start, end) = source.span(work.start, work.duration);
+        let Interval { start, end } = source.span(work.start, work.duration);
         let mut row = vec![int(start), int(end), int(work.device), int(work.context), int(work.stream)];
         row.push(self.correlation(source, work.process, work.correlation));
-        row.push(int(global_id(source, (source.pid(work.process), 0))));
+        row.push(int(global_pid(source, work.process)));
         match work.kind() {
             GpuKind::Kernel | GpuKind::Graph => {
-                let names = [work.full_name, work.name, work.symbol];
-                row.extend(
-                    names.map(|id| int(self.string(source.text(id).unwrap_or(source.names.text(work.name))))),
-                );
+                for id in [work.full_name, work.name, work.symbol] {
+                    let name = source.text(id).unwrap_or(source.names.text(work.name));
+                    row.push(int(self.string(name)));
+                }
                 row.push(int(work.registers));
                 for sizes in [&work.grid, &work.block] {
-                    row.extend((0..3).map(|axis| maybe(sizes.get(axis).copied())));
+                    row.extend((0..3).map(|axis| int_or_null(sizes.get(axis).copied())));
                 }
                 row.extend([work.static_shared_bytes, work.dynamic_shared_bytes].map(int));
                 self.add(Table::Kernels, row)
