@@ -47,6 +47,7 @@ function addressOfState() {
  * @type {() => Omit<State, "dark">} */
 function stateOfAddress() {
   const fields = new URLSearchParams(location.hash.slice(1));
+  // An empty text would be read as the number 0, whereas "x" gives no number.
   /** @type {(name: string) => number[]} */
   const numbers = (name) => (fields.get(name) || "x").split(",").map(Number).filter(Number.isSafeInteger);
   /** @type {(name: string, count: number) => number} */

@@ -58,14 +58,27 @@ function rowsIn(table, key, fields) {
   return namesThread && tid ? timelineRows.filter(({ track }) => run.tracks[track]?.tid === tid) : [];
 }
 
+/** Where a cell may mean several rows, the search steps through them.
+ * @type {(rows: import("./tracks.js").Row[], key: string, fields: Fields) => () => void} */
+function linkToRows(rows, key, fields) {
+  if (rows.length === 1) return () => navigate(atRow(rows[0]));
+  const search = key === "pid" ? `pid ${fields.pid}` : `${run.tracks[rows[0].track].tid}`;
+  return () => navigate({ ...atRow(rows[0]), search });
+}
+
+/** The name or the detail of the spans that a cell stands for, if it may stand for any.
+ * @type {(key: string, fields: Fields) => import("./model.js").Cell} */
+function spanTextIn(key, fields) {
+  if (key === "name") return fields.short_name ?? fields.name;
+  return ["lock", "object", "callee"].includes(key) ? fields[key] : null;
+}
+
 /** Null for a cell that leads nowhere.
  * @type {(table: Table, key: string, fields: Fields) => (() => void) | null} */
 export function linkOfCell(table, key, fields) {
   if (fields[key] === null || fields[key] === "") return null;
   const rows = rowsIn(table, key, fields);
-  // Where it may mean several, the search steps through them.
-  const search = rows.length > 1 && `${key === "pid" ? `pid ${fields.pid}` : run.tracks[rows[0].track].tid}`;
-  if (rows.length > 0) return () => navigate({ ...atRow(rows[0]), ...(search && { search }) });
+  if (rows.length > 0) return linkToRows(rows, key, fields);
   if (table.name === "memory_sum" && key === "caller") {
     const holder = run.functions.findIndex(
       ({ name, module }) => name === fields.caller && module === fields.module,
@@ -76,10 +89,7 @@ export function linkOfCell(table, key, fields) {
     FUNCTION_COLUMNS.includes(key) || (key === "name" && FUNCTION_TABLES.includes(table.name));
   const fn = isFunction ? functionIn(key, fields) : -1;
   if (fn >= 0) return () => (run.tables.includes(table) ? goToFunctionInRun(fn) : goToFunction(fn));
-  const name =
-    key === "name"
-      ? (fields.short_name ?? fields.name)
-      : ["lock", "object", "callee"].includes(key) && fields[key];
+  const name = spanTextIn(key, fields);
   const text = typeof name === "string" && table.name !== "wall_sum" ? spanTexts().get(name) : undefined;
   if (text === undefined) return null;
   return () => goToSpan(longestSpan((span) => spans.name[span] === text || spans.detail[span] === text));

@@ -1,6 +1,14 @@
 // What the timeline says of a span, a row and the selection, with the steps that lead on from them.
 import { button, element, joined, nameElement } from "./dom.js";
-import { brief, counted, duration, instant, MOST_LETTERS_IN_A_TITLE, stretchText } from "./format.js";
+import {
+  brief,
+  counted,
+  duration,
+  factLine,
+  instant,
+  MOST_LETTERS_IN_A_TITLE,
+  stretchText,
+} from "./format.js";
 import { isKind } from "./frames.js";
 import { functionLink, goToOtherThread, goToSpan } from "./links.js";
 import { endOf, functionsOf, nameOf, run, spans } from "./model.js";
@@ -12,7 +20,7 @@ import { holdersOf, launchOf, partnersOf, wakerOf } from "./waits.js";
 
 /**
  * @typedef {import("./dom.js").Child} Child
- * @typedef {import("./waits.js").Other} Other
+ * @typedef {import("./waits.js").OtherThread} OtherThread
  */
 
 const CALLERS_NAMED = 5;
@@ -39,10 +47,8 @@ export function describeStack(stack) {
     .slice(0, CALLERS_NAMED)
     .filter((fn) => !isKind(fn, "cut"))
     .map((fn) => functionLink(fn));
-  return (
-    stack !== 0 &&
-    element("div", "muted stack", "in ", ...joined([...named, functions.length > named.length && "…"], " ← "))
-  );
+  const hasMore = functions.length > named.length;
+  return stack !== 0 && element("div", "muted stack", "in ", ...joined([...named, hasMore && "…"], " ← "));
 }
 
 /** @type {(track: number, stretch: import("./state.js").Stretch) => Child} */
@@ -51,7 +57,7 @@ const threadLink = (track, stretch) =>
     ? "a thread that is not shown"
     : button("link step", () => goToOtherThread(track, stretch), trackName(track));
 
-/** @type {(other: Other) => Child} */
+/** @type {(other: OtherThread) => Child} */
 const placeLink = ({ fn, place }) => (fn < 0 ? brief(place) : functionLink(fn, place));
 
 /** @type {(ranked: [fn: number, ns: number][], most: number) => Child[]} */
@@ -61,22 +67,23 @@ const timedLinks = (ranked, most) =>
     ", ",
   );
 
-/** @type {(other: Other) => Child[]} */
+/** @type {(other: OtherThread) => Child[]} */
 function meanwhile({ track, stretch }) {
   const ranked = track < 0 ? [] : busiest(timesByStack({ tracks: [track], stretch }));
   return ranked.length > 0 ? [". Its most time meanwhile: ", ...timedLinks(ranked, 1)] : [];
 }
 
-/** @type {(span: number, holders: Other[]) => Child[]} */
+/** @type {(span: number, holders: OtherThread[]) => Child[]} */
 function describeHolders(span, holders) {
   // Readers share a lock, and a crowd's turns are joined. Then a holder's time and its end are known, but not its start.
   const areInTurn = holders.every(
     ({ stretch }, index) => index === 0 || stretch[0] >= holders[index - 1].stretch[1],
   );
-  /** @type {(holder: Other) => number} */
+  /** @type {(holder: OtherThread) => number} */
   const lengthOf = ({ stretch }) => stretch[1] - stretch[0];
   const longest = [...holders].sort((a, b) => lengthOf(b) - lengthOf(a)).slice(0, MOST_HOLDERS);
-  const lines = (areInTurn ? holders.filter((holder) => longest.includes(holder)) : longest).map((holder) => {
+  const named = areInTurn ? holders.filter((holder) => longest.includes(holder)) : longest;
+  const lines = named.map((holder) => {
     const [from, to] = holder.stretch;
     const when = areInTurn
       ? [`, ${stretchText(from, to)}`, ...meanwhile(holder)]
@@ -88,24 +95,16 @@ function describeHolders(span, holders) {
     ];
     return element("div", "holder", "Held by ", ...who, ` for ${duration(to - from)}`, ...when, ".");
   });
-  const placed = holders.reduce((sum, holder) => sum + lengthOf(holder), 0);
-  const unplaced = spans.length[span] - placed;
-  return [
-    ...lines,
-    holders.length > lines.length &&
-      element(
-        "div",
-        "muted",
-        `And ${counted(holders.length - lines.length, "more holder")}, with less time.`,
-      ),
-    holders.length > 0 &&
-      unplaced > spans.length[span] * LEAST_UNPLACED_SHARE &&
-      element(
-        "div",
-        "muted",
-        `The holders of the other ${duration(unplaced)} are only in the table Lock Waits.`,
-      ),
-  ];
+  if (holders.length > lines.length) {
+    const more = counted(holders.length - lines.length, "more holder");
+    lines.push(element("div", "muted", `And ${more}, with less time.`));
+  }
+  const unplaced = spans.length[span] - holders.reduce((sum, holder) => sum + lengthOf(holder), 0);
+  if (holders.length > 0 && unplaced > spans.length[span] * LEAST_UNPLACED_SHARE) {
+    const note = `The holders of the other ${duration(unplaced)} are only in the table Lock Waits.`;
+    lines.push(element("div", "muted", note));
+  }
+  return lines;
 }
 
 /** @type {(span: number) => Child[]} */
@@ -143,7 +142,7 @@ export function describeSpan(span) {
   ];
   return [
     nameElement("div", "title", run.texts[spans.name[span]]),
-    element("div", "facts", facts.filter(Boolean).join(" · ")),
+    element("div", "facts", factLine(facts)),
     describeStack(spans.stack[span]),
     ...describeCauses(span),
   ];
@@ -163,7 +162,7 @@ export function describeRow({ track, process }) {
   );
   return [
     nameElement("div", "title", track < 0 ? program : trackName(track)),
-    element("div", "facts", facts.filter(Boolean).join(" · ")),
+    element("div", "facts", factLine(facts)),
     ...lines.slice(-MOST_NAMED),
   ];
 }

@@ -31,6 +31,12 @@ export function button(className, press, ...children) {
   return Object.assign(element("button", className, ...children), { type: "button", onclick: press });
 }
 
+/** @type {<Target extends HTMLElement>(target: Target, title: string) => Target} */
+export function withTitle(target, title) {
+  target.title = title;
+  return target;
+}
+
 /** @type {(target: HTMLElement, actions: Record<string, () => void>) => void} */
 export function onKeys(target, actions) {
   target.addEventListener("keydown", (event) => {
@@ -82,15 +88,13 @@ export function meter(parts, whole) {
 /** A rounded time, with the exact one as its title.
  * @type {(tag: keyof HTMLElementTagNameMap, className: string, ns: number) => HTMLElement} */
 export function timeElement(tag, className, ns) {
-  const shown = element(tag, className, ns === 0 ? "0" : duration(ns));
-  shown.title = `${grouped(ns)} ns`;
-  return shown;
+  return withTitle(element(tag, className, ns === 0 ? "0" : duration(ns)), `${grouped(ns)} ns`);
 }
 
 /** A name that may be very long, with all of it as its title.
  * @type {(tag: keyof HTMLElementTagNameMap, className: string, name: string) => HTMLElement} */
 export const nameElement = (tag, className, name) =>
-  Object.assign(element(tag, className, brief(name, MOST_LETTERS_IN_A_TITLE)), { title: name });
+  withTitle(element(tag, className, brief(name, MOST_LETTERS_IN_A_TITLE)), name);
 
 /** @type {(target: Element, attributes: Record<string, string | number | boolean>) => void} */
 export function setAttributes(target, attributes) {

@@ -107,7 +107,8 @@ function findingView(finding) {
     isAboutMemory(finding) ? element("span", "cost") : timeElement("span", "cost", ns),
     savingOf(finding),
   ];
-  const tone = isAboutMemory(finding) ? "heap" : known.isComputing ? "cpu" : "wait";
+  const timeTone = known.isComputing ? "cpu" : "wait";
+  const tone = isAboutMemory(finding) ? "heap" : timeTone;
   return button(`finding ${tone}`, () => follow(finding), ...cells);
 }
 

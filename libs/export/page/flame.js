@@ -83,7 +83,8 @@ export class FlameGraph {
       frames,
       this.boxes.map((box) => box.view),
     );
-    frames.style.height = `${this.boxes.reduce((most, box) => Math.max(most, box.depth + 1), 0) * FRAME_HEIGHT}px`;
+    const levels = this.boxes.reduce((most, box) => Math.max(most, box.depth + 1), 0);
+    frames.style.height = `${levels * FRAME_HEIGHT}px`;
     fill(this.subject.host, [frames]);
     this.subject.host.setAttribute("role", "tree");
     this.subject.host.scrollTop = (zoomed.depth - LEVELS_SHOWN_ABOVE) * FRAME_HEIGHT;
@@ -125,6 +126,7 @@ export class FlameGraph {
     const visible = (zoomed.size * LEAST_FRAME_PIXELS) / this.pixels;
     const leastFarBelow = leastSize(zoomed.members, visible, zoomed.size / 20);
     const pending = [{ box: zoomed, left: 0 }];
+    // The loop also visits what it appends, so it goes level by level.
     for (const { box, left } of pending) {
       const least = box.depth - zoomed.depth < LEVELS_ALWAYS_SHOWN ? visible : leastFarBelow;
       const alwaysShown = box === zoomed ? FRAMES_ALWAYS_SHOWN : 0;
@@ -241,6 +243,7 @@ const restOf = (frames, skipped) => frames.slice(skipped).filter((frame) => !isK
  * @type {<Frame extends {size: number, children: () => Frame[]}>(frames: Frame[], least: number, most: number) => number} */
 function leastSize(frames, least, most) {
   const wide = frames.filter((frame) => frame.size >= least);
+  // The outer loop also visits what the inner one appends.
   for (const frame of wide) for (const child of frame.children()) if (child.size >= least) wide.push(child);
   wide.sort((a, b) => b.size - a.size);
   return wide.length > MOST_FRAMES ? Math.min(wide[MOST_FRAMES].size + 1, most) : least;

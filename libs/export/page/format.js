@@ -33,7 +33,8 @@ const unitFor = (amount, units) =>
 export function duration(ns) {
   const [scale, unit] = unitFor(ns, UNITS);
   const value = ns / scale;
-  return `${value.toFixed(scale === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2)} ${unit}`;
+  if (scale === 1 || value >= 99.95) return `${value.toFixed(0)} ${unit}`;
+  return `${value.toFixed(value >= 9.995 ? 1 : 2)} ${unit}`;
 }
 
 /** With a decimal below ten, as in the terminal.
@@ -74,6 +75,10 @@ export const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed
  * @type {(name: string, most?: number) => string} */
 export const brief = (name, most = MOST_LETTERS_IN_A_SENTENCE) =>
   name.length <= most ? name : `${name.slice(0, most * 0.6)}…${name.slice(-most * 0.35)}`;
+
+/** Joins facts with dots, and leaves out those that are missing.
+ * @type {(facts: (string | false | null | undefined)[]) => string} */
+export const factLine = (facts) => facts.filter(Boolean).join(" · ");
 
 /** Puts `pool-2` before `pool-10`. */
 export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;

@@ -1,5 +1,5 @@
 // The selected time as a tree of call paths: from the top as in `call_tree`, or inverted as in `callers`.
-import { functionAt, payerOf, run, stacks } from "./model.js";
+import { chargedStackOf, functionAt, run, stacks } from "./model.js";
 import { derived, matches, state } from "./state.js";
 import { addTimes, addTo, noTime, selectedParts, selectedStacks, weigh } from "./sums.js";
 
@@ -40,12 +40,14 @@ export const isKind = (fn, kind) => run.functions[fn]?.kind === kind;
 
 /** By node. Those with no selected time are left out. */
 const nodeTimes = derived(["selection"], () => {
-  /** @type {Record<"all" | "own", Map<number, Times>>} */
-  const { all, own } = { all: new Map(), own: new Map() };
+  /** @type {Map<number, Times>} */
+  const all = new Map();
+  /** @type {Map<number, Times>} */
+  const own = new Map();
   for (const [stack, times] of selectedStacks()) {
     const node = nodeOfStack[stack];
     addTo(all, node, times);
-    addTo(own, nodeOfStack[payerOf(stack)], times);
+    addTo(own, nodeOfStack[chargedStackOf(stack)], times);
   }
   for (let node = nodes.parent.length - 1; node > 0; node--) {
     const times = all.get(node);
@@ -93,7 +95,7 @@ function callerFrames(walks, isFirstLevel) {
 
 /** @type {() => Walk[]} */
 const firstWalks = () =>
-  [...selectedStacks()].map(([stack, times]) => ({ next: nodeOfStack[payerOf(stack)], times }));
+  [...selectedStacks()].map(([stack, times]) => ({ next: nodeOfStack[chargedStackOf(stack)], times }));
 
 export const rootFrame = derived(["selection", "metric", "inverted"], () => {
   const all = { ...(nodeTimes().all.get(0) ?? noTime()) };

@@ -1,8 +1,8 @@
 // The steps from one view to another.
 import { navigate } from "./address.js";
-import { button } from "./dom.js";
+import { button, withTitle } from "./dom.js";
 import { brief } from "./format.js";
-import { endOf, functionAt, nameOf, payerOf, run, spans } from "./model.js";
+import { chargedStackOf, endOf, functionAt, nameOf, run, spans } from "./model.js";
 import { overlap, tracksIn } from "./selection.js";
 import { state } from "./state.js";
 import { busyOf, rowOf, weigh } from "./sums.js";
@@ -15,7 +15,8 @@ import { stretchAround } from "./viewport.js";
  * @type {(fn: number) => void} */
 export function goToFunction(fn) {
   const { all } = rowOf(fn);
-  const metric = weigh(all) > 0 ? state.metric : busyOf(all) > 0 ? "busy" : "wall";
+  const fallback = busyOf(all) > 0 ? "busy" : "wall";
+  const metric = weigh(all) > 0 ? state.metric : fallback;
   navigate({ view: "tree", chosen: fn, metric });
 }
 
@@ -33,11 +34,10 @@ export function goToFunctionInRun(fn) {
 }
 
 /** @type {(fn: number, text?: string) => HTMLElement} */
-export const functionLink = (fn, text = nameOf(fn)) =>
-  Object.assign(
-    button("link", () => goToFunction(fn), brief(text)),
-    { title: text },
-  );
+export function functionLink(fn, text = nameOf(fn)) {
+  const go = () => goToFunction(fn);
+  return withTitle(button("link", go, brief(text)), text);
+}
 
 /** @type {(span: number) => Change} */
 export const atSpan = (span) => ({
@@ -79,7 +79,7 @@ export function goToOtherThread(track, [from, to]) {
  * @type {(isWanted: (span: number) => boolean) => number} */
 export function longestSpan(isWanted) {
   let longest = -1;
-  for (let span = 0; span < spans.length.length; span++) {
+  for (let span = 0; span < spans.start.length; span++) {
     if ((longest < 0 || spans.length[span] > spans.length[longest]) && isWanted(span)) longest = span;
   }
   return longest;
@@ -98,7 +98,7 @@ export function longestSpanIn(fn) {
   );
   return longestSpan((span) => {
     const isCallOfIt = isOnlyOne && spans.name[span] === text && run.tracks[spans.track[span]].tid !== null;
-    const isMadeByIt = spans.stack[span] !== 0 && functionAt(payerOf(spans.stack[span])) === fn;
+    const isMadeByIt = spans.stack[span] !== 0 && functionAt(chargedStackOf(spans.stack[span])) === fn;
     return (
       (isCallOfIt || isMadeByIt) &&
       tracks.has(spans.track[span]) &&

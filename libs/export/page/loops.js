@@ -21,9 +21,16 @@ const charts = run.loops.charts.map((chart) => ({ ...chart, rounds: columns(char
 /** Of the charts that are drawn. @type {{plot: HTMLElement, cursor: HTMLElement, details: HTMLElement}[]} */
 const chartViews = [];
 
+/** `rounds.length` is the column of their lengths, and not their number.
+ * @type {(chart: Loop) => number} */
+const roundCount = ({ rounds }) => rounds.start.length;
+
 /** @type {(chart: Loop) => number[]} */
-const lateRounds = ({ rounds, deadlineNs }) =>
-  [...rounds.length.keys()].filter((round) => rounds.length[round] > deadlineNs);
+const allRounds = ({ rounds }) => [...rounds.start.keys()];
+
+/** @type {(chart: Loop) => number[]} */
+const lateRounds = (chart) =>
+  allRounds(chart).filter((round) => chart.rounds.length[round] > chart.deadlineNs);
 
 /** @type {(chart: Loop, among: number[]) => number} */
 const longestRound = ({ rounds }, among) =>
@@ -56,7 +63,7 @@ export function atRoundOf({ kind, name, fn, lines }) {
       if (kind === "slow") return chart.name === name;
       return cause?.name === name && cause.fn === fn && lines.some((line) => line.includes(cause.text));
     };
-    const told = [...chart.rounds.length.keys()].filter(isTold);
+    const told = allRounds(chart).filter(isTold);
     if (told.length > 0) return atRound(loop, longestRound(chart, told));
   }
   return null;
@@ -73,7 +80,8 @@ function roundTitle({ rounds, stride, charted, count, deadlineNs }, round) {
 function describeRound(chart, round) {
   const { track, start, end, length, cause: causes } = chart.rounds;
   const cause = chart.causes[causes[round]];
-  const where = `${stretchText(start[round], end[round])}${track[round] < 0 ? "" : ` on ${trackName(track[round])}`}`;
+  const onThread = track[round] < 0 ? "" : ` on ${trackName(track[round])}`;
+  const where = `${stretchText(start[round], end[round])}${onThread}`;
   const { selection } = state;
   const isSelected = selection?.stretch?.[0] === start[round] && selection.tracks?.[0] === track[round];
   const subject =
@@ -111,16 +119,16 @@ function barsOf(lengths, highest) {
 }
 
 /** @type {(bar: HTMLElement, chart: Loop, round: number) => void} */
-function placeBar(bar, { rounds }, round) {
-  bar.style.left = `${(100 * (round + 0.45)) / rounds.length.length}%`;
-  bar.style.setProperty("--bar-width", `${90 / rounds.length.length}%`);
+function placeBar(bar, chart, round) {
+  bar.style.left = `${(100 * (round + 0.45)) / roundCount(chart)}%`;
+  bar.style.setProperty("--bar-width", `${90 / roundCount(chart)}%`);
 }
 
 /** @type {(plot: HTMLElement, loop: number) => void} */
 function followPicking(plot, loop) {
   const chart = charts[loop];
   const late = lateRounds(chart);
-  const last = chart.rounds.length.length - 1;
+  const last = roundCount(chart) - 1;
   const current = () => (state.loop === loop ? state.round : -1);
   /** @type {(round: number | undefined) => void} */
   const moveTo = (round) => {
@@ -141,7 +149,7 @@ function followPicking(plot, loop) {
     arrowright: () => moveTo(current() + 1),
     arrowup: () => moveTo(late.filter((round) => round < current()).pop()),
     arrowdown: () => moveTo(late.find((round) => round > current())),
-    enter: () => moveTo(longestRound(chart, [...chart.rounds.length.keys()])),
+    enter: () => moveTo(longestRound(chart, allRounds(chart))),
   });
 }
 
@@ -172,7 +180,7 @@ function addChart(loop) {
     tabindex: 0,
     "aria-label": `Rounds of ${brief(name)}`,
     "aria-valuemin": 1,
-    "aria-valuemax": rounds.length.length,
+    "aria-valuemax": roundCount(chart),
   });
   followPicking(plot, loop);
   const notes = [
@@ -193,7 +201,7 @@ function drawCharts(least) {
   while (chartViews.length < Math.min(least, charts.length)) addChart(chartViews.length);
   byId("more-charts").hidden = chartViews.length === charts.length;
   for (const [loop, { plot, cursor, details }] of chartViews.entries()) {
-    const isPicked = loop === state.loop && state.round in charts[loop].rounds.length;
+    const isPicked = loop === state.loop && state.round in charts[loop].rounds.start;
     cursor.hidden = !isPicked;
     plot.toggleAttribute("data-focus", loop === Math.max(0, state.loop));
     setAttributes(plot, {

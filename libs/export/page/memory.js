@@ -1,6 +1,7 @@
 // The section on memory, and its flame graph by bytes. It is always of the whole run.
 import { navigate } from "./address.js";
-import { button, byId, element, fill, nameElement } from "./dom.js";
+import { showChoices } from "./choices.js";
+import { byId, element, nameElement, withTitle } from "./dom.js";
 import { FlameGraph } from "./flame.js";
 import { grouped, percent, size } from "./format.js";
 import { matchingFunctions } from "./frames.js";
@@ -15,11 +16,11 @@ import { derived, state, update, watch } from "./state.js";
 
 const MOST_MEMORY_MATCHES = 200;
 
-/** @type {[BytesMetric, string, string][]} */
+/** @type {import("./choices.js").Choice<"bytes">[]} */
 const BYTES_METRICS = [
-  ["live", "At end", "What was held as each process began to exit"],
-  ["peak", "At peak", "What was held when each process held most"],
-  ["allocated", "Allocated", "All that was ever asked for"],
+  { value: "live", name: "At end", title: "What was held as each process began to exit" },
+  { value: "peak", name: "At peak", title: "What was held when each process held most" },
+  { value: "allocated", name: "Allocated", title: "All that was ever asked for" },
 ];
 
 const memoryNodes = columns(run.memory.nodes);
@@ -54,9 +55,7 @@ const bytesFrames = derived(["bytes"], () => {
 
 /** @type {(frame: BytesFrame) => HTMLElement[]} */
 function describeBytes(frame) {
-  const own = Object.assign(element("span", "own", `Self ${size(frame.own)}`), {
-    title: `${grouped(frame.own)} B`,
-  });
+  const own = withTitle(element("span", "own", `Self ${size(frame.own)}`), `${grouped(frame.own)} B`);
   const kinds = [...frame.kinds].map(([kind, bytes]) => ` · ${kind} ${size(bytes)}`);
   const share = `${size(frame.size)} (${percent(frame.size, bytesFrames()[0].size)}) · `;
   return [nameElement("div", "title", nameOf(frame.fn)), element("div", "", share, own, ...kinds)];
@@ -76,10 +75,9 @@ const bytesFlame = new FlameGraph({
 /** The chart that is shown if it has a line for a function, or else the first that has.
  * @type {(fn: number) => number} */
 function chartWith(fn) {
-  const have = run.memory.charts.map((chart) => fn >= 0 && chart.lines.some((line) => line.fn === fn));
-  return have[Math.max(0, state.memoryChart)] || !have.includes(true)
-    ? state.memoryChart
-    : have.indexOf(true);
+  const hasLine = run.memory.charts.map((chart) => fn >= 0 && chart.lines.some((line) => line.fn === fn));
+  if (hasLine[Math.max(0, state.memoryChart)] || !hasLine.includes(true)) return state.memoryChart;
+  return hasLine.indexOf(true);
 }
 
 /** The way to the frame in which a function holds most itself, or else with its callees. Empty if it holds nothing.
@@ -99,7 +97,7 @@ function pathToHolder(fn, metric) {
 /** At a function's frame, by the first of the metrics by which it has any bytes.
  * @type {(fn: number, preferred: BytesMetric) => Partial<import("./state.js").State>} */
 export function atHolder(fn, preferred) {
-  const metrics = [preferred, ...BYTES_METRICS.map(([metric]) => metric)];
+  const metrics = [preferred, ...BYTES_METRICS.map(({ value }) => value)];
   const bytes = metrics.find((metric) => pathToHolder(fn, metric).length > 0) ?? preferred;
   return {
     view: "memory",
@@ -128,16 +126,8 @@ export function showMemory() {
   byId(isTraced ? "memory-flame" : "memory-plot").toggleAttribute("data-focus");
   showMemoryChart();
   if (!isTraced) return;
-  const choices = BYTES_METRICS.map(([bytes, name, title]) =>
-    Object.assign(
-      button("", () => navigate({ bytes }), name),
-      { title },
-    ),
-  );
-  fill(byId("bytes-metrics"), choices);
+  showChoices(byId("bytes-metrics"), "bytes", BYTES_METRICS);
   watch(["bytes", "bytesZoom"], () => {
-    for (const [index, choice] of choices.entries())
-      choice.setAttribute("aria-pressed", `${BYTES_METRICS[index][0] === state.bytes}`);
     const [root] = bytesFrames();
     if (root.size === 0) bytesFlame.drawNothing(element("p", "empty", "No bytes of this kind were sampled."));
     else bytesFlame.draw(root, state.bytesZoom);

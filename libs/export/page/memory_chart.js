@@ -1,7 +1,7 @@
 // One process's memory over time: its resident size, its live bytes of each kind, and those of the chosen function.
 import { navigate } from "./address.js";
 import { byId, element, fill, joined, onKeys, setAttributes, svgElement } from "./dom.js";
-import { brief, clamp, instant, size } from "./format.js";
+import { brief, clamp, factLine, instant, size } from "./format.js";
 import { columns, firstIndex, nameOf, run } from "./model.js";
 import { state, watch } from "./state.js";
 
@@ -15,11 +15,17 @@ let cursorStep = CURSOR_STEPS;
 
 const shownChart = () => run.memory.charts[Math.max(0, state.memoryChart)];
 
+/** @type {(kind: string, fn: number) => string} */
+function lineName(kind, fn) {
+  if (fn >= 0) return `${kind} of ${brief(nameOf(fn))}`;
+  return kind === "resident" ? kind : `live ${kind}`;
+}
+
 /** @type {() => Line[]} */
 function shownLines() {
   const lines = shownChart().lines.filter(({ fn }) => fn < 0 || fn === state.chosen);
   return lines.map(({ kind, fn, points }) => ({
-    name: fn >= 0 ? `${kind} of ${brief(nameOf(fn))}` : kind === "resident" ? kind : `live ${kind}`,
+    name: lineName(kind, fn),
     colour: fn >= 0 ? "path" : kind,
     ...columns(points),
   }));
@@ -81,7 +87,7 @@ function drawMemoryChart() {
     peakBytes !== null && `peak resident size ${size(peakBytes)}`,
     isKilled && "killed for memory",
   ];
-  byId("memory-status").textContent = facts.filter(Boolean).join(" · ");
+  byId("memory-status").textContent = factLine(facts);
   /** @type {HTMLSelectElement} */ (byId("memory-process")).selectedIndex = Math.max(0, state.memoryChart);
   tellLevels();
 }

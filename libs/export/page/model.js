@@ -122,7 +122,8 @@ function unpack() {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-/** @type {<Name extends string>(packed: Record<Name, string>) => Record<Name, number[]>} */
+/** A table is stored as one array for each column. So `spans.length` is the spans' lengths, and not their number.
+ * @type {<Name extends string>(packed: Record<Name, string>) => Record<Name, number[]>} */
 export function columns(packed) {
   const parsed = Object.entries(packed).map(([name, numbers]) => [name, JSON.parse(`[${numbers}]`)]);
   return Object.fromEntries(parsed);
@@ -160,7 +161,7 @@ export function functionsOf(stack) {
 
 /** A stack without the library calls at its end, whose time reports charge to their caller.
  * @type {(stack: number) => number} */
-export function payerOf(stack) {
+export function chargedStackOf(stack) {
   let at = stack;
   while (at !== 0 && places.isLibrary[stacks.place[at]]) at = stacks.parent[at];
   return at;

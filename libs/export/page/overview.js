@@ -1,6 +1,6 @@
 // The heading, the notes and the last lines.
 import { byId, element, fill, timeElement } from "./dom.js";
-import { brief, duration, grouped, size } from "./format.js";
+import { brief, duration, factLine, grouped, size } from "./format.js";
 import { run } from "./model.js";
 
 /** @type {() => void} */
@@ -11,9 +11,7 @@ function showHeading() {
     timeStyle: "short",
   });
   Object.assign(byId("command"), { textContent: run.command, title: run.command });
-  byId("origin").textContent = [hosts, run.processor, started, run.statuses.join(", ")]
-    .filter(Boolean)
-    .join(" · ");
+  byId("origin").textContent = factLine([hosts, run.processor, started, run.statuses.join(", ")]);
   /** @type {(count: number) => HTMLElement} */
   const countElement = (count) => element("dd", "", grouped(count));
   const processes = new Set(run.tracks.map((track) => track.process)).size;

@@ -50,7 +50,7 @@ export function isMatchingRow({ track, process, name }) {
 }
 
 /** @type {(name: string) => string} */
-function styled(name) {
+function cssVariable(name) {
   const value = styles.get(name) ?? getComputedStyle(canvas).getPropertyValue(`--${name}`);
   styles.set(name, value);
   return value;
@@ -58,7 +58,7 @@ function styled(name) {
 
 /** @type {(colour: string, x: number, y: number, width: number, height: number) => void} */
 function paintBox(colour, x, y, width, height) {
-  pen.fillStyle = styled(colour);
+  pen.fillStyle = cssVariable(colour);
   pen.fillRect(x, y, width, height);
 }
 
@@ -66,7 +66,7 @@ function paintBox(colour, x, y, width, height) {
 function paintText(colour, text, x, y, width) {
   const room = Math.floor(width / LETTER_WIDTH);
   if (room < Math.min(text.length, 5)) return;
-  pen.fillStyle = styled(colour);
+  pen.fillStyle = cssVariable(colour);
   pen.fillText(text.length <= room ? text : `${text.slice(0, room - 1)}…`, x, y);
 }
 
@@ -92,7 +92,7 @@ function paintActivity(row) {
     paintBox("sunk", visibleX(began), top, visibleX(ended) - visibleX(began), ACTIVITY_HEIGHT);
   /** @type {(colour: string, shareAt: (x: number) => number) => void} */
   const area = (colour, shareAt) => {
-    pen.fillStyle = styled(colour);
+    pen.fillStyle = cssVariable(colour);
     pen.beginPath();
     for (let x = 0; x < plot.width / BAR_WIDTH; x++) {
       const height = Math.min(1, shareAt(x)) * ACTIVITY_HEIGHT;
@@ -110,26 +110,28 @@ const isMatchingSpan = (span) => matchingTexts()[spans.name[span]] || matchingTe
 /** @type {(span: number) => string} */
 const colourOf = (span) => (isMatchingSpan(span) ? "match" : `span-${kindOf(span).colour}`);
 
+/** The places in a lane of the spans that are in view, from `first` up to `end`.
+ * @type {(lane: import("./tracks.js").Lane) => {first: number, end: number}} */
+function placesInView(lane) {
+  const first = firstEndingAfter(lane, shownFrom());
+  const end = firstIndex(lane.spans.length, (place) => spans.start[lane.spans[place]] <= shownTo());
+  return { first, end };
+}
+
 /** Diamonds, each with its name if there is room before the next.
  * @type {(lane: import("./tracks.js").Lane) => void} */
 function paintMarks(lane) {
   const y = lane.top + LANE_HEIGHT / 2;
   let paintedX = -Infinity;
-  for (
-    let place = firstEndingAfter(lane, shownFrom());
-    spans.start[lane.spans[place]] <= shownTo();
-    place++
-  ) {
+  const { first, end } = placesInView(lane);
+  for (let place = first; place < end; place++) {
     const span = lane.spans[place];
     const x = xOf(spans.start[span]);
     if (x - paintedX < 1) continue;
     paintedX = x;
-    pen.fillStyle = styled(colourOf(span));
-    pen.fill(
-      new Path2D(
-        `M${x - MARK_RADIUS} ${y}L${x} ${y - MARK_RADIUS}L${x + MARK_RADIUS} ${y}L${x} ${y + MARK_RADIUS}`,
-      ),
-    );
+    pen.fillStyle = cssVariable(colourOf(span));
+    const radius = MARK_RADIUS;
+    pen.fill(new Path2D(`M${x - radius} ${y}L${x} ${y - radius}L${x + radius} ${y}L${x} ${y + radius}`));
     const room = visibleX(spans.start[lane.spans[place + 1]] ?? Infinity) - x - 3 * MARK_RADIUS;
     paintText("text", run.texts[spans.name[span]], x + MARK_RADIUS + 2, y, room);
   }
@@ -144,17 +146,15 @@ function paintLane(lane) {
     if (pixel.x >= 0) paintBox(pixel.colour, pixel.x, lane.top, 1, LANE_HEIGHT - 1);
     pen.globalAlpha = 1;
   };
-  for (
-    let place = firstEndingAfter(lane, shownFrom());
-    spans.start[lane.spans[place]] <= shownTo();
-    place++
-  ) {
+  const { first, end } = placesInView(lane);
+  for (let place = first; place < end; place++) {
     const span = lane.spans[place];
     const left = visibleX(spans.start[span]);
     const width = visibleX(endOf(span)) - left;
     if (width >= 1) {
       const label = (isSpanOf(span, "lock") && spans.detail[span]) || spans.name[span];
-      paintBox(colourOf(span), left, lane.top, width - Number(width > 4), LANE_HEIGHT - 1);
+      const gap = width > 4 ? 1 : 0;
+      paintBox(colourOf(span), left, lane.top, width - gap, LANE_HEIGHT - 1);
       paintText("text", run.texts[label], left + 3, lane.top + LANE_HEIGHT / 2, width - 5);
       continue;
     }
@@ -169,6 +169,12 @@ function paintLane(lane) {
   paintPixel();
 }
 
+/** @type {(row: Row) => string} */
+function labelColour(row) {
+  if (isMatchingRow(row)) return "match";
+  return state.selection?.tracks?.includes(row.track) ? "accent-soft" : "card";
+}
+
 /** @type {(row: Row, isVisible: (top: number, bottom: number) => boolean) => void} */
 function paintRow(row, isVisible) {
   const width = plot.left + plot.width;
@@ -178,18 +184,12 @@ function paintRow(row, isVisible) {
     paintText("text", row.name, 8, row.top + 11, width - 12);
   } else {
     for (const lane of row.lanes) {
-      if (isVisible(lane.top, lane.top + LANE_HEIGHT))
-        (isSpanOf(lane.spans[0], "mark") ? paintMarks : paintLane)(lane);
+      if (!isVisible(lane.top, lane.top + LANE_HEIGHT)) continue;
+      if (isSpanOf(lane.spans[0], "mark")) paintMarks(lane);
+      else paintLane(lane);
     }
     paintActivity(row);
-    const isSelected = state.selection?.tracks?.includes(row.track);
-    paintBox(
-      isMatchingRow(row) ? "match" : isSelected ? "accent-soft" : "card",
-      0,
-      row.top,
-      plot.left - MARK_RADIUS,
-      height,
-    );
+    paintBox(labelColour(row), 0, row.top, plot.left - MARK_RADIUS, height);
     paintText("text", row.name, 8, row.top + 14, plot.left - 14);
     if (height >= 38)
       paintText("muted", `${run.tracks[row.track].tid ?? ""}`, 8, row.top + 30, plot.left - 14);
@@ -205,13 +205,13 @@ function paintPath() {
   const end = firstIndex(legs.start.length, (leg) => legs.start[leg] <= shownTo());
   /** @type {(leg: number) => number} */
   const topOf = (leg) => trackRows[legs.track[leg]].top + 1;
-  pen.fillStyle = styled("path");
+  pen.fillStyle = cssVariable("path");
   for (let leg = first; leg < end; leg++) {
     const left = visibleX(legs.start[leg]);
     pen.fillRect(left, topOf(leg), Math.max(0.25, visibleX(legs.end[leg]) - left), PATH_THICKNESS);
   }
   if ((end - first) * LEAST_ROOM_FOR_HOPS > plot.width) return;
-  pen.strokeStyle = styled("path");
+  pen.strokeStyle = cssVariable("path");
   pen.globalAlpha = 0.45;
   pen.beginPath();
   for (let leg = first + 1; leg < end; leg++) {
@@ -237,8 +237,8 @@ function paintCauses() {
     to: holders.length ? stretch[1] : endOf(state.span),
   }));
   if (launch) causes.push({ track: launch.track, from: launch.time, to: spans.start[state.span] });
-  pen.strokeStyle = styled("text");
-  pen.fillStyle = styled("text");
+  pen.strokeStyle = cssVariable("text");
+  pen.fillStyle = cssVariable("text");
   for (const { track, from, to } of causes) {
     if (track < 0 || from < shownFrom() || to > shownTo()) continue;
     const y = trackRows[track].top + ACTIVITY_TOP + ACTIVITY_HEIGHT / 2;
@@ -286,7 +286,7 @@ export function paint(dragged) {
   canvas.height = height * devicePixelRatio;
   styles.clear();
   pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.font = `11px ${styled("mono")}`;
+  pen.font = `11px ${cssVariable("mono")}`;
   pen.textBaseline = "middle";
   /** @type {(top: number, bottom: number) => boolean} */
   const isVisible = (top, bottom) => bottom > scrollTop && top < scrollTop + height;

@@ -1,6 +1,7 @@
 // The chosen function, beside the call tree: its row of `wall_sum`, its callers and callees, and its text.
 import { navigate } from "./address.js";
 import { button, byId, element, fill, meter, nameElement, timeElement } from "./dom.js";
+import { factLine } from "./format.js";
 import { isKind, neighboursOf } from "./frames.js";
 import { goToSpan, longestSpanIn } from "./links.js";
 import { nameOf, run } from "./model.js";
@@ -16,9 +17,9 @@ const MOST_NEIGHBOURS = 50;
 function shownFunction() {
   if (state.chosen >= 0) return state.chosen;
   const rows = [...functionRows()].filter(([fn]) => isKind(fn, "code"));
-  return rows.length
-    ? rows.reduce((best, row) => (weigh(row[1].own) > weigh(best[1].own) ? row : best))[0]
-    : -1;
+  if (rows.length === 0) return -1;
+  const [fn] = rows.reduce((best, row) => (weigh(row[1].own) > weigh(best[1].own) ? row : best));
+  return fn;
 }
 
 /** @type {(fn: number) => HTMLElement} */
@@ -109,11 +110,7 @@ function drawPanel() {
   const span = longestSpanIn(fn);
   fill(byId("panel"), [
     nameElement("div", "title", name),
-    element(
-      "div",
-      "muted place",
-      meaning ? `Time ${meaning}.` : [source, module].filter(Boolean).join(" · "),
-    ),
+    element("div", "muted place", meaning ? `Time ${meaning}.` : factLine([source, module])),
     functionFigures(fn),
     weigh(all) < wallOf(all) &&
       element("p", "hint", `These have all kinds of time. The tree and the lists have only ${metricName()}.`),

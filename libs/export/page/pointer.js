@@ -92,8 +92,8 @@ function describeActivity(track, time) {
 function hover(event) {
   if (event.pointerType === "touch") return;
   const { row, span, isLabel, isInLane } = underPointer(event);
-  canvas.style.cursor =
-    event.offsetY < RULER_HEIGHT ? "col-resize" : span >= 0 || isLabel ? "pointer" : "grab";
+  if (event.offsetY < RULER_HEIGHT) canvas.style.cursor = "col-resize";
+  else canvas.style.cursor = span >= 0 || isLabel ? "pointer" : "grab";
   if (span >= 0) showTooltip(event, describeSpan(span));
   else if (!row || isInLane) showTooltip(event, []);
   else showTooltip(event, isLabel ? describeRow(row) : describeActivity(row.track, timeAt(event.offsetX)));

@@ -19,18 +19,18 @@ const SCROLLED_PAST = 150;
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 
 /** In the order of the page. */
+const FINDERS = [
+  findingMatches,
+  flameMatches,
+  timelineMatches,
+  loopMatches,
+  treeMatches,
+  memoryMatches,
+  tableMatches,
+];
+
 const allMatches = derived(SEARCH_DEPENDS_ON, () =>
-  state.search === ""
-    ? []
-    : [
-        findingMatches,
-        flameMatches,
-        timelineMatches,
-        loopMatches,
-        treeMatches,
-        memoryMatches,
-        tableMatches,
-      ].flatMap((find) => find()),
+  state.search === "" ? [] : FINDERS.flatMap((find) => find()),
 );
 let matchCursor = -1;
 

@@ -39,7 +39,7 @@ function spanTable(selection) {
     for (let span = first; span < end && spans.start[span] < to; span++) {
       const start = spans.start[span];
       if (start < from && endOf(span) <= from) continue;
-      // A range, a call and a kernel may have the same name.
+      // A range, a call and a kernel may have the same name, so the key also holds the kind, in three bits.
       const { group, nests, name: kind } = kindOf(span);
       const key = spans.name[span] * 8 + group * 2 + Number(nests);
       const sum = sums.get(key) ?? {
@@ -51,8 +51,10 @@ function spanTable(selection) {
       };
       sums.set(key, sum);
       sum.kinds.add(kind);
-      sum.calls += Number(start >= from);
-      sum.total += start >= from ? spans.length[span] - spans.uncounted[span] : 0;
+      if (start >= from) {
+        sum.calls++;
+        sum.total += spans.length[span] - spans.uncounted[span];
+      }
       const counted = Math.max(start, reached.get(key) ?? 0);
       if (endOf(span) <= counted) continue;
       sum.inside += overlap(counted, endOf(span), selection.stretch);

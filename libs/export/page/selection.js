@@ -56,10 +56,9 @@ export function forEachSample(selection, take) {
 /** The process whose tracks these are, if they are all of its several.
  * @type {(tracks: number[]) => import("./model.js").Process | null} */
 function wholeProcess(tracks) {
+  if (tracks.length < 2 || run.processes.length < 2) return null;
   const { process } = run.tracks[tracks[0]];
-  return tracks.length > 1 && `${tracksOfProcess(process)}` === `${tracks}` && run.processes.length > 1
-    ? run.processes[process]
-    : null;
+  return `${tracksOfProcess(process)}` === `${tracks}` ? run.processes[process] : null;
 }
 
 /** @type {(track: number) => string} */
@@ -99,25 +98,19 @@ export function statsCommand({ tracks, stretch }) {
   const file = run.files[threads ? onlyFile(threads) : -1];
   const files = file ? [file] : run.files;
   let options = run.filters;
-  /** @type {(names: string[], added: [string, string][]) => void} */
-  const replace = (names, added) => {
-    options = [...options.filter(([name]) => !names.includes(name)), ...added];
+  /** @type {(name: string, values: (number | null)[]) => void} */
+  const replace = (name, values) => {
+    options = options.filter(([other]) => other !== name);
+    for (const value of values) options.push([name, `${value}`]);
   };
   const process = tracks && wholeProcess(tracks);
-  if (process) replace(["--process"], [["--process", `${process.pid}`]]);
-  else if (threads)
-    replace(
-      ["--thread"],
-      threads.map((track) => ["--thread", `${run.tracks[track].tid}`]),
-    );
-  if (stretch)
-    replace(
-      ["--from", "--to"],
-      [
-        ["--from", `${stretch[0] / 1e9}`],
-        ["--to", `${stretch[1] / 1e9}`],
-      ],
-    );
+  const tids = threads?.map((track) => run.tracks[track].tid);
+  if (process) replace("--process", [process.pid]);
+  else if (tids) replace("--thread", tids);
+  if (stretch) {
+    replace("--from", [stretch[0] / 1e9]);
+    replace("--to", [stretch[1] / 1e9]);
+  }
   // One file alone goes by its own clock.
   /** @type {(seconds: string) => string} */
   const onClock = (seconds) =>

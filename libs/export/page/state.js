@@ -54,13 +54,13 @@ export const INITIAL = {
 /** @type {State} */
 export const state = { ...INITIAL };
 
-/** @type {[(keyof State)[], () => void][]} */
+/** @type {{parts: (keyof State)[], onChange: () => void}[]} */
 const watchers = [];
 
 /** Also draws at once.
  * @type {(parts: (keyof State)[], draw: () => void) => void} */
 export function watch(parts, draw) {
-  watchers.push([parts, draw]);
+  watchers.push({ parts, onChange: draw });
   draw();
 }
 
@@ -69,7 +69,8 @@ export function update(change) {
   const parts = /** @type {(keyof State)[]} */ (Object.keys(change));
   const changed = parts.filter((part) => JSON.stringify(change[part]) !== JSON.stringify(state[part]));
   Object.assign(state, change);
-  for (const [watched, draw] of watchers) if (watched.some((part) => changed.includes(part))) draw();
+  for (const watcher of watchers)
+    if (watcher.parts.some((part) => changed.includes(part))) watcher.onChange();
 }
 
 /** Makes a value when it is first needed, and again after one of these parts has changed.
@@ -77,8 +78,8 @@ export function update(change) {
 export function derived(parts, make) {
   /** @type {ReturnType<typeof make> | undefined} */
   let value;
-  // Ahead of the views, which may need it.
-  watchers.unshift([parts, () => (value = undefined)]);
+  // It is forgotten before the views draw, since they may need it.
+  watchers.unshift({ parts, onChange: () => (value = undefined) });
   return () => {
     value ??= make();
     return value;

@@ -1,5 +1,5 @@
 // Adds up the selected time by stack and by function. For the whole run, the functions' rows are those of `wall_sum`.
-import { functionAt, payerOf, places, run, stacks } from "./model.js";
+import { chargedStackOf, functionAt, places, run, stacks } from "./model.js";
 import { forEachSample, overlap, tracksIn } from "./selection.js";
 import { derived, state } from "./state.js";
 
@@ -9,8 +9,14 @@ import { derived, state } from "./state.js";
  * @typedef {import("./state.js").Selected} Selected
  */
 
-/** @type {Record<import("./state.js").Metric, (keyof Times)[]>} */
-export const COUNTED = { busy: ["cpu", "wait"], wall: ["cpu", "wait", "idle"], cpu: ["cpu"], wait: ["wait"] };
+/** The kinds of time that each metric counts.
+ * @type {Record<import("./state.js").Metric, (keyof Times)[]>} */
+export const METRIC_PARTS = {
+  busy: ["cpu", "wait"],
+  wall: ["cpu", "wait", "idle"],
+  cpu: ["cpu"],
+  wait: ["wait"],
+};
 
 /** @type {() => Times} */
 export const noTime = () => ({ cpu: 0, wait: 0, idle: 0 });
@@ -40,10 +46,11 @@ export const metricName = () => `${state.metric === "cpu" ? "CPU" : state.metric
 
 /** What the chosen metric counts.
  * @type {(times: Times) => [keyof Times, number][]} */
-export const sharesOf = (times) => COUNTED[state.metric].map((part) => [part, times[part]]);
+export const sharesOf = (times) => METRIC_PARTS[state.metric].map((part) => [part, times[part]]);
 
-/** @type {(times: Times) => number} */
-export const weigh = (times) => COUNTED[state.metric].reduce((sum, part) => sum + times[part], 0);
+/** The time by the chosen metric.
+ * @type {(times: Times) => number} */
+export const weigh = (times) => METRIC_PARTS[state.metric].reduce((sum, part) => sum + times[part], 0);
 
 /** @type {(selection: Selected | null) => Map<number, Times>} */
 export function timesByStack(selection) {
@@ -100,7 +107,7 @@ const rowsFromSamples = derived(["selection"], () => {
   /** @type {Map<number, {all: Times, own: Times, lines: Map<number, number>, lastStack: number}>} */
   const sums = new Map();
   for (const [stack, times] of selectedStacks()) {
-    const payer = payerOf(stack);
+    const charged = chargedStackOf(stack);
     for (let at = stack; at !== 0; at = stacks.parent[at]) {
       const sum = sums.get(functionAt(at)) ?? {
         all: noTime(),
@@ -109,7 +116,7 @@ const rowsFromSamples = derived(["selection"], () => {
         lastStack: 0,
       };
       sums.set(functionAt(at), sum);
-      if (at === payer) addTimes(sum.own, times);
+      if (at === charged) addTimes(sum.own, times);
       if (sum.lastStack === stack) continue;
       sum.lastStack = stack;
       addTimes(sum.all, times);
@@ -146,7 +153,7 @@ export const rowOf = (fn) =>
  * @type {(byStack: Map<number, Times>, parts?: Map<number, Times>) => [fn: number, ns: number][]} */
 export function busiest(byStack, parts) {
   const own = new Map(parts);
-  for (const [stack, times] of byStack) addTo(own, functionAt(payerOf(stack)), times);
+  for (const [stack, times] of byStack) addTo(own, functionAt(chargedStackOf(stack)), times);
   /** @type {[number, number][]} */
   const ranked = [...own].map(([fn, times]) => [fn, busyOf(times)]);
   return ranked.filter(([, ns]) => ns > 0).sort((a, b) => b[1] - a[1]);

@@ -1,7 +1,7 @@
 // Sortable tables: those that follow the selection, then the reports of the whole run.
 import { navigate } from "./address.js";
 import { linkOfCell } from "./cell_links.js";
-import { button, byId, element, fill, timeElement } from "./dom.js";
+import { button, byId, element, fill, timeElement, withTitle } from "./dom.js";
 import { grouped, naturalOrder, percent } from "./format.js";
 import { run } from "./model.js";
 import { selectedTables } from "./selected_tables.js";
@@ -48,7 +48,7 @@ function matchingRows({ columns, rows }) {
 function tableCell(cell, key, follow) {
   const text = `${cell ?? "–"}`;
   const content = follow ? button("link cell-link", follow, text) : text;
-  if (typeof cell === "string") return Object.assign(element("td", "name", content), { title: cell });
+  if (typeof cell === "string") return withTitle(element("td", "name", content), cell);
   if (cell === null || isId(key)) return element("td", "number", content);
   if (!key.endsWith("_ns")) return element("td", "number", grouped(cell));
   return timeElement("td", cell === 0 ? "number muted" : "number", cell);
@@ -89,11 +89,8 @@ function drawTable(table) {
     const fields = Object.fromEntries(columns.map(({ key }, index) => [key, row[index]]));
     const cells = shown.map((index) => {
       const { key } = columns[index];
-      const cell = tableCell(
-        row[index],
-        key,
-        isText[index] || isId(key) ? linkOfCell(table, key, fields) : null,
-      );
+      const follow = isText[index] || isId(key) ? linkOfCell(table, key, fields) : null;
+      const cell = tableCell(row[index], key, follow);
       if (!hasBars || index !== barred) return cell;
       cell.classList.add("sorted");
       cell.style.setProperty("--share", percent(Math.max(0, Number(row[index])), largest));

@@ -1,13 +1,14 @@
 // The flame graph of time, and the choice of which time all views count.
 import { navigate } from "./address.js";
-import { button, byId, element, fill, nameElement } from "./dom.js";
+import { showChoices } from "./choices.js";
+import { button, byId, element, nameElement } from "./dom.js";
 import { FlameGraph } from "./flame.js";
-import { duration, percent } from "./format.js";
+import { duration, factLine, percent } from "./format.js";
 import { isKind, matchedTime, matchingFunctions, pathsTo, rootFrame } from "./frames.js";
 import { goToFunction } from "./links.js";
 import { nameOf, run, samples } from "./model.js";
 import { state, update, watch } from "./state.js";
-import { COUNTED, meaningOf, sharesOf, weigh } from "./sums.js";
+import { METRIC_PARTS, meaningOf, sharesOf, weigh } from "./sums.js";
 
 /** @typedef {import("./frames.js").Frame} Frame */
 
@@ -15,12 +16,12 @@ const MOST_FLAME_MATCHES = 200;
 const LEAST_FLAME_HEIGHT = 140;
 const TIME_NAMES = { cpu: "CPU", wait: "wait", idle: "idle" };
 
-/** @type {[import("./state.js").Metric, string, string][]} */
+/** @type {import("./choices.js").Choice<"metric">[]} */
 const METRICS = [
-  ["busy", "Busy", "CPU and wait: wall time without idle time"],
-  ["wall", "Wall", "All time, also that spent waiting for work"],
-  ["cpu", "CPU", "Time on a processor"],
-  ["wait", "Wait", "Time blocked on locks, in I/O or asleep"],
+  { value: "busy", name: "Busy", title: "CPU and wait: wall time without idle time" },
+  { value: "wall", name: "Wall", title: "All time, also that spent waiting for work" },
+  { value: "cpu", name: "CPU", title: "Time on a processor" },
+  { value: "wait", name: "Wait", title: "Time blocked on locks, in I/O or asleep" },
 ];
 
 /** @type {(times: import("./model.js").Times, parts: (keyof typeof TIME_NAMES)[]) => string[]} */
@@ -34,10 +35,10 @@ function describeFrame({ fn, size, all, own }) {
   const facts = [
     `${duration(size)} (${percent(size, rootFrame().size)})`,
     hasSelf && `Self ${duration(weigh(own))}`,
-    ...(meaning ? [`time ${meaning}`] : namedTimes(all, COUNTED.wall)),
+    ...(meaning ? [`time ${meaning}`] : namedTimes(all, METRIC_PARTS.wall)),
     run.functions[fn]?.module,
   ];
-  return [nameElement("div", "title", nameOf(fn)), element("div", "", facts.filter(Boolean).join(" · "))];
+  return [nameElement("div", "title", nameOf(fn)), element("div", "", factLine(facts))];
 }
 
 /** @type {FlameGraph<Frame>} */
@@ -76,7 +77,7 @@ function tellFlameStatus() {
   const { size, all } = rootFrame();
   const leftOut = namedTimes(
     all,
-    COUNTED.wall.filter((part) => !COUNTED[state.metric].includes(part)),
+    METRIC_PARTS.wall.filter((part) => !METRIC_PARTS[state.metric].includes(part)),
   );
   const matched = state.search ? matchedTime() : 0;
   const facts = [
@@ -84,7 +85,7 @@ function tellFlameStatus() {
     leftOut.length > 0 && `left out: ${leftOut.join(", ")}`,
     state.search && `matches: ${duration(matched)} (${percent(matched, size)})`,
   ];
-  byId("flame-status").textContent = facts.filter(Boolean).join(" · ");
+  byId("flame-status").textContent = factLine(facts);
 }
 
 /** The widest frame of each function that was searched for.
@@ -104,19 +105,9 @@ export function flameMatches() {
 
 /** @type {() => void} */
 export function showTimeFlame() {
-  const choices = METRICS.map(([metric, name, title]) =>
-    Object.assign(
-      button("", () => navigate({ metric }), name),
-      { title },
-    ),
-  );
-  fill(byId("metrics"), choices);
+  showChoices(byId("metrics"), "metric", METRICS);
   byId("inverted").onclick = () => navigate({ inverted: !state.inverted, zoom: [] });
-  watch(["metric", "inverted"], () => {
-    for (const [index, choice] of choices.entries())
-      choice.setAttribute("aria-pressed", `${METRICS[index][0] === state.metric}`);
-    byId("inverted").setAttribute("aria-pressed", `${state.inverted}`);
-  });
+  watch(["inverted"], () => byId("inverted").setAttribute("aria-pressed", `${state.inverted}`));
   watch(["metric", "inverted", "selection", "zoom"], drawTimeFlame);
   watch(["search", "chosen"], () => timeFlame.mark());
   watch(["metric", "selection", "search"], tellFlameStatus);

@@ -16,9 +16,9 @@ import {
   placeIn,
   RULER_HEIGHT,
   spanKinds,
+  spansTooDeep,
   timelineHeight,
   timelineRows,
-  tooDeep,
 } from "./tracks.js";
 import { measurePlot, plot, shownFrom, shownLength, shownTo, stretchAround, visibleX } from "./viewport.js";
 import { holdersOf, legs, wakerOf } from "./waits.js";
@@ -31,16 +31,12 @@ const stops = timelineRows.flatMap((row) => [row, ...row.lanes]);
 /** @type {() => {left: number, right: number, top: number, bottom: number} | null} */
 function cursorBounds() {
   const lane = laneOf(state.span);
-  const row = timelineRows[state.row];
-  if (!lane)
-    return row
-      ? {
-          left: 0,
-          right: row.track < 0 ? plot.left + plot.width : plot.left,
-          top: row.top,
-          bottom: row.bottom,
-        }
-      : null;
+  if (!lane) {
+    const row = timelineRows[state.row];
+    if (!row) return null;
+    const right = row.track < 0 ? plot.left + plot.width : plot.left;
+    return { left: 0, right, top: row.top, bottom: row.bottom };
+  }
   const margin = isSpanOf(state.span, "mark") ? MARK_RADIUS : 1;
   const left = visibleX(spans.start[state.span]) - margin;
   return {
@@ -77,7 +73,8 @@ function followCursor() {
   const bounds = cursorBounds();
   if (bounds) scrollToShow(bounds.top, bounds.bottom);
   const row = timelineRows[state.row];
-  fill(byId("span-details"), state.span >= 0 ? describeSpan(state.span) : row ? describeRow(row) : []);
+  if (state.span >= 0) fill(byId("span-details"), describeSpan(state.span));
+  else fill(byId("span-details"), row ? describeRow(row) : []);
 }
 
 /** @type {(span: number) => void} */
@@ -124,11 +121,15 @@ function tellLimits() {
       `This run is large: ${run.timelineLimits.join("; ")}. Totals in the tables are exact.`,
     run.sampleGrainNs > 0 &&
       `Samples are added up within ${duration(run.sampleGrainNs)}, so a shorter selection is approximate.`,
-    tooDeep > 0 && `${grouped(tooDeep)} spans are nested too deeply to draw.`,
+    spansTooDeep > 0 && `${grouped(spansTooDeep)} spans are nested too deeply to draw.`,
   ].filter(Boolean);
   Object.assign(byId("thinning"), { textContent: limits.join(" "), hidden: limits.length === 0 });
   byId("path-note").textContent = run.path.note;
   byId("path").hidden = legs.track.length === 0;
+}
+
+/** @type {() => void} */
+function drawSpanLegend() {
   // Kinds of one colour go by the shortest of their names.
   const kinds = [...spanKinds].sort((a, b) => b.name.length - a.name.length);
   for (const [colour, name] of new Map(kinds.map(({ colour, name }) => [colour, name]))) {
@@ -145,8 +146,9 @@ export function timelineMatches() {
   const longest = new Map();
   for (let span = 0; span < spans.name.length; span++) {
     const text = matchingTexts()[spans.name[span]] ? spans.name[span] : spans.detail[span];
-    if (matchingTexts()[text] && !(spans.length[longest.get(text) ?? -1] >= spans.length[span]))
-      longest.set(text, span);
+    if (!matchingTexts()[text]) continue;
+    const known = longest.get(text);
+    if (known === undefined || spans.length[span] > spans.length[known]) longest.set(text, span);
   }
   const found = [...longest.values()]
     .sort((a, b) => spans.length[b] - spans.length[a])
@@ -202,6 +204,7 @@ export function showTimeline() {
   followKeys();
   followPointer();
   tellLimits();
+  drawSpanLegend();
   watch(["span", "row"], followCursor);
   watch(["selection"], () => fill(byId("selection-details"), describeSelection()));
   watch(["shown"], () => {

@@ -1,5 +1,5 @@
 // Where everything is in the timeline: processes, their tracks, and lanes of spans that do not overlap.
-import { naturalOrder } from "./format.js";
+import { factLine, naturalOrder } from "./format.js";
 import { endOf, firstIndex, run, samples, spans } from "./model.js";
 
 /**
@@ -73,7 +73,7 @@ function laneFor(span, lanes) {
   return index;
 }
 
-export let tooDeep = 0;
+export let spansTooDeep = 0;
 
 /** By track, each lane's spans. Ranges nest only within their domain, so each domain has lanes of its own.
  * @type {() => number[][][]} */
@@ -87,13 +87,13 @@ function stackSpans() {
     const index = laneFor(span, lanes);
     if (index < lanes.length) lanes[index].push(span);
     else if (index < MOST_LANES) lanes.push([span]);
-    else tooDeep++;
+    else spansTooDeep++;
   }
   return groups.map((ofTrack) => [...ofTrack].sort((a, b) => a[0] - b[0]).flatMap(([, lanes]) => lanes));
 }
 
 /** @type {(process: number) => string} */
-export function headingOf(process) {
+function headingOf(process) {
   const { rank, host, pid, commands } = run.processes[process];
   const parts = [
     rank !== null && `rank ${rank}`,
@@ -101,7 +101,7 @@ export function headingOf(process) {
     `pid ${pid}`,
     commands[commands.length - 1],
   ];
-  return parts.filter(Boolean).join(" · ");
+  return factLine(parts);
 }
 
 /** @type {(a: import("./model.js").Track, b: import("./model.js").Track) => number} */
@@ -126,18 +126,13 @@ function layOut() {
     rows.push({ index: rows.length, process, track, name, top, bottom: top + height, lanes: [] });
     return rows[rows.length - 1];
   };
-  for (const [track, { name, process }] of [...run.tracks.entries()].sort(([, a], [, b]) =>
-    trackOrder(a, b),
-  )) {
+  const inOrder = [...run.tracks.entries()].sort(([, a], [, b]) => trackOrder(a, b));
+  for (const [track, { name, process }] of inOrder) {
     if (hasHeadings && rows[rows.length - 1]?.process !== process)
       addRow(process, -1, headingOf(process), HEADING_HEIGHT);
     const aboveLanes = ACTIVITY_TOP + (sampled.has(track) ? ACTIVITY_HEIGHT + 2 : 0);
-    const row = addRow(
-      process,
-      track,
-      name,
-      Math.max(aboveLanes + stacked[track].length * LANE_HEIGHT + 3, LEAST_ROW_HEIGHT),
-    );
+    const height = Math.max(aboveLanes + stacked[track].length * LANE_HEIGHT + 3, LEAST_ROW_HEIGHT);
+    const row = addRow(process, track, name, height);
     row.lanes = stacked[track].map((spans, index) => ({
       row,
       top: row.top + aboveLanes + index * LANE_HEIGHT,

@@ -77,12 +77,8 @@ function drawTree() {
   tree.scrollTop = scrollTop;
   tree.setAttribute("role", treeRows.length ? "tree" : "group");
   tree.removeAttribute("aria-activedescendant");
-  pointAtRow(
-    Math.max(
-      0,
-      treeRows.findIndex((row) => row.key === cursorKey),
-    ),
-  );
+  const cursorIndex = treeRows.findIndex((row) => row.key === cursorKey);
+  pointAtRow(Math.max(0, cursorIndex));
   byId("tree-status").textContent =
     `${metricName()}${state.selection ? " in the selection" : ""}${state.inverted ? ", inverted" : ""}`;
   markTree();

@@ -5,7 +5,7 @@ import { isSpanOf } from "./tracks.js";
 
 /**
  * @typedef {import("./state.js").Stretch} Stretch
- * @typedef {object} Other What another thread had to do with a span.
+ * @typedef {object} OtherThread What another thread had to do with a span.
  * @property {number} track -1 if that is not known, or a filter left it out.
  * @property {number} fn
  * @property {string} place The function with its line, or empty.
@@ -25,7 +25,7 @@ const launches = columns(run.launches);
 /** In order of time. */
 export const legs = columns(run.path.legs);
 
-/** @type {(span: number) => (Other & {reason: string}) | null} */
+/** @type {(span: number) => (OtherThread & {reason: string}) | null} */
 export function wakerOf(span) {
   const { first, end } = rangeOf(wakes.span, span);
   if (first === end) return null;
@@ -40,7 +40,7 @@ export function wakerOf(span) {
 }
 
 /** In the order in which they let go.
- * @type {(span: number) => Other[]} */
+ * @type {(span: number) => OtherThread[]} */
 export function holdersOf(span) {
   const { first, end } = rangeOf(holds.span, span);
   return Array.from({ length: end - first }, (_, offset) => ({
@@ -62,9 +62,8 @@ export function launchOf(span) {
 function causesOf(wait) {
   const holders = holdersOf(wait);
   const waker = wakerOf(wait);
-  return holders.length > 0 || !waker
-    ? holders
-    : [{ track: waker.track, stretch: [spans.start[wait], endOf(wait)] }];
+  if (holders.length > 0 || !waker) return holders;
+  return [{ track: waker.track, stretch: [spans.start[wait], endOf(wait)] }];
 }
 
 /** The threads that a track waited for in a stretch, those with most of that time first.

@@ -46,6 +46,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("../../page/model.js"),
     include_str!("../../page/state.js"),
     include_str!("../../page/address.js"),
+    include_str!("../../page/choices.js"),
     include_str!("../../page/theme.js"),
     include_str!("../../page/selection.js"),
     include_str!("../../page/sums.js"),
