@@ -123,14 +123,17 @@ impl Journal {
 
     fn add_hop(&mut self, step: &Step, link: &Link) {
         let Some(source) = source_of_chain(step, link) else { return };
-        self.hops.take_if(|hops| hops.len() >= self.limit * HOPS_FOR_EACH_WAIT);
-        let hop = Hop {
+        let Some(hops) = &mut self.hops else { return };
+        if hops.len() >= self.limit * HOPS_FOR_EACH_WAIT {
+            self.hops = None;
+            return;
+        }
+        hops.push(Hop {
             thread: step.thread,
             time: step.time,
             source_thread: source.thread,
             source_time: source.time,
-        };
-        self.hops.iter_mut().for_each(|hops| hops.push(hop));
+        });
     }
 
     /// The chain that leads up to an instant of a thread, earliest leg first. The first leg starts at 0, whenever its

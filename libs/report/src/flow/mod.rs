@@ -79,7 +79,9 @@ impl Stages {
         self.sites.judge(window, &mut links);
         self.wakes.add(window, &links);
         self.loops.add(window, &links, &self.sites);
-        self.journal.iter_mut().for_each(|journal| journal.add(window, &links));
+        if let Some(journal) = &mut self.journal {
+            journal.add(window, &links);
+        }
         // From outside no wake is seen, so there is nothing to replay.
         if window.steps.is_empty() || run.run.is_attached {
             return;
@@ -92,16 +94,12 @@ impl Stages {
             self.replay.clear_lane(lane);
         }
         let weights = stretches::Weights::new(window, &self.subjects, &self.functions, &regions, &stand_ins);
-        self.replay.run(
-            window,
-            &links,
-            &stretches::Stretches::new(window, weights),
-            &gpu_calls,
-            &self.subjects,
-        );
+        let stretches = stretches::Stretches::new(window, weights);
+        self.replay.run(window, &links, &stretches, &gpu_calls, &self.subjects);
     }
 }
 
+/// Takes a run's steps and samples, and passes each full window through the stages.
 #[derive(Default)]
 pub struct Flow {
     held: Held,
@@ -138,16 +136,19 @@ impl Flow {
 
     pub fn add_totals(&mut self, totals: &Totals) {
         self.forget_verdict();
-        totals.wake.iter().for_each(|total| self.stages.wakes.add_total(total));
+        if let Some(total) = &totals.wake {
+            self.stages.wakes.add_total(total);
+        }
         if let Some(total) = &totals.gpu_wait {
             let work = self.stages.functions.index(Name { function: &total.work, module: gpu::GPU });
             self.stages.replay.gpus.add_total(total, work);
         }
-        self.stages
-            .earlier_waits
-            .extend(totals.wait_kind.iter().map(|kind| ((kind.thread, kind.stack), kind.wait())));
+        if let Some(kind) = &totals.wait_kind {
+            self.stages.earlier_waits.insert((kind.thread, kind.stack), kind.wait());
+        }
     }
 
+    /// Gives the sums of waits as `Totals`, for the start of a new file. It has nothing to do with the replay stage.
     /// Savings and loops cannot be taken up again from sums, so they are not among these.
     pub fn replay(&self, run: &Definitions, emit: &mut dyn FnMut(Totals)) {
         let verdict = self.verdict(run);
@@ -166,6 +167,7 @@ impl Flow {
 
     fn add(&mut self, input: Input, run: &Definitions) {
         self.forget_verdict();
+        // Earlier inputs are looked at again only when steps come or the queue is full.
         let may_free_others = self.held.is_empty() || matches!(input, Input::Steps(_)) || self.held.is_full();
         self.held.add(input);
         while may_free_others && self.held.has_ready() {
@@ -181,7 +183,7 @@ impl Flow {
         }
     }
 
-    /// The run may go on afterwards.
+    /// It works on copies, so that the run may go on afterwards.
     pub fn verdict(&self, run: &Definitions) -> &Verdict {
         self.verdict.get_or_init(|| {
             let mut stages = self.stages.clone();

@@ -5,7 +5,7 @@
 
 use super::spots::FunctionIndex;
 use super::window::Window;
-use crate::tally::{Tally, grow};
+use crate::tally::{Tally, grow, total};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// One thread's work in one construct, by the window's meanings.
@@ -24,7 +24,7 @@ impl Region {
 
     /// What it would take if its work were divided evenly.
     pub fn even_ns(&self) -> u64 {
-        crate::tally::total(self.work.values().map(Work::total)) / self.team_size.max(1) as u64
+        total(self.work.values().map(Work::total)) / self.team_size.max(1) as u64
     }
 }
 
@@ -43,13 +43,17 @@ impl Regions {
             for moment in moments.iter().filter(|moment| window.meaning(moment).is_in_openmp) {
                 teams.entry(lifeline.pid).or_default().insert(thread);
                 let meaning = window.meaning(moment);
-                if let Some(body) = meaning.region.filter(|_| !meaning.spins) {
+                if !meaning.spins
+                    && let Some(body) = meaning.region
+                {
                     let region = regions.0.entry((lifeline.pid, body)).or_default();
                     region.work.entry(thread).or_default().add(moment.meaning, moment.busy_ns());
                 }
             }
         }
-        regions.0.iter_mut().for_each(|((pid, _), region)| region.team_size = teams[pid].len());
+        for ((pid, _), region) in &mut regions.0 {
+            region.team_size = teams[pid].len();
+        }
         regions
     }
 }

@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const MOST_SITES: usize = 50_000;
 /// How far before the end of a lock's hold to look for sleeps.
 const STEPS_UNDER_LOCK: usize = 8;
-/// For all sites together.
+/// The cap on the stacks of all sites together.
 const MOST_STACKS: usize = 200_000;
 const LEAST_ROUNDS: u64 = 4;
 /// Deadlines are in whole microseconds in some libraries.
@@ -40,7 +40,7 @@ impl SiteKey {
     }
 }
 
-/// Of the changes in two series from one round to the next.
+/// The correlation between the changes in two series from one round to the next.
 #[derive(Clone, Copy, Default)]
 struct Correlation {
     last: Option<(f64, f64)>,
@@ -62,6 +62,7 @@ impl Correlation {
     }
 }
 
+/// What is known of all the waits at one place in one thread.
 #[derive(Clone, Default)]
 pub struct Site {
     pub stacks: FxHashSet<u32>,
@@ -91,7 +92,7 @@ pub struct Site {
     /// Changes by a millisecond or more in a time that is known to have been asked for, and not only measured.
     timer_changes: u64,
     last_length: u64,
-    /// Of the length with the work since the last wait, and with the time since the last deadline.
+    /// How the length goes with the work since the last wait, and with the time since the last deadline.
     with_work: Correlation,
     with_lateness: Correlation,
 }
@@ -104,10 +105,10 @@ impl Site {
         let follows_late_round =
             self.rounds > 1 && step.start().saturating_sub(self.last_time) > self.last_spacing;
         if self.rounds != 0 && !follows_late_round {
+            let change_ns = length.abs_diff(self.last_length);
             self.even_rounds += u64::from(spacing.abs_diff(self.last_spacing) <= EVEN_WITHIN_NS);
-            self.changed_rounds += u64::from(length.abs_diff(self.last_length) as f64 >= LEAST_CHANGE_NS);
-            self.timer_changes +=
-                u64::from(length.abs_diff(self.last_length) >= MILLISECOND_NS && length < step.duration);
+            self.changed_rounds += u64::from(change_ns as f64 >= LEAST_CHANGE_NS);
+            self.timer_changes += u64::from(change_ns >= MILLISECOND_NS && length < step.duration);
             self.with_work.add(length as f64, step.start().saturating_sub(self.last_time) as f64);
             self.with_lateness.add(length as f64, step.start().saturating_sub(self.last_deadline) as f64);
         }
@@ -220,7 +221,9 @@ impl Sites {
             }
             let site = self.all.entry(key).or_default();
             site.add(step, &links[index]);
-            self.stacks += usize::from(self.stacks < MOST_STACKS && site.stacks.insert(step.stack));
+            if self.stacks < MOST_STACKS && site.stacks.insert(step.stack) {
+                self.stacks += 1;
+            }
         }
         for (index, _) in waits() {
             self.find_sleeps_under_lock(window, index, &links[index]);
@@ -228,13 +231,13 @@ impl Sites {
         let unknown = Site::default();
         for (index, step) in waits() {
             if links[index].outcome == Outcome::Unlinked {
-                links[index].outcome =
-                    self.all.get(&SiteKey::of(window, index)).unwrap_or(&unknown).outcome(step);
+                let site = self.all.get(&SiteKey::of(window, index)).unwrap_or(&unknown);
+                links[index].outcome = site.outcome(step);
             }
         }
     }
 
-    /// For a wait for a lock: what its holder slept in meanwhile.
+    /// If this is a wait for a lock, marks the sites at which its holder slept meanwhile.
     fn find_sleeps_under_lock(&mut self, window: &Window, index: usize, link: &Link) {
         let Some(wake) = link.wake().filter(|wake| wake.reason == Reason::Lock) else { return };
         let Some(holder) = window.lifelines.get(&wake.by.thread) else { return };

@@ -17,9 +17,10 @@ use std::ops::Range;
 const LEAST_ROUNDS: u64 = 8;
 const MOST_WAIT_LOOPS: usize = 512;
 const MOST_LOOPS: usize = 8192;
-const SLOWEST_KEPT: usize = 64;
+const COSTLIEST_KEPT: usize = 64;
+const LONGEST_KEPT: usize = 8;
 const SPOTS_OF_A_ROUND: usize = 48;
-/// For all loops together.
+/// These two caps are for all loops together.
 const MOST_SPOTS: usize = 300_000;
 const MOST_SPOTS_OF_ROUNDS: usize = 500_000;
 /// The least that a page fault costs.
@@ -27,6 +28,7 @@ pub const FAULT_NS: u64 = 500;
 /// A thread's faults are counted at its next long call or sample, which may come this much after its round.
 const LATE_COUNT_NS: u64 = 20_000_000;
 
+/// What marks the rounds of a loop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Repeated {
     Wait(SiteKey),
@@ -76,6 +78,7 @@ pub struct Round {
     pub blame: Option<Blame>,
 }
 
+/// What starts each round of a loop.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Driver {
     #[default]
@@ -174,7 +177,9 @@ impl Loops {
             let step = &window.steps[index];
             if is_unplaced(step) {
                 since = None;
-                self.loops.entry(Repeated::Wait(key)).and_modify(|found| found.last_start = None);
+                if let Some(found) = self.loops.get_mut(&Repeated::Wait(key)) {
+                    found.last_start = None;
+                }
             }
             if !step.is_wait() || SiteKey::of(window, index) != key {
                 continue;
@@ -198,7 +203,9 @@ impl Loops {
         };
         let found = self.loops.entry(Repeated::Wait(key)).or_default();
         found.stack = found.stack.max(stack);
-        found.driver = best.map_or(found.driver, |(_, driver)| driver);
+        if let Some((_, driver)) = best {
+            found.driver = driver;
+        }
     }
 
     fn add_round(&mut self, of: Repeated, round: &RoundIn) {
@@ -222,32 +229,33 @@ impl Loops {
         }
         found.lengths.add_many(round.length_ns, 1);
         let mut sampled_ns = 0_u64;
-        for (doing, ns) in round.doings() {
+        for (mut doing, ns) in round.doings() {
             sampled_ns = sampled_ns.saturating_add(ns);
-            let is_new = !found.all.contains(doing);
-            let is_kept = !is_new || self.spots < MOST_SPOTS;
-            self.spots += usize::from(is_new && is_kept);
-            self.has_folded |= !is_kept;
-            found.all.add(
-                if is_kept { doing } else { Doing { spot: Spot { stack: FOLDED, ..doing.spot }, ..doing } },
-                ns,
-            );
+            if !found.all.contains(doing) {
+                if self.spots < MOST_SPOTS {
+                    self.spots += 1;
+                } else {
+                    self.has_folded = true;
+                    doing.spot.stack = FOLDED;
+                }
+            }
+            found.all.add(doing, ns);
         }
         let is_among = |kept: &[Round], most: usize, ns: fn(&Round) -> u64| {
             kept.get(most - 1).is_none_or(|last| ns(last) < round.length_ns)
         };
         let may_be_costly = round.length_ns >= round.window.period_ns / 4
-            && is_among(&found.costliest, SLOWEST_KEPT, |kept| kept.own_ns);
-        let is_long = is_among(&found.longest, SLOWEST_KEPT / 8, |kept| kept.length_ns);
+            && is_among(&found.costliest, COSTLIEST_KEPT, |kept| kept.own_ns);
+        let is_long = is_among(&found.longest, LONGEST_KEPT, |kept| kept.length_ns);
         if (!may_be_costly && !is_long) || self.spots_of_rounds > MOST_SPOTS_OF_ROUNDS {
             return;
         }
         let kept = round.keep(sampled_ns);
         let before = found.spots_of_rounds();
         if is_long {
-            insert(&mut found.longest, kept.clone(), SLOWEST_KEPT / 8, |kept| kept.length_ns);
+            insert(&mut found.longest, kept.clone(), LONGEST_KEPT, |kept| kept.length_ns);
         }
-        insert(&mut found.costliest, kept, SLOWEST_KEPT, |kept| kept.own_ns);
+        insert(&mut found.costliest, kept, COSTLIEST_KEPT, |kept| kept.own_ns);
         self.spots_of_rounds = self.spots_of_rounds + found.spots_of_rounds() - before;
     }
 }
@@ -272,6 +280,14 @@ fn is_unplaced(step: &Step) -> bool {
     step.is_wait() && step.site == 0 && step.function == 0
 }
 
+/// One thread's waits at one site, in one window.
+#[derive(Default)]
+struct Candidate {
+    waits: u64,
+    ns: u64,
+    driver: Driver,
+}
+
 /// The wait that a thread keeps returning to: one that paces it, or else the one in which it waits longest for work.
 fn loop_wait(
     lifeline: &Lifeline,
@@ -279,7 +295,7 @@ fn loop_wait(
     links: &[Link],
     sites: &Sites,
 ) -> Option<(SiteKey, Driver)> {
-    let mut candidates = FxHashMap::<SiteKey, (u64, u64, Driver)>::default();
+    let mut candidates = FxHashMap::<SiteKey, Candidate>::default();
     for index in lifeline.steps.iter().map(|index| *index as usize) {
         let step = &window.steps[index];
         let driver = match (links[index].outcome, step.medium) {
@@ -294,26 +310,26 @@ fn loop_wait(
             (_, Medium::Descriptors | Medium::Input) => Driver::Outside,
             _ => Driver::Itself,
         };
-        let (waits, ns, known) = candidates.entry(SiteKey::of(window, index)).or_default();
-        *waits += 1;
-        *ns = ns.saturating_add(step.duration);
-        if *known != Driver::OtherThread && driver != Driver::Itself {
-            *known = driver;
+        let candidate = candidates.entry(SiteKey::of(window, index)).or_default();
+        candidate.waits += 1;
+        candidate.ns = candidate.ns.saturating_add(step.duration);
+        if candidate.driver != Driver::OtherThread && driver != Driver::Itself {
+            candidate.driver = driver;
         }
     }
-    let ranked = candidates.into_iter().filter(|(_, (waits, ..))| *waits > LEAST_ROUNDS).map(
-        |(key, (_, ns, driver))| {
-            let driver = match sites.all.get(&key) {
-                Some(site) if site.keeps_to_clock() && !site.awaits_input() => Driver::Clock,
-                Some(site) if site.inputs > site.woken => Driver::Outside,
-                _ if driver == Driver::Outside => Driver::Itself,
-                _ => driver,
-            };
-            let paces = sites.all.get(&key).is_some_and(|site| site.paces());
-            ((paces, driver == Driver::OtherThread, ns), key, driver)
-        },
-    );
-    ranked.max_by_key(|(rank, ..)| *rank).map(|(_, key, driver)| (key, driver))
+    candidates.retain(|_, candidate| candidate.waits > LEAST_ROUNDS);
+    // The site knows the waits of earlier windows too.
+    let driver_of = |key: &SiteKey, candidate: &Candidate| match sites.all.get(key) {
+        Some(site) if site.keeps_to_clock() && !site.awaits_input() => Driver::Clock,
+        Some(site) if site.inputs > site.woken => Driver::Outside,
+        _ if candidate.driver == Driver::Outside => Driver::Itself,
+        _ => candidate.driver,
+    };
+    let (key, best) = candidates.iter().max_by_key(|(key, candidate)| {
+        let paces = sites.all.get(key).is_some_and(|site| site.paces());
+        (paces, driver_of(key, candidate) == Driver::OtherThread, candidate.ns)
+    })?;
+    Some((*key, driver_of(key, best)))
 }
 
 /// A round, with the window that tells what happened in it.
@@ -335,7 +351,7 @@ impl RoundIn<'_> {
         })
     }
 
-    /// Those that begin after the round does, and no later than this.
+    /// The thread's steps from the round's start on, up to the last that begins by `end`.
     fn steps_until(&self, end: u64) -> impl Iterator<Item = (&Step, &Link)> {
         let step = |index: &u32| (&self.window.steps[*index as usize], &self.links[*index as usize]);
         let first = self.lifeline.steps.partition_point(|index| step(index).0.time <= self.times.start);

@@ -18,6 +18,7 @@ pub struct SpinKey {
     pub is_parallel: bool,
 }
 
+/// The time spent spinning, by who spun and what it waited for.
 #[derive(Clone, Default)]
 pub struct Spinning(pub FxHashMap<SpinKey, u64>);
 
@@ -56,7 +57,8 @@ impl Spinning {
                     continue;
                 };
                 stand_ins[moment.number as usize] = Some(other.meaning);
-                let (spinner, cause) = (window.meaning(moment), window.meaning(other));
+                let spinner = window.meaning(moment);
+                let cause = window.meaning(other);
                 if spinner.spins {
                     let key = SpinKey {
                         spinner: spinner.owner,
@@ -72,6 +74,7 @@ impl Spinning {
     }
 }
 
+/// The sample of another thread's work that is nearest in time, if one is near enough.
 fn nearest<'work>(
     work: &'work [Work],
     thread: u32,

@@ -12,10 +12,12 @@ const MOST_FUNCTIONS: usize = 100_000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Debug)]
 pub struct FunctionIndex(u32);
 
+/// Numbers the functions by their names, for the whole run.
 #[derive(Clone, Default)]
 pub struct Functions {
     /// The module, a NUL and the function.
     names: Interner<Box<str>>,
+    /// A buffer for looking a name up without allocating.
     key: String,
     renamings_seen: usize,
 }
@@ -66,6 +68,7 @@ impl Spot {
     }
 }
 
+/// What the stages need to know of a [`Spot`].
 pub struct Meaning {
     pub spot: Spot,
     /// The function whose own time it is.
@@ -77,19 +80,24 @@ pub struct Meaning {
     pub is_openmp_worker: bool,
     /// It is a call that Python's `multiprocessing` makes for its own ends.
     pub is_in_multiprocessing: bool,
+    /// Only the replay of CUDA calls reads it, so it is false in a window that has none.
     pub is_in_gpu_framework: bool,
     /// The body of the OpenMP construct that it is in.
     pub region: Option<FunctionIndex>,
 }
 
-#[derive(Default)]
 pub struct Meanings {
     spots: Interner<Spot>,
     pub all: Vec<Meaning>,
+    has_gpu_calls: bool,
 }
 
 impl Meanings {
-    /// Into `all`.
+    pub fn new(has_gpu_calls: bool) -> Self {
+        Self { spots: Interner::default(), all: Vec::new(), has_gpu_calls }
+    }
+
+    /// Returns the spot's index in `all`.
     pub fn index(&mut self, spot: Spot, functions: &mut Functions, run: &Definitions) -> u32 {
         let index = self.spots.index(spot);
         if index == self.all.len() {
@@ -102,7 +110,7 @@ impl Meanings {
                 is_in_openmp: path.is_in_openmp,
                 is_openmp_worker: path.is_openmp_worker,
                 is_in_multiprocessing: path.is_in_package("multiprocessing"),
-                is_in_gpu_framework: path.is_in_gpu_framework(),
+                is_in_gpu_framework: self.has_gpu_calls && path.is_in_gpu_framework(),
                 region: path.region.map(|body| functions.index(body.name)),
             });
         }

@@ -6,7 +6,7 @@
 use super::openmp::Regions;
 use super::replay::LANES;
 use super::spinning::{StandIns, is_waiting};
-use super::spots::Functions;
+use super::spots::{Functions, Meaning};
 use super::subjects::{Subject, Subjects};
 use super::window::{Lifeline, Moment, Window};
 use jtrace_trace::{Action, Step};
@@ -35,9 +35,13 @@ pub struct Weights<'window> {
     in_regions: FxHashMap<u32, [f64; LANES]>,
 }
 
+/// The lanes whose bits are set.
 fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        if mask == 0 {
+            return None;
+        }
+        let lane = mask.trailing_zeros() as usize;
         mask &= mask - 1;
         Some(lane)
     })
@@ -55,7 +59,7 @@ impl<'window> Weights<'window> {
             Subject::Stage(function) => Some((functions.name(*function), *lane)),
             _ => None,
         }));
-        let lanes_of = |meaning: &super::spots::Meaning| {
+        let lanes_of = |meaning: &Meaning| {
             let own = subjects.lane(Subject::Own(meaning.owner));
             let places = if stages.is_empty() { Vec::new() } else { meaning.spot.path(window.run).places };
             let under = stages.iter().filter(|(name, _)| places.iter().any(|place| place.name == *name));
@@ -104,9 +108,11 @@ fn savings_in_regions(regions: &Regions, lanes: &[u64], subjects: &Subjects) -> 
         let mut longest_without = [0.0_f64; LANES];
         for work in region.work.values() {
             let mut left = [work.total() as f64; LANES];
-            work.iter().for_each(|(meaning, ns)| {
-                bits(lanes[meaning as usize]).for_each(|lane| left[lane] -= ns as f64)
-            });
+            for (meaning, ns) in work.iter() {
+                for lane in bits(lanes[meaning as usize]) {
+                    left[lane] -= ns as f64;
+                }
+            }
             longest_without = std::array::from_fn(|lane| longest_without[lane].max(left[lane]));
         }
         if let Some(lane) = subjects.lane(Subject::Imbalance(*body)) {
@@ -135,7 +141,8 @@ impl Profile {
     fn add(&mut self, lane: usize, saved: f64, on_path: f64) {
         match self.shares.iter_mut().find(|share| share.lane == lane) {
             Some(share) => {
-                *share = Share { lane, saved: share.saved + saved, on_path: share.on_path + on_path }
+                share.saved += saved;
+                share.on_path += on_path;
             }
             None => self.shares.push(Share { lane, saved, on_path }),
         }
@@ -155,6 +162,7 @@ impl Profile {
     }
 }
 
+/// Stretches that share their samples.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Class {
     /// A thread, and the sites and objects at the two ends.
@@ -168,6 +176,7 @@ struct Stretch {
     times: Range<u64>,
     /// Into `profiles`, from the narrowest class to the widest.
     classes: [u32; 3],
+    /// It does not lie between two calls, so it says nothing of the usual length in its class.
     is_cut: bool,
 }
 
@@ -178,6 +187,7 @@ pub struct Stretches<'window> {
     stretches: Vec<Stretch>,
 }
 
+/// A hash that tells apart the steps at the ends of stretches.
 fn end_of(step: &Step) -> u64 {
     let detail = match step.action {
         // Its site tells its caller, and its object may be new each time.
@@ -227,7 +237,10 @@ impl<'window> Stretches<'window> {
                 profile.stretches += 1;
             }
             while let Some(moment) = moments.next_if(|moment| moment.time <= times.end) {
-                for index in indexes.into_iter().filter(|_| moment.time > times.start) {
+                if moment.time <= times.start {
+                    continue;
+                }
+                for index in indexes {
                     self.weights.add(moment, lifeline.pid, &mut self.profiles[index as usize]);
                 }
             }
@@ -237,7 +250,7 @@ impl<'window> Stretches<'window> {
         }
     }
 
-    /// For the stretch before a step. `own` is where to make one that is not shared.
+    /// The samples that stand for the stretch before a step. If they are its own, they are put in `own`.
     pub fn profile<'own>(&'own self, index: usize, own: &'own mut Profile) -> &'own Profile {
         let window = self.weights.window;
         let step = &window.steps[index];
@@ -254,10 +267,9 @@ impl<'window> Stretches<'window> {
                 length_ns: length_ns as f64,
                 ..Profile::default()
             };
-            window.lifelines[&step.thread]
-                .moments_in(times)
-                .iter()
-                .for_each(|moment| self.weights.add(moment, step.pid, own));
+            for moment in window.lifelines[&step.thread].moments_in(times) {
+                self.weights.add(moment, step.pid, own);
+            }
             return own;
         }
         classes.into_iter().find(is_large).unwrap_or(classes[2])

@@ -73,7 +73,7 @@ pub struct Subjects {
     pub lanes: FxHashMap<Subject, usize>,
     /// A thread that each stage was found in.
     pub stage_threads: FxHashMap<FunctionIndex, u32>,
-    /// By thread.
+    /// Each thread's CPU time in its own work.
     pub cpu_ns: FxHashMap<u32, u64>,
 }
 
@@ -82,7 +82,7 @@ impl Subjects {
         self.lanes.get(&subject).copied()
     }
 
-    /// By lane.
+    /// The subject of each lane.
     pub fn owners(&self) -> [Option<Subject>; LANES] {
         let mut owners = [None; LANES];
         self.lanes.iter().for_each(|(subject, lane)| owners[*lane] = Some(*subject));
@@ -130,7 +130,8 @@ impl Subjects {
             threads.push((work.busy.total(), thread, work));
         }
         threads.sort_by_key(|(ns, thread, _)| (Reverse(*ns), *thread));
-        for (ns, thread, work) in threads.iter().take(if window.run.threads.len() > 1 { STAGES } else { 0 }) {
+        let most_stages = if window.run.threads.len() > 1 { STAGES } else { 0 };
+        for (ns, thread, work) in threads.iter().take(most_stages) {
             if let Some(stage) = work.stage(window).map(|name| functions.index(name)) {
                 self.stage_threads.entry(stage).or_insert(*thread);
                 add(Subject::Stage(stage), *ns, work.cpu.total());
@@ -142,7 +143,9 @@ impl Subjects {
         let mut on_gpu = Tally::default();
         for (index, call) in gpu_calls {
             call.pieces.iter().for_each(|(piece, work)| on_gpu.add(Subject::GpuWork(*work), piece.ns()));
-            call.fix.inspect(|fix| on_gpu.add(*fix, window.steps[*index].duration + call.lead_in_ns));
+            if let Some(fix) = call.fix {
+                on_gpu.add(fix, window.steps[*index].duration + call.lead_in_ns);
+            }
         }
         // A thread that waits for the GPU spins, so this is CPU time too.
         on_gpu.iter().for_each(|(subject, ns)| add(subject, ns, ns));
@@ -171,6 +174,17 @@ impl Subjects {
         self.lanes.extend(best.iter().copied().zip(free.iter().copied()));
         free.into_iter().take(best.len()).collect()
     }
+}
+
+/// A function that may be its thread's stage.
+#[derive(Default)]
+struct Candidate {
+    /// Its time with its callees.
+    ns: u64,
+    /// The greatest depth at which it was first met in a stack.
+    depth: usize,
+    /// The number of the last stack that it was in, so that recursion counts once.
+    last_stack: usize,
 }
 
 struct ThreadWork {
@@ -209,20 +223,20 @@ impl ThreadWork {
     fn stage<'run>(&self, window: &Window<'run>) -> Option<Name<'run>> {
         let heaviest = Vec::from_iter(self.busy.ranked().into_iter().take(MOST_STACKS_OF_STAGE));
         let least_ns = total(heaviest.iter().map(|(_, ns)| *ns)) / 100 * STAGE_SHARE;
-        // With its time, and the greatest depth at which it was first met in a stack.
-        let mut functions = FxHashMap::<Name, (u64, usize, usize)>::default();
+        let mut functions = FxHashMap::<Name, Candidate>::default();
         for (&(meaning, ns), number) in heaviest.iter().zip(1..) {
-            for (depth, place) in
-                window.meanings[meaning as usize].spot.path(window.run).own_places().iter().enumerate()
-            {
-                let (sum, deepest, last_stack) = functions.entry(place.name).or_default();
-                if std::mem::replace(last_stack, number) != number {
-                    grow(sum, ns);
-                    *deepest = depth.max(*deepest);
+            let path = window.meanings[meaning as usize].spot.path(window.run);
+            for (depth, place) in path.own_places().iter().enumerate() {
+                let function = functions.entry(place.name).or_default();
+                if function.last_stack != number {
+                    function.last_stack = number;
+                    grow(&mut function.ns, ns);
+                    function.depth = function.depth.max(depth);
                 }
             }
         }
-        let common = functions.into_iter().filter(|(_, (ns, ..))| *ns >= least_ns && *ns != 0);
-        common.max_by_key(|(name, (_, depth, _))| (*depth, *name)).map(|(name, _)| name)
+        let common =
+            functions.into_iter().filter(|(_, function)| function.ns >= least_ns && function.ns != 0);
+        common.max_by_key(|(name, function)| (function.depth, *name)).map(|(name, _)| name)
     }
 }

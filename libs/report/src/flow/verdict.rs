@@ -13,12 +13,12 @@ use super::wakes::{WakeSum, Wakes};
 use crate::capped_map::CappedMap;
 use crate::definitions::Definitions;
 use crate::stacks::Name;
-use crate::tally::total;
+use crate::tally::{grow, total};
 use jtrace_trace::Wait;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// These are parts of the run's length. The threads that its end needs use under the first of CPU time, and others
-/// over the second, in a run that lasts for a set time.
+/// A run lasts for a set time if the threads that its end needs use less CPU time than the first of these parts of
+/// its length, and the other threads use more than the second.
 const LITTLE_PART: u64 = 30;
 const MUCH_PART: u64 = 10;
 const LEAST_PACED_PERCENT: u64 = 40;
@@ -93,20 +93,7 @@ impl Verdict {
             subjects.cpu_ns.iter().max_by_key(|(thread, ns)| (**ns, **thread)).map(|(thread, _)| *thread);
         let exit = replay.exit.as_ref().filter(|_| has_exited);
         let mut needed = linker.ties.needed_by(exit.map(|exit| exit.thread));
-        let cpu_ns = |is_needed| {
-            total(
-                subjects
-                    .cpu_ns
-                    .iter()
-                    .filter(|(thread, _)| needed.contains(thread) == is_needed)
-                    .map(|(_, ns)| *ns),
-            )
-        };
-        let exit = exit.filter(|exit| {
-            let only_keeps_time =
-                cpu_ns(true) < exit.time / LITTLE_PART && cpu_ns(false) > exit.time / MUCH_PART;
-            !only_keeps_time
-        });
+        let exit = exit.filter(|exit| !only_keep_time(&needed, &subjects.cpu_ns, exit.time));
         let timekeepers =
             if exit.is_none() && has_exited { std::mem::take(&mut needed) } else { FxHashSet::default() };
         let (end_time, standing) = match exit {
@@ -239,6 +226,17 @@ impl Verdict {
     }
 }
 
+/// Whether the threads that the run's end needs do next to nothing, while others work.
+fn only_keep_time(needed: &FxHashSet<u32>, cpu_by_thread: &FxHashMap<u32, u64>, length_ns: u64) -> bool {
+    let mut needed_ns = 0;
+    let mut others_ns = 0;
+    for (thread, ns) in cpu_by_thread {
+        let sum = if needed.contains(thread) { &mut needed_ns } else { &mut others_ns };
+        grow(sum, *ns);
+    }
+    needed_ns < length_ns / LITTLE_PART && others_ns > length_ns / MUCH_PART
+}
+
 fn is_only_sampled(run: &Definitions) -> bool {
     let is_incomplete = run.end.as_ref().is_some_and(|end| end.is_incomplete);
     is_incomplete && run.run.scope.as_ref().is_none_or(String::is_empty)
@@ -278,17 +276,16 @@ fn changed_waits(
     let mut waits = stages.earlier_waits.clone();
     for (key, site) in sites {
         let is_unneeded = timekeepers.contains(&key.thread) || is_loose(&key.thread);
-        let wait =
-            if site.paces() || site.waits_for_threads() || (site.is_sleep && is_unneeded && !site.holds_lock)
-            {
-                Wait::Idle
-            } else if site.is_sleep
-                || (site.only_times_out() && needed.contains(&key.thread) && ending != Ending::FromOutside)
-            {
-                Wait::Sleep
-            } else {
-                continue;
-            };
+        let is_unneeded_sleep = site.is_sleep && is_unneeded && !site.holds_lock;
+        let delays_end =
+            site.only_times_out() && needed.contains(&key.thread) && ending != Ending::FromOutside;
+        let wait = if site.paces() || site.waits_for_threads() || is_unneeded_sleep {
+            Wait::Idle
+        } else if site.is_sleep || delays_end {
+            Wait::Sleep
+        } else {
+            continue;
+        };
         waits.extend(site.stacks.iter().map(|stack| ((key.thread, *stack), wait)));
     }
     waits

@@ -55,8 +55,10 @@ pub struct Wakes(pub CappedMap<WakeKey, WakeSum>);
 /// A `poll` is named by the descriptor that its thread then uses.
 fn object_of<'window>(window: &'window Window, index: usize) -> &'window Step {
     let step = &window.steps[index];
-    let is_poll = matches!(step.medium, Medium::Descriptors | Medium::DescriptorsForReply);
-    let mut next = window.steps_after(index).take(if is_poll { 3 } else { 0 });
+    if !matches!(step.medium, Medium::Descriptors | Medium::DescriptorsForReply) {
+        return step;
+    }
+    let mut next = window.steps_after(index).take(3);
     next.find(|next| matches!(next.medium, Medium::Data | Medium::Counter)).unwrap_or(step)
 }
 

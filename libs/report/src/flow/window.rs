@@ -8,7 +8,7 @@ use jtrace_trace::{MAX_TIME, Sample, Step, Wait};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Of steps, of samples and of spans.
+/// A window is full once it has this many steps, samples or spans.
 const MOST: usize = 1 << 15;
 /// A window may grow this many times while names are still being looked up.
 const GROWTH_FOR_NAMES: usize = 4;
@@ -25,6 +25,7 @@ pub struct Span {
     pub net_ns: u64,
 }
 
+/// The input of the next window.
 #[derive(Clone, Default)]
 pub struct Gathered {
     pub steps: Vec<Step>,
@@ -52,14 +53,14 @@ impl Gathered {
     }
 }
 
-/// A sample.
+/// A sample, with its stack looked up.
 #[derive(Clone, Copy)]
 pub struct Moment {
     pub time: u64,
     pub cpu_ns: u64,
     pub wait_ns: u64,
     pub wait: Wait,
-    /// Into the window's meanings.
+    /// An index into the window's meanings.
     pub meaning: u32,
     /// Its place among the window's samples.
     pub number: u32,
@@ -111,11 +112,13 @@ pub struct Window<'run> {
     pub nodes: Vec<Node>,
     pub lifelines: FxHashMap<u32, Lifeline>,
     pub meanings: Vec<Meaning>,
+    pub has_gpu_calls: bool,
     pub sample_count: usize,
     /// The time that a sample of a running thread stands for.
     pub period_ns: u64,
-    /// By step: its meaning, and its place in its lifeline.
+    /// For each step, an index into `meanings`.
     step_meanings: Vec<u32>,
+    /// For each step, its place in its thread's lifeline.
     places: Vec<u32>,
     earlier_steps: u64,
 }
@@ -132,7 +135,8 @@ impl<'run> Window<'run> {
     pub fn new(gathered: &'run Gathered, functions: &mut Functions, run: &'run Definitions) -> Self {
         let steps = Vec::from_iter(gathered.steps.iter().map(tamed));
         let mut lifelines = FxHashMap::<u32, Lifeline>::default();
-        let mut meanings = Meanings::default();
+        let has_gpu_calls = steps.iter().any(Step::is_gpu_call);
+        let mut meanings = Meanings::new(has_gpu_calls);
         let mut nodes = Vec::with_capacity(2 * steps.len());
         let mut step_meanings = Vec::with_capacity(steps.len());
         let mut places = Vec::with_capacity(steps.len());
@@ -143,7 +147,9 @@ impl<'run> Window<'run> {
             lifeline.steps.push(index);
             step_meanings.push(meanings.index(Spot::new(step.stack, step.function), functions, run));
             nodes.push(Node { time: step.start(), step: index, is_leaving: false });
-            nodes.extend(step.is_wait().then_some(Node { time: step.time, step: index, is_leaving: true }));
+            if step.is_wait() {
+                nodes.push(Node { time: step.time, step: index, is_leaving: true });
+            }
         }
         nodes.sort_by_key(|node| node.time);
         // An older file has no steps, and then only the samples of chosen functions and ranges matter.
@@ -164,6 +170,7 @@ impl<'run> Window<'run> {
             nodes,
             lifelines,
             meanings: meanings.all,
+            has_gpu_calls,
             sample_count: samples.len(),
             period_ns: 1_000_000_000_u64.checked_div(run.run.frequency_hz.into()).unwrap_or(USUAL_PERIOD_NS),
             step_meanings,
@@ -188,13 +195,17 @@ impl<'run> Window<'run> {
         &self.meanings[moment.meaning as usize]
     }
 
+    pub fn moments_of(&self, thread: u32) -> &[Moment] {
+        self.lifelines.get(&thread).map_or(&[], |lifeline| &lifeline.moments)
+    }
+
     /// The same thread's next steps.
     pub fn steps_after(&self, step: usize) -> impl Iterator<Item = &Step> {
         let later = &self.lifelines[&self.steps[step].thread].steps[self.places[step] as usize + 1..];
         later.iter().map(|index| &self.steps[*index as usize])
     }
 
-    /// Unique in the run.
+    /// A number for a node that is unique in the run.
     pub fn number_of(&self, node: Node) -> u64 {
         2 * (self.earlier_steps + u64::from(node.step)) + u64::from(node.is_leaving)
     }

@@ -6,7 +6,7 @@ use jtrace_trace::{Action, GpuWork, Sample, Step};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
-/// Of steps and samples, and of launches whose work has come.
+/// The cap on held steps and samples. It also sets the cap on launches whose work has come.
 const MOST_HELD: usize = 1 << 18;
 /// The parts of a graph may be reported one after another.
 const LEAST_DELAY_NS: u64 = 250_000_000;
@@ -37,7 +37,7 @@ impl Input {
         if let Self::Steps(steps) = self { steps.len() } else { 1 }
     }
 
-    fn launches(&self) -> impl Iterator<Item = &Step> + Clone {
+    fn launches(&self) -> impl Iterator<Item = &Step> {
         let steps = if let Self::Steps(steps) = self { &steps[..] } else { &[] };
         steps.iter().filter(|step| step.action == Action::StartsGpuWork)
     }
@@ -84,12 +84,14 @@ impl Held {
     /// Whether the oldest input need wait no longer.
     pub fn has_ready(&self) -> bool {
         let Some(oldest) = self.inputs.front() else { return false };
-        let mut launches = oldest.launches();
-        let Some(last) = launches.clone().last().filter(|_| !self.is_full()) else { return true };
+        let Some(last) = oldest.launches().last() else { return true };
+        if self.is_full() {
+            return true;
+        }
         let age_ns = self.latest_step.saturating_sub(last.time);
         let is_overtaken = self.latest_reported_launch > last.time && age_ns >= PATIENCE_NS;
-        is_overtaken
-            || (age_ns >= LEAST_DELAY_NS && launches.all(|step| self.pieces.contains_key(&key_of(step))))
+        let is_reported = |launch: &Step| self.pieces.contains_key(&key_of(launch));
+        is_overtaken || (age_ns >= LEAST_DELAY_NS && oldest.launches().all(is_reported))
     }
 
     pub fn pass_on_oldest(&mut self, gathered: &mut Gathered) {

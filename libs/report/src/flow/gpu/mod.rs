@@ -27,8 +27,14 @@ const SCALAR_BYTES: u64 = 8;
 const THREADS_THAT_FILL: u64 = 1 << 16;
 /// How often a process must go from freeing back to allocating before that is a loop.
 const LEAST_TURNS: u32 = 2;
-/// Of anything that is remembered from one window to the next.
+/// The cap on each map that is kept from one window to the next.
 const MOST_KNOWN: usize = 1 << 16;
+
+// CUPTI's numbers for the kinds of copy.
+const HOST_TO_DEVICE: u32 = 1;
+const DEVICE_TO_HOST: u32 = 2;
+const HOST_TO_ARRAY: u32 = 3;
+const ARRAY_TO_HOST: u32 = 4;
 
 /// A part of a GPU that does one piece of work at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,8 +65,8 @@ impl Piece {
             work.grid.iter().chain(&work.block).fold(1_u64, |all, size| all.saturating_mul((*size).into()));
         let engine = match (work.kind(), work.copy_kind) {
             (GpuKind::Kernel, _) if threads >= THREADS_THAT_FILL => Some(Engine::Kernels),
-            (GpuKind::Copy, 1 | 3) => Some(Engine::CopiesIn),
-            (GpuKind::Copy, 2 | 4) => Some(Engine::CopiesOut),
+            (GpuKind::Copy, HOST_TO_DEVICE | HOST_TO_ARRAY) => Some(Engine::CopiesIn),
+            (GpuKind::Copy, DEVICE_TO_HOST | ARRAY_TO_HOST) => Some(Engine::CopiesOut),
             _ => None,
         };
         // A damaged file's times may be wild.
@@ -106,11 +112,13 @@ pub struct FixSum {
     pub functions: Tally<u32>,
 }
 
+/// What a process's earlier CUDA calls say about its later ones.
 #[derive(Clone, Default)]
 struct ProcessHabits {
     /// Kernels may write straight to it, so any synchronisation may be for a result.
     has_managed_memory: bool,
     has_just_freed: bool,
+    /// How often it has gone from freeing back to allocating.
     turns: u32,
     /// The streams and events behind which is a copy to the host that nobody has waited for.
     unread_results: FxHashSet<(Medium, u64)>,
@@ -119,18 +127,19 @@ struct ProcessHabits {
 #[derive(Clone, Default)]
 pub struct GpuCalls {
     processes: FxHashMap<u32, ProcessHabits>,
-    /// By thread: the end of its latest CUDA call, and the user's stack that last gave it work.
+    /// The end of each thread's latest CUDA call.
     last_calls: FxHashMap<u32, u64>,
+    /// The user's stack that last gave each thread work.
     askers: FxHashMap<u32, u32>,
     /// For each stack that is all a framework's, such as that of a backward pass, the user's stack that it works for.
     pub users_stacks: FxHashMap<u32, u32>,
     pub fixes: FxHashMap<Subject, FixSum>,
-    /// Of all work whose launch was found.
+    /// The time of all work whose launch was found.
     pub followed_ns: u64,
 }
 
 impl GpuCalls {
-    /// By step.
+    /// Returns what each of the window's CUDA calls means, by the index of its step.
     pub fn explain(
         &mut self,
         window: &Window,
@@ -138,14 +147,15 @@ impl GpuCalls {
         functions: &mut Functions,
     ) -> FxHashMap<usize, GpuCall> {
         let mut calls = FxHashMap::default();
-        if !window.steps.iter().any(Step::is_gpu_call) {
+        if !window.has_gpu_calls {
             return calls;
         }
         let names = &mut Names { window, functions, work: FxHashMap::default(), users: FxHashMap::default() };
         for (index, step) in window.steps.iter().enumerate() {
-            let asker =
-                links[index].wake().filter(|wake| matches!(wake.reason, Reason::Work | Reason::Result));
-            if let Some(wake) = asker.filter(|wake| names.user(wake.by.stack).is_some()) {
+            if let Some(wake) = links[index].wake()
+                && matches!(wake.reason, Reason::Work | Reason::Result)
+                && names.user(wake.by.stack).is_some()
+            {
                 self.askers.insert(step.thread, wake.by.stack);
             }
             if step.action == Action::IsGone {
@@ -214,10 +224,12 @@ impl GpuCalls {
         call
     }
 
+    /// A framework's own thread has no frame of the user's, so its calls count for the stack that gave it work.
     fn users_stack(&mut self, step: &Step, names: &mut Names) -> u32 {
-        let asker =
-            self.askers.get(&step.thread).filter(|_| step.stack != 0 && names.user(step.stack).is_none());
-        let Some(&asker) = asker else { return step.stack };
+        let Some(&asker) = self.askers.get(&step.thread) else { return step.stack };
+        if step.stack == 0 || names.user(step.stack).is_some() {
+            return step.stack;
+        }
         if self.users_stacks.len() < MOST_KNOWN {
             self.users_stacks.insert(step.stack, asker);
         }

@@ -1,13 +1,14 @@
-//! Posts or bytes that have been given and not yet taken, oldest first.
+//! A semaphore's posts or a channel's bytes that have not been taken yet, oldest first.
 
 use super::Source;
 use std::collections::VecDeque;
 
-/// Past this many, a new gift is added to the last.
+/// Past this many entries, a new amount is added to the last.
 const MOST_GIFTS: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Backlog {
+    /// Each post or write, with how much of it is left.
     gifts: VecDeque<(Source, u64)>,
     total: u64,
 }
@@ -37,11 +38,13 @@ impl Backlog {
     }
 
     pub fn give(&mut self, source: Source, amount: u64) {
+        if amount == 0 {
+            return;
+        }
         let amount = amount.min(u32::MAX.into());
         self.total = self.total.saturating_add(amount);
         let is_full = self.gifts.len() >= MOST_GIFTS;
         match self.gifts.back_mut() {
-            _ if amount == 0 => {}
             Some((_, last)) if is_full => *last = last.saturating_add(amount),
             _ => self.gifts.push_back((source, amount)),
         }
@@ -50,7 +53,9 @@ impl Backlog {
     /// Returns how much was lacking.
     pub fn take(&mut self, mut amount: u64) -> u64 {
         self.total = self.total.saturating_sub(amount);
-        while let Some((_, left)) = self.gifts.front_mut().filter(|_| amount != 0) {
+        while amount != 0
+            && let Some((_, left)) = self.gifts.front_mut()
+        {
             let taken = amount.min(*left);
             amount -= taken;
             *left -= taken;

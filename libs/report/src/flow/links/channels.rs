@@ -50,17 +50,22 @@ impl Channel {
 
     /// The write that the next read gets its first byte from.
     fn next_source(&self) -> Option<Source> {
-        self.unread.oldest().filter(|_| !self.is_uncounted).or(self.first_unread)
+        if self.is_uncounted {
+            return self.first_unread;
+        }
+        self.unread.oldest().or(self.first_unread)
     }
 
     /// The write that a read had to wait for. Its amount includes the quick reads that were folded into it, as of a
     /// message's body after its length, so the oldest unread write may have been read before it began.
     fn awaited_by(&self, read: &Step) -> Option<Source> {
-        let may_have_blocked = read.duration >= LEAST_BLOCKED_NS && !self.is_uncounted;
+        if read.duration < LEAST_BLOCKED_NS || self.is_uncounted {
+            return None;
+        }
         let has_read_open_write =
             |open: &Source| open.time >= read.start() && read.amount > self.unread.total();
         let counted = self.unread.first_since(read.start(), read.amount);
-        counted.or(self.open_write.filter(has_read_open_write)).filter(|_| may_have_blocked)
+        counted.or(self.open_write.filter(has_read_open_write))
     }
 }
 
@@ -84,6 +89,7 @@ fn is_poll(step: &Step) -> bool {
 }
 
 impl Channels {
+    /// Keeps memory bounded. Old channels that are closed go first, and everything if that is not enough.
     pub fn tidy(&mut self) {
         if self.channels.len() > MOST_CHANNELS {
             let newest = self.channels.keys().copied().max().unwrap_or(0);
@@ -102,10 +108,11 @@ impl Channels {
             return;
         }
         channel.is_uncounted |= step.medium == Medium::Counter;
-        self.latest_for.insert(
-            channel.latest_read.map_or(Reader::Process(step.pid), |read| Reader::Thread(read.thread)),
-            source,
-        );
+        let reader = match channel.latest_read {
+            Some(read) => Reader::Thread(read.thread),
+            None => Reader::Process(step.pid),
+        };
+        self.latest_for.insert(reader, source);
         self.latest_write = Some(source);
         channel.first_unread.get_or_insert(source);
         channel.latest_write = Some(source);
@@ -162,9 +169,25 @@ impl Channels {
     /// What a `poll` found is told by what its thread does next.
     pub fn poll(&self, here: &Here, lives: &Lives) -> Option<Link> {
         let step = here.step;
-        let next_steps =
-            || here.window.steps_after(here.index).take(STEPS_AFTER_POLL).take_while(|next| !is_poll(next));
-        let reads = next_steps()
+        if let Some(by) = self.write_found_by_poll(here, lives) {
+            let mut link = Link::to(by, Reason::Work, step);
+            // It is the read after the poll that needs the write.
+            link.needs.clear();
+            return Some(link);
+        }
+        if let Some(by) = self.read_that_made_room(here) {
+            return Some(Link::to(by, Reason::Room, step));
+        }
+        match self.write_during_poll(here) {
+            Some(by) => Some(Link::to(by, Reason::Work, step)),
+            None => lives.interrupter(here),
+        }
+    }
+
+    /// The earliest write or close among the channels that the thread reads after its `poll`.
+    fn write_found_by_poll(&self, here: &Here, lives: &Lives) -> Option<Source> {
+        let step = here.step;
+        let reads = steps_after_poll(here)
             .filter(|next| next.is_wait() && matches!(next.medium, Medium::Data | Medium::Counter));
         let source_of = |read: &Step| {
             let channel = self.channels.get(&read.object)?;
@@ -173,31 +196,39 @@ impl Channels {
                 .or_else(|| closing(channel, step, lives).filter(|end| end.time >= step.start()))
         };
         // A thread that writes to its own eventfd has not woken itself.
-        if let Some(by) =
-            reads.filter_map(source_of).filter(|by| by.thread != step.thread).min_by_key(|by| by.time)
-        {
-            let mut link = Link::to(by, Reason::Work, step);
-            // The read itself needs it.
-            link.needs.clear();
-            return Some(link);
-        }
-        let writes = next_steps().filter(|next| next.action == Action::Wakes && next.medium == Medium::Data);
+        reads.filter_map(source_of).filter(|by| by.thread != step.thread).min_by_key(|by| by.time)
+    }
+
+    /// A read during the `poll`, from a full channel that the thread then writes to.
+    fn read_that_made_room(&self, here: &Here) -> Option<Source> {
+        let writes =
+            steps_after_poll(here).filter(|next| next.action == Action::Wakes && next.medium == Medium::Data);
         let mut full =
             writes.filter_map(|write| self.channels.get(&write.object)).filter(|channel| channel.was_full);
-        let is_during = |by: &Source| by.time >= step.start() && by.thread != step.thread;
-        if let Some(by) = full.find_map(|channel| channel.latest_read.filter(is_during)) {
-            return Some(Link::to(by, Reason::Room, step));
-        }
-        let is_just_before = |by: &Source| by.time + LONGEST_WAKING_NS >= step.time;
-        let readers = [Reader::Thread(step.thread), Reader::Process(step.pid)];
-        let write = readers
-            .iter()
-            .find_map(|reader| self.latest_for.get(reader).copied().filter(is_during).filter(is_just_before));
-        // A pool's thread polls pipes that it leaves to others to read.
-        let is_pools = here.window.meaning_of_step(here.index).is_in_multiprocessing;
-        let write = write.or(self.latest_write.filter(|by| is_pools && is_during(by)));
-        write.map(|by| Link::to(by, Reason::Work, step)).or_else(|| lives.interrupter(here))
+        full.find_map(|channel| channel.latest_read.filter(|read| is_from_other_during(read, here.step)))
     }
+
+    /// A write that may have ended the `poll`, though the thread does not read it next.
+    fn write_during_poll(&self, here: &Here) -> Option<Source> {
+        let step = here.step;
+        let is_just_before_end =
+            |by: &Source| is_from_other_during(by, step) && by.time + LONGEST_WAKING_NS >= step.time;
+        let readers = [Reader::Thread(step.thread), Reader::Process(step.pid)];
+        let write =
+            readers.iter().find_map(|reader| self.latest_for.get(reader).copied().filter(is_just_before_end));
+        // A pool's thread polls pipes that it leaves to others to read.
+        let is_in_pool = here.window.meaning_of_step(here.index).is_in_multiprocessing;
+        write.or(self.latest_write.filter(|by| is_in_pool && is_from_other_during(by, step)))
+    }
+}
+
+fn steps_after_poll<'window>(here: &Here<'window>) -> impl Iterator<Item = &'window Step> {
+    here.window.steps_after(here.index).take(STEPS_AFTER_POLL).take_while(|next| !is_poll(next))
+}
+
+/// Whether another thread did this after the wait began.
+fn is_from_other_during(by: &Source, wait: &Step) -> bool {
+    by.time >= wait.start() && by.thread != wait.thread
 }
 
 /// The last close of a channel, which may be its writer's end.

@@ -21,7 +21,7 @@ const MOST_UNJOINED: usize = 64;
 #[derive(Clone)]
 struct EndedThread {
     end: Source,
-    /// Once it is gone.
+    /// `None` until the thread is gone. Before that, [`Ties`] has it.
     habits: Option<Habits>,
 }
 
@@ -46,11 +46,12 @@ struct Process {
 pub struct Lives {
     /// By pid and token.
     creators: FxHashMap<(u32, u64), Source>,
+    /// The handle by which each living thread is joined.
     handles: FxHashMap<u32, u64>,
     /// By pid and handle.
     ended: FxHashMap<(u32, u64), EndedThread>,
     processes: FxHashMap<u32, Process>,
-    /// Of the last few threads and processes.
+    /// The ends of the last few threads and processes, the latest first.
     latest_ends: VecDeque<Source>,
     latest_process_end: Option<Source>,
     /// Python threads that have let their joiner go on, and have yet to end.
@@ -58,6 +59,7 @@ pub struct Lives {
 }
 
 impl Lives {
+    /// Keeps memory bounded.
     pub fn tidy(&mut self) {
         if self.processes.len() > MOST_KEPT {
             self.processes.retain(|_, process| process.end.or(process.last_seen).is_none());
@@ -81,10 +83,9 @@ impl Lives {
             Medium::Thread => _ = self.creators.insert((step.pid, step.object), source),
             Medium::Process => self.processes.entry(step.pid).or_default().launch = Some(source),
             _ => {
-                _ = self
-                    .processes
-                    .entry(step.object as u32)
-                    .and_modify(|process| process.latest_signal = Some(source))
+                if let Some(target) = self.processes.get_mut(&(step.object as u32)) {
+                    target.latest_signal = Some(source);
+                }
             }
         }
     }
@@ -128,7 +129,9 @@ impl Lives {
         let process = self.processes.entry(step.pid).or_default();
         process.end = Some(source);
         let parent = process.parent;
-        self.processes.entry(parent).and_modify(|parent| parent.latest_child = Some((step.pid, source)));
+        if let Some(parent) = self.processes.get_mut(&parent) {
+            parent.latest_child = Some((step.pid, source));
+        }
     }
 
     pub fn depart(&mut self, here: &Here, last: Option<Source>, ties: &mut Ties) {
@@ -140,8 +143,8 @@ impl Lives {
         if let Some(ended) = ended.filter(|ended| ended.end.thread == step.thread) {
             ended.habits = Some(habits);
         }
-        if let Some(process) =
-            self.processes.get_mut(&step.pid).filter(|process| process.first_thread == step.thread)
+        if let Some(process) = self.processes.get_mut(&step.pid)
+            && process.first_thread == step.thread
         {
             process.last_seen = last;
         }
@@ -163,12 +166,13 @@ impl Lives {
     /// `end` is the wake by which a Python thread lets its joiner go on.
     pub fn join_python_thread(&mut self, end: Source, here: &Here, ties: &Ties) -> Link {
         self.joined_early.insert(end.thread);
-        let link =
-            match ties.habits(end.thread).or_else(|| self.habits_of_unjoined(here.step.pid, end.thread)) {
-                Some(habits) if was_told_to_stop(habits, end, here, ties) => Link::of(Outcome::Fixed),
-                _ => Link::to(end, Reason::End, here.step),
-            };
-        Link { needs: [link.needs, self.take_unjoined(here, ties)].concat(), ..link }
+        let habits = ties.habits(end.thread).or_else(|| self.habits_of_unjoined(here.step.pid, end.thread));
+        let mut link = match habits {
+            Some(habits) if was_told_to_stop(habits, end, here, ties) => Link::of(Outcome::Fixed),
+            _ => Link::to(end, Reason::End, here.step),
+        };
+        link.needs.extend(self.take_unjoined(here, ties));
+        link
     }
 
     /// A thread may be gone by the time that its joiner runs.
@@ -196,8 +200,11 @@ impl Lives {
 
     pub fn reap(&mut self, here: &Here, latest: &FxHashMap<u32, Source>) -> Option<Link> {
         let step = here.step;
-        let unnamed = || Some(self.processes.get(&step.pid)?.latest_child?.0);
-        let pid = if step.object == 0 { unnamed()? } else { step.object as u32 };
+        let pid = match step.object {
+            // The call does not say which child it collected.
+            0 => self.processes.get(&step.pid)?.latest_child.map(|(pid, _)| pid)?,
+            pid => pid as u32,
+        };
         let child = self.processes.get_mut(&pid)?;
         child.is_reaped = true;
         let end = child.end.or(child.last_seen).or(latest.get(&child.first_thread).copied())?;
@@ -238,9 +245,9 @@ impl Lives {
     pub fn pool_flag_polled_for(&self, here: &Here, latest: &FxHashMap<u32, Source>) -> Option<Link> {
         let step = here.step;
         let setter = *latest.get(&self.processes.get(&step.pid)?.first_thread)?;
-        let is_pools = here.window.meaning_of_step(here.index).is_in_multiprocessing;
+        let is_in_pool = here.window.meaning_of_step(here.index).is_in_multiprocessing;
         let is_during = setter.thread != step.thread && setter.time >= step.start();
-        (is_pools && is_during && !naps_on(here)).then(|| Link::to(setter, Reason::Signal, step))
+        (is_in_pool && is_during && !naps_on(here)).then(|| Link::to(setter, Reason::Signal, step))
     }
 }
 
@@ -250,8 +257,8 @@ fn naps_on(here: &Here) -> bool {
     later.any(|next| next.site == here.step.site && next.is_wait() && next.stack == here.step.stack)
 }
 
-/// A flag that tells a thread to stop is not seen. Such a thread worked for nobody whom its joiner needs, and ended
-/// just as that came to join it.
+/// Guesses whether a flag, which is not seen, told a thread to stop. Such a thread worked for nobody whom its joiner
+/// needs, and ended just as the joiner came.
 fn was_told_to_stop(habits: &Habits, end: Source, here: &Here, ties: &Ties) -> bool {
     let join = here.step;
     let life_ns = end.time.saturating_sub(habits.began);
@@ -287,21 +294,15 @@ fn was_joiner_waiting(time: u64, leeway_ns: u64, here: &Here, ties: &Ties) -> bo
 
 /// A thread that spins is waiting for another, by means that are not seen.
 fn has_spun(thread: u32, window: &Window) -> bool {
-    let moments = window.lifelines.get(&thread).map_or(&[][..], |lifeline| &lifeline.moments);
+    let moments = window.moments_of(thread);
     let spinning = moments.iter().filter(|moment| window.meaning(moment).spins);
     total(spinning.map(Moment::ns)) > total(moments.iter().map(Moment::ns)) / 20
 }
 
-/// Threads that share one job end together by nature.
+/// Whether two threads lately ran the same functions. Threads that share one job end together anyway.
 fn is_like(thread: u32, other: u32, window: &Window) -> bool {
     const LATEST: usize = 64;
-    let latest = |thread| {
-        window
-            .lifelines
-            .get(&thread)
-            .into_iter()
-            .flat_map(|lifeline| lifeline.moments.iter().rev().take(LATEST))
-    };
+    let latest = |thread| window.moments_of(thread).iter().rev().take(LATEST);
     let others = FxHashSet::from_iter(
         latest(other).filter(|moment| moment.wait != Wait::Idle).map(|moment| window.meaning(moment).owner),
     );
@@ -311,7 +312,7 @@ fn is_like(thread: u32, other: u32, window: &Window) -> bool {
 
 /// Its library stops it at exit. What it holds back is in the time that the first thread spends in constructs.
 fn is_openmp_worker(thread: u32, window: &Window) -> bool {
-    let moments = window.lifelines.get(&thread).map_or(&[][..], |lifeline| &lifeline.moments);
+    let moments = window.moments_of(thread);
     let is_workers = |moment: &&Moment| window.meaning(moment).is_openmp_worker;
     moments.iter().filter(is_workers).count() > moments.len() / 2
 }

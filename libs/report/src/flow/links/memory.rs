@@ -11,8 +11,15 @@ const PAGE_MASK: u64 = 0xfff;
 /// A wait that is longer, and that nobody in its process ended, may have been ended from another.
 const LEAST_SHARED_WAIT_NS: u64 = 20_000;
 
-/// A pid and an address, or 0 and a file.
-type Key = (u32, u64);
+/// Each thread at a barrier needs all the others, but the latest few decide.
+const LATEST_ARRIVALS: usize = 8;
+
+/// A file lock has the pid 0, and its file in place of an address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    pid: u32,
+    address: u64,
+}
 
 #[derive(Clone)]
 struct Waiter {
@@ -27,7 +34,7 @@ struct Object {
     latest_wake: Option<Source>,
     /// The latest thread whose wait for it ended, and when.
     latest_taker: Option<(u32, u64)>,
-    /// Of a semaphore.
+    /// This and the next three are for a semaphore.
     posts: Backlog,
     has_initial_value: bool,
     /// Threads post it after taking it themselves.
@@ -41,6 +48,7 @@ pub struct Objects {
     objects: FxHashMap<Key, Object>,
     /// Other processes' names for an object.
     aliases: FxHashMap<Key, Key>,
+    /// The latest wake at each offset in a page, by which an object in shared memory is recognised.
     latest_by_offset: FxHashMap<u64, (Key, Source)>,
     /// For a thread in a barrier that has opened: the last to arrive.
     released: FxHashMap<u32, Link>,
@@ -50,10 +58,12 @@ pub struct Objects {
 
 impl Objects {
     fn key(&self, step: &Step, address: u64) -> Key {
-        let key = (if step.medium == Medium::FileLock { 0 } else { step.pid }, address);
+        let pid = if step.medium == Medium::FileLock { 0 } else { step.pid };
+        let key = Key { pid, address };
         if self.aliases.is_empty() { key } else { self.aliases.get(&key).copied().unwrap_or(key) }
     }
 
+    /// Keeps memory bounded.
     pub fn tidy(&mut self) {
         if self.objects.len() > MOST_OBJECTS {
             self.objects.retain(|_, object| !object.waiters.is_empty());
@@ -138,27 +148,34 @@ impl Objects {
             _ => self.leave_object(key, here, ties),
         };
         let mut link = link.or_else(|| self.find_in_other_process(key, here, ties));
-        if let Some(Link { outcome: Outcome::Woken(wake), needs, .. }) = &mut link {
-            // A condition wait also has to get its mutex back.
-            let mutex =
-                self.objects.get(&self.key(step, step.amount)).filter(|_| step.medium == Medium::Condition);
-            if let Some(unlock) =
-                mutex.and_then(|mutex| mutex.latest_wake).filter(|unlock| unlock.time > wake.by.time)
-            {
-                if unlock.thread == wake.by.thread {
-                    wake.by = Source { stack: wake.by.stack, ..unlock };
-                } else if unlock.time - wake.by.time > FOLDED_NS.max(step.duration / 2) {
-                    needs.push(std::mem::replace(&mut wake.by, unlock));
-                    wake.reason = Reason::Lock;
-                }
-            } else if wake.reason == Reason::Lock {
-                // The GIL changes hands by the clock, so a thread that came far earlier would not wait for all that time.
-                let most_ns = if here.is_for_gil() { step.duration } else { u64::MAX };
-                wake.growth_ns = self.growth_ns(key, wake.by, step).min(most_ns);
-            }
+        if let Some(link) = &mut link {
+            self.allow_for_lock(link, key, here);
         }
         self.objects.entry(key).or_default().latest_taker = Some((step.thread, step.time));
         link
+    }
+
+    /// A condition wait also has to get its mutex back. A wait for a lock may grow in the replay.
+    fn allow_for_lock(&mut self, link: &mut Link, key: Key, here: &Here) {
+        let step = here.step;
+        let Link { outcome: Outcome::Woken(wake), needs, .. } = link else { return };
+        if step.medium == Medium::Condition
+            && let Some(mutex) = self.objects.get(&self.key(step, step.amount))
+            && let Some(unlock) = mutex.latest_wake
+            && unlock.time > wake.by.time
+        {
+            if unlock.thread == wake.by.thread {
+                wake.by = Source { stack: wake.by.stack, ..unlock };
+            } else if unlock.time - wake.by.time > FOLDED_NS.max(step.duration / 2) {
+                needs.push(wake.by);
+                wake.by = unlock;
+                wake.reason = Reason::Lock;
+            }
+        } else if wake.reason == Reason::Lock {
+            // The GIL changes hands by the clock, so a thread that came far earlier would not wait for all that time.
+            let most_ns = if here.is_for_gil() { step.duration } else { u64::MAX };
+            wake.growth_ns = self.growth_ns(key, wake.by, step).min(most_ns);
+        }
     }
 
     fn leave_object(&mut self, key: Key, here: &Here, ties: &Ties) -> Option<Link> {
@@ -170,8 +187,8 @@ impl Objects {
         let mut post = None;
         if step.medium == Medium::Semaphore {
             post = object.posts.oldest().filter(|_| !object.is_shared && !is_lock);
-            object.has_initial_value |=
-                object.posts.take(step.amount) != 0 && step.duration < LEAST_SHARED_WAIT_NS;
+            let lacking = object.posts.take(step.amount);
+            object.has_initial_value |= lacking != 0 && step.duration < LEAST_SHARED_WAIT_NS;
         }
         if let Some((by, reason)) = woken {
             return Some(Link::to(by, reason, step));
@@ -194,8 +211,12 @@ impl Objects {
             .get(&key)
             .and_then(|lock| lock.latest_taker)
             .is_some_and(|(taker, _)| taker == holder.thread);
-        let last_time = self.last_lock.insert(step.thread, (key, step.time)).filter(|(lock, _)| *lock == key);
-        last_time.filter(|_| has_holder_waited).map_or(0, |(_, time)| step.start().saturating_sub(time))
+        match self.last_lock.insert(step.thread, (key, step.time)) {
+            Some((lock, last_time)) if lock == key && has_holder_waited => {
+                step.start().saturating_sub(last_time)
+            }
+            _ => 0,
+        }
     }
 
     fn leave_barrier(&mut self, key: Key, here: &Here) -> Option<Link> {
@@ -208,8 +229,7 @@ impl Objects {
             self.objects.entry(key).or_default().waiters.drain(..).map(|waiter| waiter.arrival),
         );
         let (last, others) = arrivals.split_last().filter(|(_, others)| !others.is_empty())?;
-        // Each needs all the others, but the latest few decide.
-        let latest = &others[others.len().saturating_sub(8)..];
+        let latest = &others[others.len().saturating_sub(LATEST_ARRIVALS)..];
         for arrival in &arrivals {
             let waiting = Step { time: step.time, duration: step.time - arrival.time, ..*step };
             let mut link = if arrival == last {
@@ -226,10 +246,11 @@ impl Objects {
     fn find_in_other_process(&mut self, key: Key, here: &Here, ties: &Ties) -> Option<Link> {
         let step = here.step;
         let &(other, by) = self.latest_by_offset.get(&(step.object & PAGE_MASK))?;
-        if other.0 == key.0 || by.time < step.start() || step.duration < LEAST_SHARED_WAIT_NS || key.0 == 0 {
+        let is_in_other_process = key.pid != 0 && other.pid != key.pid;
+        if !is_in_other_process || by.time < step.start() || step.duration < LEAST_SHARED_WAIT_NS {
             return None;
         }
-        self.aliases.insert((step.pid, step.object), other);
+        self.aliases.insert(Key { pid: step.pid, address: step.object }, other);
         self.objects.entry(other).or_default().is_shared = true;
         let reason = match step.medium {
             Medium::Lock => Reason::Lock,

@@ -1,6 +1,6 @@
 //! Ties each wait to what ended it, and each step to what had to come before it.
 //!
-//! This file leads each node to the file for its kind of object.
+//! This file takes the nodes in order of time, and passes each to the module for its kind of object.
 
 mod backlog;
 mod channels;
@@ -20,6 +20,7 @@ const FOLDED_NS: u64 = 100_000;
 /// A node that another depends on.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub struct Source {
+    /// From [`Window::number_of`].
     pub node: u64,
     pub thread: u32,
     pub time: u64,
@@ -109,7 +110,7 @@ pub struct Linker {
 }
 
 impl Linker {
-    /// One for each of the window's steps.
+    /// Returns a link for each of the window's steps.
     pub fn link(&mut self, window: &Window) -> Vec<Link> {
         let mut links = vec![Link::default(); window.steps.len()];
         for node in &window.nodes {
@@ -148,7 +149,9 @@ impl Linker {
             return Vec::new();
         }
         let needs = self.lives.take_unjoined(here, &self.ties);
-        needs.iter().for_each(|needed| self.ties.depend(here.step.thread, needed.thread));
+        for needed in &needs {
+            self.ties.depend(here.step.thread, needed.thread);
+        }
         needs
     }
 

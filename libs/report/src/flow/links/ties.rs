@@ -1,21 +1,23 @@
 //! How threads stand to each other: which feeds which, which hands out work, and which runs by itself.
 
-use super::{Here, Link, Outcome, Reason, Source};
+use super::{Here, Link, Outcome, Reason, Source, Wake};
 use jtrace_trace::{Action, Medium, PYTHON_JOIN};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
-/// Fewer wakes between two threads are only a greeting or a farewell.
+/// Fewer wakes between two threads may be only those of starting and stopping.
 const LEAST_WAKES: u32 = 3;
 /// But one is enough that ends a wait for this part of the run so far.
 const LONG_WAIT_PART: u64 = 10;
 const LEAST_NAPS: u32 = 5;
 /// The two conditions of one queue are no further apart in memory.
 const NEAR_BYTES: u64 = 256;
+/// A new worker says that it is ready within this time.
 const GREETING_NS: u64 = 300_000;
 const MOST_REMEMBERED: usize = 64;
 const MOST_PAIRS: usize = 100_000;
 
+/// How often one thread has woken another, and when.
 #[derive(Clone, Copy, Default)]
 struct Wakes {
     count: u32,
@@ -28,9 +30,10 @@ struct Wakes {
 #[derive(Clone, Default)]
 pub struct Habits {
     pub began: u64,
+    /// How many of its sleeps and waits have timed out.
     pub naps: u32,
     pub longest_nap_ns: u64,
-    /// With next to no work between them.
+    /// These came at one site, with next to no work between them.
     pub naps_in_row: u32,
     pub lock_wait_ns: u64,
     pub has_been_woken: bool,
@@ -41,6 +44,7 @@ pub struct Habits {
     pub last_join: Range<u64>,
     /// The latest thread whose end it needed.
     pub last_joined: u32,
+    /// When it said, as a new worker, that it was ready.
     greeted_at: Option<u64>,
     /// It has started a thread or a process, or sent a signal, so it is no new worker.
     directs_others: bool,
@@ -50,8 +54,9 @@ pub struct Habits {
     helpers: Vec<u32>,
     /// The thread that ended its latest wait but for locks, or 0 if none did.
     last_waker: u32,
-    /// Its open wait, and the site and object of its latest one but for locks.
+    /// The start of its open wait.
     arrival: Option<Source>,
+    /// The site and the object of its latest wait that was not for a lock.
     site: u32,
     object: u64,
     /// The end of its latest wait for room.
@@ -79,7 +84,7 @@ fn remember(list: &mut Vec<u32>, thread: u32) {
     }
 }
 
-/// A new worker often says that it is ready, and then waits. That is no gift of work.
+/// A new worker often says that it is ready, and then waits. That hands over no work.
 fn is_greeting(here: &Here, began: u64) -> bool {
     let is_at_once = here.step.time.saturating_sub(began) < GREETING_NS.saturating_add(here.step.queued_ns);
     let next = here.window.steps_after(here.index).take(3).find(|next| next.medium != Medium::Lock);
@@ -97,7 +102,9 @@ impl Ties {
 
     pub(super) fn begin(&mut self, here: &Here, creator: Option<Source>) {
         self.habits_mut(here.step.thread).began = here.step.time;
-        creator.inspect(|creator| self.depend(here.step.thread, creator.thread));
+        if let Some(creator) = creator {
+            self.depend(here.step.thread, creator.thread);
+        }
     }
 
     pub(super) fn depart(&mut self, thread: u32) -> Habits {
@@ -176,7 +183,7 @@ impl Ties {
             let keeps_own_time = waker.is_some_and(|waker| waker.keeps_napping() && !waker.has_been_woken);
             let is_repeated = self.wakes.contains_key(&(wake.by.thread, step.thread));
             wake.is_by_clock = keeps_own_time && is_repeated && wake.reason == Reason::Work;
-            let (by, reason) = (wake.by, wake.reason);
+            let Wake { by, reason, .. } = *wake;
             if reason == Reason::Result {
                 link.needs.extend(self.other_helpers(step.thread, by));
             }
@@ -187,8 +194,10 @@ impl Ties {
             || link.wake().is_some_and(|wake| wake.reason == Reason::End);
         let is_long = step.duration > step.time / LONG_WAIT_PART
             && link.wake().is_some_and(|wake| wake.reason != Reason::Lock);
-        for source in link.sources().filter(|_| is_joined || is_long) {
-            self.depend(step.thread, source.thread);
+        if is_joined || is_long {
+            for source in link.sources() {
+                self.depend(step.thread, source.thread);
+            }
         }
         let habits = self.habits_mut(step.thread);
         habits.arrival = None;
@@ -199,8 +208,9 @@ impl Ties {
             habits.last_join = step.start()..step.time;
         }
         habits.last_wait_end = step.time;
-        habits.last_joined =
-            link.sources().next().filter(|_| is_joined).map_or(habits.last_joined, |end| end.thread);
+        if is_joined && let Some(end) = link.sources().next() {
+            habits.last_joined = end.thread;
+        }
         if step.action == Action::TimesOut {
             habits.naps = habits.naps.saturating_add(1);
             habits.naps_in_row = habits.naps_in_row.saturating_add(1);
@@ -224,12 +234,8 @@ impl Ties {
 
     fn count_wake(&mut self, by: Source, reason: Reason, here: &Here) {
         let waiter = here.step.thread;
-        if self
-            .habits
-            .get(&by.thread)
-            .and_then(|waker| waker.greeted_at)
-            .is_some_and(|time| by.time < time + GREETING_NS)
-        {
+        let greeted_at = self.habits.get(&by.thread).and_then(|waker| waker.greeted_at);
+        if greeted_at.is_some_and(|time| by.time < time + GREETING_NS) {
             return;
         }
         let habits = self.habits_mut(waiter);
@@ -237,17 +243,20 @@ impl Ties {
             // Threads that have nothing else to do with each other share it.
             Reason::Lock if here.is_for_gil() => return,
             Reason::Lock => {
-                return habits.lock_wait_ns = habits.lock_wait_ns.saturating_add(here.step.duration);
+                habits.lock_wait_ns = habits.lock_wait_ns.saturating_add(here.step.duration);
+                return;
             }
             Reason::End | Reason::Signal => return,
             Reason::Room => habits.got_room = Some(here.source),
             _ => {}
         }
         habits.has_been_woken = true;
-        // A thread that wakes another between its naps does more than nap.
-        self.habits.entry(by.thread).and_modify(|waker| waker.naps_in_row = 0);
-        if let Some(waker) = self.habits.get_mut(&by.thread).filter(|_| reason == Reason::Work) {
-            remember(&mut waker.helpers, waiter);
+        if let Some(waker) = self.habits.get_mut(&by.thread) {
+            // A thread that wakes another between its timeouts does more than poll.
+            waker.naps_in_row = 0;
+            if reason == Reason::Work {
+                remember(&mut waker.helpers, waiter);
+            }
         }
         if self.wakes.len() >= MOST_PAIRS && !self.wakes.contains_key(&(by.thread, waiter)) {
             return;
@@ -259,7 +268,9 @@ impl Ties {
         wakes.made_room |= reason == Reason::Room;
         if wakes.count == LEAST_WAKES {
             remember(&mut self.habits_mut(waiter).partners, by.thread);
-            self.habits.entry(by.thread).and_modify(|waker| remember(&mut waker.partners, waiter));
+            if let Some(waker) = self.habits.get_mut(&by.thread) {
+                remember(&mut waker.partners, waiter);
+            }
         }
     }
 
@@ -274,7 +285,7 @@ impl Ties {
             .partnerships()
             .filter(|(.., wakes)| wakes.made_room)
             .map(|(waker, waiter, _)| (waker, waiter));
-        closure(threads, waited.chain(fed).chain(self.depends.iter().copied()))
+        reachable(threads, waited.chain(fed).chain(self.depends.iter().copied()))
     }
 
     /// This thread, and all that keep exchanging work with it, directly or not.
@@ -282,7 +293,7 @@ impl Ties {
         let own = self.partnerships().filter(|(waker, waiter, _)| [*waker, *waiter].contains(&thread));
         let least_count = own.map(|(.., wakes)| wakes.count).max().unwrap_or(0) / 4;
         let steady = self.partnerships().filter(|(.., wakes)| wakes.count >= least_count);
-        closure([thread], steady.flat_map(|(waker, waiter, _)| [(waker, waiter), (waiter, waker)]))
+        reachable([thread], steady.flat_map(|(waker, waiter, _)| [(waker, waiter), (waiter, waker)]))
     }
 
     /// Each waker with its waiter.
@@ -292,7 +303,11 @@ impl Ties {
     }
 }
 
-fn closure(seeds: impl IntoIterator<Item = u32>, edges: impl Iterator<Item = (u32, u32)>) -> FxHashSet<u32> {
+/// The seeds, and all threads that the edges lead to from them.
+fn reachable(
+    seeds: impl IntoIterator<Item = u32>,
+    edges: impl Iterator<Item = (u32, u32)>,
+) -> FxHashSet<u32> {
     let mut next = FxHashMap::<u32, Vec<u32>>::default();
     edges.for_each(|(from, to)| next.entry(from).or_default().push(to));
     let mut reached = FxHashSet::default();

@@ -55,15 +55,16 @@ pub struct Call<'window> {
     pub step: &'window Step,
     pub meaning: &'window GpuCall,
     pub subjects: &'window Subjects,
-    /// By lane.
+    /// The subject of each lane.
     pub owners: &'window [Option<Subject>; LANES],
-    /// Those of the function that made the call.
+    /// The lanes of the function that made the call.
     pub own_lanes: Vec<usize>,
     /// How much of the time before the call was spent in CUDA's runtime or in a framework.
     pub framework_part: f64,
 }
 
 impl Call<'_> {
+    /// The fix that would do away with the call, and its lane. `None` if it has no lane.
     fn fix(&self) -> Option<(Subject, usize)> {
         self.meaning.fix.and_then(|fix| Some((fix, self.subjects.lane(fix)?)))
     }
@@ -100,8 +101,8 @@ impl Gpus {
 
     /// A process's work is not done until its GPU's is.
     pub fn limit_to_work_of(&self, pid: u32, time: u64, gain: &mut Lanes) {
-        for end in self.processes.get(&pid).map(|streams| streams.ended_in(0..=u64::MAX)).unwrap_or_default()
-        {
+        let Some(streams) = self.processes.get(&pid) else { return };
+        for end in streams.ended_in(0..=u64::MAX) {
             gain.limit_to(&end.standing.gain, time.saturating_sub(end.time) as f64);
         }
     }
@@ -241,7 +242,7 @@ fn launch(call: &Call, streams: &mut Streams, time: u64, now: &Standing) -> Opti
     ends.max_by_key(|end| end.time)
 }
 
-/// For the part of a call in which it was not blocked.
+/// Adds the part of a call in which it was not blocked.
 fn spend(call: &Call, own_ns: u64, now: &mut Standing) {
     match call.fix() {
         Some((Subject::Pageable(_), lane)) => now.gain[lane] += own_ns as f64 * PART_SAVED_BY_PINNING,
@@ -252,7 +253,9 @@ fn spend(call: &Call, own_ns: u64, now: &mut Standing) {
     let only_returns =
         call.step.action == Action::AwaitsGpu || (call.meaning.blocks && !call.meaning.pieces.is_empty());
     if only_returns {
-        return now.add_part(if own_ns <= RETURN_NS { Part::Waking } else { Part::Outside }, own_ns);
+        let part = if own_ns <= RETURN_NS { Part::Waking } else { Part::Outside };
+        now.add_part(part, own_ns);
+        return;
     }
     for &lane in &call.own_lanes {
         now.gain[lane] += own_ns as f64;

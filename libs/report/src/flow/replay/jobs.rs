@@ -6,13 +6,15 @@
 use super::{LANES, Lanes};
 use crate::definitions::Definitions;
 use crate::flow::links::Source;
-use crate::text::file_name;
+use crate::text::program_name;
 use rustc_hash::FxHashMap;
 
-/// For all batches together. A longer batch keeps its real order.
+/// The cap on the jobs of all batches together. A longer batch keeps its real order.
 const MOST_JOBS: usize = 20_000;
 /// If the real jobs, scheduled anew, end this much sooner than they did, something else held them back.
 const LEAST_FIT: f64 = 0.85;
+/// Only so many of the latest jobs are searched for those that still run.
+const JOBS_SEARCHED: usize = 1024;
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "busybox"];
 
 #[derive(Clone)]
@@ -67,16 +69,16 @@ impl Jobs {
         self.count += 1;
         batch.jobs.push(Job { start: launch.time, end: None, gain: *gain });
         batch.running += 1;
-        batch.slots =
-            batch.slots.max(batch.jobs.iter().rev().take(1024).filter(|job| job.end.is_none()).count());
+        let unended = batch.jobs.iter().rev().take(JOBS_SEARCHED).filter(|job| job.end.is_none()).count();
+        batch.slots = batch.slots.max(unended);
     }
 
     pub fn end(&mut self, pid: u32, time: u64, gain: &Lanes) {
-        let job = self
-            .running
-            .get(&pid)
-            .and_then(|(thread, place)| self.batches.get_mut(thread)?.jobs.get_mut(*place));
-        if let Some(job) = job.filter(|job| job.end.is_none()) {
+        if let Some((thread, place)) = self.running.get(&pid)
+            && let Some(batch) = self.batches.get_mut(thread)
+            && let Some(job) = batch.jobs.get_mut(*place)
+            && job.end.is_none()
+        {
             job.end = Some(time);
             job.gain = Lanes::from_fn(|lane| gain[lane] - job.gain[lane]);
         }
@@ -95,11 +97,11 @@ impl Jobs {
         let batch = self.batches.remove(&starter)?;
         self.count = self.count.saturating_sub(batch.jobs.len());
         // A shell that runs one command after another beside a daemon has no slots.
-        let program = run.process_of(thread).and_then(|process| process.command.first());
-        let is_shell = program.is_some_and(|path| SHELLS.contains(&file_name(path)));
+        let program = run.process_of(thread).and_then(|process| program_name(&process.command));
+        let is_shell = program.is_some_and(|name| SHELLS.contains(&name));
         let has_slots =
             batch.slots > 1 && batch.jobs.len() > batch.slots && (batch.is_out_of_order || !is_shell);
-        has_slots.then(|| batch.gain(capacity))?
+        if has_slots { batch.gain(capacity) } else { None }
     }
 }
 
@@ -127,10 +129,13 @@ impl Batch {
         Some(gain)
     }
 
+    /// How long the jobs take if each in turn goes to the slot that is free first.
     fn makespan(&self, lengths: impl Iterator<Item = f64>) -> f64 {
         let mut free_at = vec![0.0_f64; self.slots];
         for length in lengths {
-            free_at.iter_mut().min_by(|a, b| a.total_cmp(b)).into_iter().for_each(|slot| *slot += length);
+            if let Some(slot) = free_at.iter_mut().min_by(|a, b| a.total_cmp(b)) {
+                *slot += length;
+            }
         }
         free_at.into_iter().fold(0.0, f64::max)
     }

@@ -8,6 +8,7 @@ pub const FIRST_SUBJECT_LANE: usize = Part::ALL.len();
 /// No subject is taken out of it, so its gain is only what tracing cost.
 pub const PLAIN_LANE: usize = 0;
 
+/// Time on the critical path that is no function's.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Part {
     Queued,
@@ -24,7 +25,7 @@ impl Part {
         [Self::Queued, Self::Waking, Self::Starting, Self::Paced, Self::Outside, Self::StartingGpuWork];
 }
 
-/// In nanoseconds.
+/// A time in nanoseconds for each lane.
 #[derive(Clone, Copy, Debug)]
 pub struct Lanes([f64; LANES]);
 
@@ -73,7 +74,7 @@ impl Lanes {
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own += other);
     }
 
-    /// For gains.
+    /// Gives a lane the gain of the plain one, as when it passes to another subject.
     pub fn make_plain(&mut self, lane: usize) {
         self[lane] = self[PLAIN_LANE];
     }

@@ -32,22 +32,43 @@ pub struct Load {
 }
 
 impl Load {
+    /// Returns how much less the thread would be queued if it were offered this much time on a processor.
+    fn shorten_queueing(&mut self, offered: &Lanes) -> Lanes {
+        let wanted = Lanes::from_fn(|lane| self.queued_ns + (-self.unmatched[lane]).max(0.0));
+        self.unmatched =
+            Lanes::from_fn(|lane| (offered[lane] - wanted[lane]).clamp(-2.0 * CARRIED_NS, 2.0 * CARRIED_NS));
+        Lanes::from_fn(|lane| offered[lane].min(wanted[lane]))
+    }
+
     pub fn clear_lane(&mut self, lane: usize) {
         self.saved[lane] = 0.0;
-        self.gain_before.iter_mut().for_each(|gain| gain.make_plain(lane));
+        if let Some(gain) = &mut self.gain_before {
+            gain.make_plain(lane);
+        }
     }
 }
 
 #[derive(Clone, Default)]
 pub struct Machine {
     slice_start: u64,
+    /// The load of the threads that ended in this slice.
     departed: Load,
+    /// The allowance that earlier slices left unused, or if negative, overdrew.
     carried: Lanes,
     /// The length of the slices in which the run filled its processors and wanted more, and its CPU time in them.
     full_ns: f64,
     cpu_when_full_ns: f64,
     /// The most that the processors have let the run gain so far.
     pub capacity: Lanes,
+}
+
+/// How many processors threads with these affinities may use between them. It is `u32::MAX` for no known limit.
+fn allowed_processors(affinities: impl Iterator<Item = u64>) -> u32 {
+    let masks = affinities.map(|mask| if mask == 0 { u64::MAX } else { mask });
+    match masks.reduce(|all, mask| all | mask) {
+        None | Some(u64::MAX) => u32::MAX,
+        Some(all) => all.count_ones(),
+    }
 }
 
 impl Machine {
@@ -61,8 +82,18 @@ impl Machine {
         self.departed.saved.add(&load.saved);
     }
 
+    /// How many processors the run got while it wanted more. `None` if that was only a small part of the run.
     pub fn when_full(&self) -> Option<f64> {
         (self.full_ns > self.slice_start as f64 / 4.0).then(|| self.cpu_when_full_ns / self.full_ns)
+    }
+
+    /// Every active thread gained at least `least_gained` in this slice. Returns the part that is over the allowance.
+    fn excess_over(&mut self, allowance: &Lanes, least_gained: &Lanes) -> Lanes {
+        self.capacity.add(allowance);
+        let left = Lanes::from_fn(|lane| self.carried[lane] + allowance[lane] - least_gained[lane].max(0.0));
+        let excess = Lanes::from_fn(|lane| (-left[lane]).clamp(0.0, least_gained[lane].max(0.0)));
+        self.carried = Lanes::from_fn(|lane| (left[lane] + excess[lane]).clamp(-CARRIED_NS, CARRIED_NS));
+        excess
     }
 
     /// `cpu_parts` says how much of each lane's time is CPU time.
@@ -73,7 +104,8 @@ impl Machine {
         cpu_parts: &[f64; LANES],
         runners: &mut FxHashMap<u32, Box<Runner>>,
     ) {
-        let length_ns = (now - std::mem::replace(&mut self.slice_start, now)) as f64;
+        let length_ns = (now - self.slice_start) as f64;
+        self.slice_start = now;
         let mut awake = Vec::from_iter(
             runners
                 .values_mut()
@@ -81,15 +113,8 @@ impl Machine {
         );
         let is_active =
             |runner: &Runner| runner.load.cpu_ns >= LEAST_ACTIVE_PART * length_ns && !runner.has_ended;
-        let affinity = awake
-            .iter()
-            .filter(|runner| is_active(runner))
-            .map(|runner| runner.load.affinity)
-            .map(|mask| if mask == 0 { u64::MAX } else { mask });
-        let allowed = affinity
-            .reduce(|all, mask| all | mask)
-            .filter(|all| *all != u64::MAX)
-            .map_or(u32::MAX, u64::count_ones);
+        let active = awake.iter().filter(|runner| is_active(runner));
+        let allowed = allowed_processors(active.map(|runner| runner.load.affinity));
         let processors = f64::from(processors.min(allowed).max(1));
 
         awake.iter().for_each(|runner| self.add_departed(&runner.load));
@@ -103,28 +128,22 @@ impl Machine {
         let freed = Lanes::from_fn(|lane| all.saved[lane] * cpu_parts[lane]);
         let mut least_gained = None::<Lanes>;
         for runner in &mut awake {
-            let Runner { now, load, .. } = &mut ***runner;
+            let load = &mut runner.load;
             // On a machine that others fill, the processor that we give up goes to them.
             let relief =
                 |lane: usize| (freed[lane] - load.saved[lane] * cpu_parts[lane]) / processors * fullness;
             let offered = Lanes::from_fn(|lane| relief(lane).max(0.0) + load.unmatched[lane].max(0.0));
-            let wanted = Lanes::from_fn(|lane| load.queued_ns + (-load.unmatched[lane]).max(0.0));
-            now.gain.add(&Lanes::from_fn(|lane| offered[lane].min(wanted[lane])));
-            load.unmatched = Lanes::from_fn(|lane| {
-                (offered[lane] - wanted[lane]).clamp(-2.0 * CARRIED_NS, 2.0 * CARRIED_NS)
-            });
-            if let Some(before) = runner.load.gain_before.filter(|_| is_active(runner)) {
+            runner.now.gain.add(&load.shorten_queueing(&offered));
+            if is_active(runner)
+                && let Some(before) = runner.load.gain_before
+            {
                 let gained = Lanes::from_fn(|lane| runner.now.gain[lane] - before[lane]);
                 least_gained.get_or_insert(gained).limit_to(&gained, 0.0);
             }
         }
 
         let allowance = Lanes::from_fn(|lane| length_ns + (freed[lane] - all.cpu_ns) / processors);
-        self.capacity.add(&allowance);
-        let least_gained = least_gained.unwrap_or_default();
-        let left = Lanes::from_fn(|lane| self.carried[lane] + allowance[lane] - least_gained[lane].max(0.0));
-        let excess = Lanes::from_fn(|lane| (-left[lane]).clamp(0.0, least_gained[lane].max(0.0)));
-        self.carried = Lanes::from_fn(|lane| (left[lane] + excess[lane]).clamp(-CARRIED_NS, CARRIED_NS));
+        let excess = self.excess_over(&allowance, &least_gained.unwrap_or_default());
         for runner in awake {
             runner.now.gain = Lanes::from_fn(|lane| (runner.now.gain[lane] - excess[lane]).max(0.0));
             runner.best_gain.raise_to(&runner.now.gain);

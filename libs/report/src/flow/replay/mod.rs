@@ -40,7 +40,7 @@ struct Runner {
     has_ended: bool,
     /// Time in timeouts and the like at one site, which a wake from another thread would have cut short.
     idle: Option<(u32, Lanes)>,
-    /// In all its waits but for locks.
+    /// Its time in all waits that were not for locks.
     waited_ns: u64,
     /// Its gain when it first waited for a clock or the outside world, which do not come any sooner.
     paced_gain: Option<Box<Lanes>>,
@@ -74,13 +74,14 @@ pub struct Replay {
     jobs: jobs::Jobs,
     pub gpus: gpu::Gpus,
     last_thread: u32,
-    /// The last process's to end.
+    /// The end of the process that ended last.
     pub exit: Option<Exit>,
 }
 
 /// The standings at the nodes of this window that later ones need.
 struct Kept<'window> {
     window: &'window Window<'window>,
+    /// For each node, how many links still need it.
     uses: Vec<u32>,
     standings: FxHashMap<usize, Box<Standing>>,
 }
@@ -88,17 +89,20 @@ struct Kept<'window> {
 impl<'window> Kept<'window> {
     fn new(window: &'window Window, links: &[Link]) -> Self {
         let mut uses = vec![0; 2 * window.steps.len()];
-        links
-            .iter()
-            .flat_map(Link::sources)
-            .filter_map(|source| window.local(source.node))
-            .for_each(|node| uses[node] += 1);
+        for source in links.iter().flat_map(Link::sources) {
+            if let Some(node) = window.local(source.node) {
+                uses[node] += 1;
+            }
+        }
         Self { window, uses, standings: FxHashMap::default() }
     }
 
     fn offer(&mut self, node: Node, standing: &Standing) {
-        let local = self.window.local(self.window.number_of(node)).filter(|local| self.uses[*local] != 0);
-        self.standings.extend(local.map(|local| (local, Box::new(*standing))));
+        if let Some(local) = self.window.local(self.window.number_of(node))
+            && self.uses[local] != 0
+        {
+            self.standings.insert(local, Box::new(*standing));
+        }
     }
 
     fn take(&mut self, source: &Source) -> Option<Standing> {
@@ -117,12 +121,16 @@ impl Replay {
         for runner in self.runners.values_mut() {
             runner.now.clear_lane(lane);
             runner.best_gain.make_plain(lane);
-            runner.paced_gain.iter_mut().for_each(|gain| gain.make_plain(lane));
+            if let Some(gain) = &mut runner.paced_gain {
+                gain.make_plain(lane);
+            }
             runner.load.clear_lane(lane);
         }
         self.ended.values_mut().for_each(|standing| standing.clear_lane(lane));
         self.long_lived.values_mut().for_each(|progress| progress.standing.clear_lane(lane));
-        self.exit.iter_mut().for_each(|exit| exit.standing.clear_lane(lane));
+        if let Some(exit) = &mut self.exit {
+            exit.standing.clear_lane(lane);
+        }
         self.jobs.clear_lane(lane);
         self.gpus.clear_lane(lane);
     }
@@ -163,9 +171,8 @@ impl Replay {
                 if is_order_to_stop(index, link, window) {
                     runner.forget_earlier_wakes(step);
                 }
-                runner.leave(step, link, stretches.weights.lanes_of_step(index), &mut |source| {
-                    self.standing_at(source, kept)
-                });
+                let own_lanes = stretches.weights.lanes_of_step(index);
+                runner.leave(step, link, own_lanes, &mut |source| self.standing_at(source, kept));
                 self.after_wait(&mut runner, step, link, window);
             } else {
                 let profile = stretches.profile(index, own_profile);
@@ -201,6 +208,7 @@ impl Replay {
         kept.take(source).or_else(|| self.ended.get(&source.thread).map(|ended| **ended)).or_else(latest)
     }
 
+    /// Takes the start of a wait, or a step that is no wait.
     fn take_point(
         &mut self,
         runner: &mut Runner,
@@ -212,9 +220,9 @@ impl Replay {
         match step.action {
             Action::Mark if step.object != 0 => runner.load.affinity = step.object,
             Action::Begins => {
-                let creator =
-                    link.needs.first().and_then(|source| Some((source, self.standing_at(source, kept)?)));
-                if let Some((source, standing)) = creator {
+                if let Some(source) = link.needs.first()
+                    && let Some(standing) = self.standing_at(source, kept)
+                {
                     runner.now = standing;
                     runner.now.add_part(Part::Starting, step.time.saturating_sub(source.time));
                     let is_child =
@@ -247,15 +255,17 @@ impl Replay {
     }
 
     fn after_wait(&mut self, runner: &mut Runner, step: &Step, link: &Link, window: &Window) {
-        let finished =
-            link.reaped.and_then(|pid| self.jobs.reap(step.thread, pid, &self.machine.capacity, window.run));
-        finished.inspect(|gain| runner.now.gain.raise_to(gain));
+        if let Some(pid) = link.reaped
+            && let Some(gain) = self.jobs.reap(step.thread, pid, &self.machine.capacity, window.run)
+        {
+            runner.now.gain.raise_to(&gain);
+        }
     }
 
     fn retire(&mut self, runner: &Runner, step: &Step) {
         self.machine.add_departed(&runner.load);
-        if step.time - runner.began.min(step.time) >= step.time / 4 && self.long_lived.len() < MOST_LONG_LIVED
-        {
+        let is_long_lived = step.time.saturating_sub(runner.began) >= step.time / 4;
+        if is_long_lived && self.long_lived.len() < MOST_LONG_LIVED {
             self.long_lived.insert(step.thread, runner.progress());
         }
     }
@@ -263,13 +273,15 @@ impl Replay {
 
 /// Whether a thread was woken only to end.
 fn is_order_to_stop(index: usize, link: &Link, window: &Window) -> bool {
+    if !link.wake().is_some_and(|wake| matches!(wake.reason, Reason::Work | Reason::Result | Reason::Room)) {
+        return false;
+    }
     let step = &window.steps[index];
     let soon = step.time.saturating_add(step.time / STOPPING_PART);
-    let mut next = window.steps_after(index).take(STEPS_TO_STOP).take_while(|next| next.time <= soon);
-    link.wake().is_some_and(|wake| matches!(wake.reason, Reason::Work | Reason::Result | Reason::Room))
-        && next
-            .find(|next| next.action == Action::Ends || (next.is_wait() && next.medium != Medium::Lock))
-            .is_some_and(|next| next.action == Action::Ends && next.medium == Medium::Thread)
+    let mut next_steps = window.steps_after(index).take(STEPS_TO_STOP).take_while(|next| next.time <= soon);
+    let end_or_wait = next_steps
+        .find(|next| next.action == Action::Ends || (next.is_wait() && next.medium != Medium::Lock));
+    end_or_wait.is_some_and(|next| next.action == Action::Ends && next.medium == Medium::Thread)
 }
 
 type StandingAt<'replay> = &'replay mut dyn FnMut(&Source) -> Option<Standing>;
@@ -281,6 +293,7 @@ impl Runner {
         Progress { time: self.time, standing }
     }
 
+    /// Adds the stretch of work that leads up to a step.
     fn work(&mut self, step: &Step, profile: &Profile, period_ns: u64) {
         // How a thread that was killed spent its last moments is not known.
         if step.action == Action::IsGone {
@@ -310,14 +323,16 @@ impl Runner {
         }
     }
 
+    /// At this time the thread can be no further ahead than each of `needs` allows.
     fn await_all(&mut self, needs: &[Source], time: u64, standing_at: StandingAt) {
         for source in needs {
-            standing_at(source).inspect(|needed| {
-                self.now.gain.limit_to(&needed.gain, time.saturating_sub(source.time) as f64)
-            });
+            if let Some(needed) = standing_at(source) {
+                self.now.gain.limit_to(&needed.gain, time.saturating_sub(source.time) as f64);
+            }
         }
     }
 
+    /// Adds a wait, according to how it ended.
     fn leave(
         &mut self,
         step: &Step,
@@ -345,7 +360,9 @@ impl Runner {
                 for lane in own_lanes {
                     self.now.gain[lane] += duration;
                     self.now.path[lane] += duration;
-                    self.idle.iter_mut().filter(|_| is_sleep).for_each(|(_, idle)| idle[lane] -= duration);
+                    if is_sleep && let Some((_, idle)) = &mut self.idle {
+                        idle[lane] -= duration;
+                    }
                 }
             }
             Outcome::Paced => {
@@ -369,7 +386,8 @@ impl Runner {
 
     fn idle_at(&mut self, site: u32) -> &mut Lanes {
         self.idle.take_if(|(earlier, _)| *earlier != site);
-        &mut self.idle.get_or_insert_with(|| (site, Lanes::default())).1
+        let (_, idle) = self.idle.get_or_insert_with(|| (site, Lanes::default()));
+        idle
     }
 
     fn be_woken(
@@ -384,7 +402,12 @@ impl Runner {
         let mut unhindered = before;
         unhindered.add_to_all(step.duration as f64);
         if wake.reason != Reason::Lock && !wake.is_by_clock {
-            self.idle.take().filter(|(site, _)| *site == step.site).inspect(|(_, idle)| unhindered.add(idle));
+            // Earlier timeouts at this site were a part of the same wait.
+            if let Some((site, idle)) = self.idle.take()
+                && site == step.site
+            {
+                unhindered.add(&idle);
+            }
         }
         // What a holder did before it was met by chance has no bearing on the waiter.
         let is_by_chance = wake.reason == Reason::Lock && wake.growth_ns == 0;

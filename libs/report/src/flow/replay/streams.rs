@@ -18,7 +18,7 @@ const LEAST_IN_FULL_QUEUE: usize = 200;
 const MOST_IN_QUEUE: usize = 2048;
 /// A queue that has stayed about its longest for so many launches is full.
 const LAUNCHES_AT_LIMIT: u32 = 32;
-/// Of streams, of events and of devices.
+/// The cap on streams, on events and on devices.
 const MOST_KNOWN: usize = 4096;
 
 /// An instant at which something had been done, and the standing then.
@@ -106,9 +106,14 @@ impl Streams {
     /// The work that made room for a launch that returned at `time`, if the stream was full.
     pub fn made_room(&self, stream: u32, time: u64, was_slow: bool) -> Option<Point> {
         let stream = self.streams.get(&stream)?;
-        let queue = (was_slow || stream.launches_at_limit >= LAUNCHES_AT_LIMIT).then_some(&stream.queue)?;
-        let ended = queue.partition_point(|point| point.time <= time);
-        queue.get(ended.checked_sub(1)?).filter(|_| queue.len() - ended >= LEAST_IN_FULL_QUEUE).cloned()
+        if !was_slow && stream.launches_at_limit < LAUNCHES_AT_LIMIT {
+            return None;
+        }
+        let ended = stream.queue.partition_point(|point| point.time <= time);
+        if ended == 0 || stream.queue.len() - ended < LEAST_IN_FULL_QUEUE {
+            return None;
+        }
+        Some(stream.queue[ended - 1].clone())
     }
 
     /// The end of all the work that a device has been given.
@@ -147,12 +152,16 @@ impl Streams {
             standing.gain[lane] += piece.ns() as f64;
             standing.path[lane] += piece.ns() as f64;
         }
-        changes.shortened.inspect(|(lane, ns)| standing.gain[*lane] += ns);
+        if let Some((lane, ns)) = changes.shortened {
+            standing.gain[lane] += ns;
+        }
         let end = Point { time: piece.end, standing: Arc::new(standing) };
 
         self.stream(piece.stream).add(launch.time, end.clone());
         if self.devices.len() < MOST_KNOWN {
-            self.engines.extend(piece.engine.map(|engine| ((piece.device, engine), end.clone())));
+            if let Some(engine) = piece.engine {
+                self.engines.insert((piece.device, engine), end.clone());
+            }
             if self.of_device(piece.device).is_none_or(|latest| latest.time <= end.time) {
                 self.devices.insert(piece.device, end.clone());
             }
