@@ -43,7 +43,7 @@ impl Life {
         self.cpu_ns.saturating_add(self.sampled.wait())
     }
 
-    /// Off the processor, for a known reason.
+    /// The time off the processor that has a known reason.
     fn explained_wait_ns(&self) -> u64 {
         let account = self.account_or_zero();
         total([
@@ -55,7 +55,7 @@ impl Life {
         ])
     }
 
-    /// Off the processor, for no known reason.
+    /// The time off the processor that has no known reason.
     pub fn unexplained_wait_ns(&self) -> u64 {
         self.recorded_ns().saturating_sub(self.cpu_ns).saturating_sub(self.explained_wait_ns())
     }
@@ -68,7 +68,7 @@ impl Life {
         Times::new(cpu, Wait::Other, all.saturating_sub(cpu))
     }
 
-    /// Of one thread. Samples that are only an estimate explain nothing.
+    /// It holds only for a single thread. Samples that are only an estimate explain nothing.
     fn explained_ns(&self) -> u64 {
         let account = self.account_or_zero();
         let sampled_cpu = self.sampled.cpu.saturating_sub(account.not_sampled_ns);

@@ -3,14 +3,15 @@
 use crate::interner::Interner;
 use std::hash::Hash;
 
+/// A key that can give up detail, so that many keys share one sum.
 pub trait Foldable: Copy + Hash + Eq {
     /// How many keys are kept whole. A quarter as many more are kept folded once.
     const CAP: usize;
 
-    /// Without what there is most of, which is its stacks if it has any.
+    /// The key without the part that varies most, which is its stacks if it has any.
     fn folded(self) -> Self;
 
-    /// Without its names too. What is left must have few values.
+    /// The key without its names too. What is left must have few values.
     fn folded_further(self) -> Self {
         self.folded()
     }
@@ -51,6 +52,10 @@ impl<Key: Foldable, Sum: Default> CappedMap<Key, Sum> {
 
     pub fn len(&self) -> usize {
         self.sums.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sums.is_empty()
     }
 
     pub fn at(&self, index: usize) -> (&Key, &Sum) {

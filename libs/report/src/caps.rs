@@ -35,10 +35,12 @@ pub const OTHER_LOCKS: &str = "(other locks)";
 pub const OTHER_RANGES: &str = "(other ranges)";
 pub const OTHER_KERNELS: &str = "(other kernels)";
 
+/// The id itself, or [`FOLDED`] if it is past the cap.
 pub fn kept_stack(id: u32) -> u32 {
     if id <= MAX_STACKS { id } else { FOLDED }
 }
 
+/// The id itself, or [`FOLDED`] if it is past the cap.
 pub fn kept_text(id: u32) -> u32 {
     if id <= MAX_TEXTS { id } else { FOLDED }
 }

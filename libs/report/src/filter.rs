@@ -37,7 +37,7 @@ impl Selection {
         self.time != ALL_TIME
     }
 
-    /// By the own clock of a run that starts this late on the axis that several share.
+    /// The same selection by one run's own clock. The run starts at `offset` on the axis that several share.
     pub fn for_run_at(&self, offset: u64) -> Self {
         let end =
             if self.time.end == ALL_TIME.end { ALL_TIME.end } else { self.time.end.saturating_sub(offset) };
@@ -67,10 +67,11 @@ pub struct Filter<'sink> {
     sink: &'sink mut dyn Sink,
 }
 
+/// Drops or clips each event, by thread, process and time.
 pub(crate) struct Narrowing {
     /// `None` for all.
     threads: Option<FxHashSet<u32>>,
-    /// Those of the threads.
+    /// The processes of those threads.
     processes: Option<FxHashSet<u32>>,
     /// The threads whose blocks count, since those outlive a thread that has ended before the stretch.
     holders: Option<FxHashSet<u32>>,
@@ -111,17 +112,21 @@ impl Narrowing {
 
     fn allocation(&self, event: &Allocation) -> Option<Event> {
         let is_chosen = self.holders.as_ref().is_none_or(|threads| threads.contains(&event.thread));
+        if !is_chosen || !self.has_memory_of(event.process, event.time) {
+            return None;
+        }
         let is_carried = event.time < self.time.start && event.change == Change::Allocated as i32;
         let change = if is_carried { Change::Carried.into() } else { event.change };
-        (is_chosen && self.has_memory_of(event.process, event.time))
-            .then(|| Allocation { time: self.clamp(event.time), change, ..*event }.into())
+        Some(Allocation { time: self.clamp(event.time), change, ..*event }.into())
     }
 
     /// The kernel's peak may be from before the stretch, and so may the reading.
     fn resident(&self, reading: &Resident) -> Option<Event> {
+        if !self.has_memory_of(reading.process, reading.time) || reading.time < self.time.start {
+            return None;
+        }
         let peak_bytes = if self.time.start == 0 { reading.peak_bytes } else { 0 };
-        (self.has_memory_of(reading.process, reading.time) && reading.time >= self.time.start)
-            .then(|| Resident { peak_bytes, ..*reading }.into())
+        Some(Resident { peak_bytes, ..*reading }.into())
     }
 
     fn clamp(&self, time: u64) -> u64 {
@@ -191,8 +196,9 @@ impl Narrowing {
         let if_within = |thread, time| (self.has(thread) && self.time.contains(&time)).then(|| event.clone());
         match event {
             Event::Calls(batch) => self.has(batch.thread).then(|| self.calls(batch)),
-            Event::Sample(sample) => self.has(sample.thread).then(|| self.sample(sample))?,
-            Event::LockWait(wait) => self.has(wait.thread).then(|| self.lock_wait(wait))?,
+            Event::Sample(sample) if self.has(sample.thread) => self.sample(sample),
+            Event::LockWait(wait) if self.has(wait.thread) => self.lock_wait(wait),
+            Event::Sample(_) | Event::LockWait(_) => None,
             Event::Thread(thread) => {
                 self.has(thread.id).then(|| Thread { start: self.clamp(thread.start), ..*thread }.into())
             }

@@ -39,14 +39,16 @@ struct AlignedColumn {
 }
 
 fn line(columns: &[AlignedColumn], text_in: impl Fn(&AlignedColumn) -> String) -> String {
-    let padded = columns.iter().map(|column| match column.is_text {
-        true => format!("{:<1$}", text_in(column), column.width),
-        false => format!("{:>1$}", text_in(column), column.width),
+    let padded = columns.iter().map(|column| {
+        let text = text_in(column);
+        let width = column.width;
+        if column.is_text { format!("{text:<width$}") } else { format!("{text:>width$}") }
     });
     format!(" {}", Vec::from_iter(padded).join("  ")).trim_end().into()
 }
 
-fn measure(table: &Table, limit: usize, text_of: impl Fn(&Cell) -> String) -> Vec<AlignedColumn> {
+/// The columns that have a heading, each as wide as its first `limit` rows need.
+fn measure(table: &Table, limit: usize) -> Vec<AlignedColumn> {
     let mut columns = Vec::new();
     for (index, column) in table.columns.iter().enumerate().filter(|(_, column)| !column.heading.is_empty()) {
         columns.push(AlignedColumn {
@@ -59,7 +61,7 @@ fn measure(table: &Table, limit: usize, text_of: impl Fn(&Cell) -> String) -> Ve
     for row in table.rows().take(limit) {
         for column in &mut columns {
             let cell = &row[column.index];
-            column.width = column.width.max(text_of(cell).chars().count()).min(WIDEST_COLUMN);
+            column.width = column.width.max(shown(cell).chars().count()).min(WIDEST_COLUMN);
             column.is_text |= matches!(cell, Cell::Text(_) | Cell::List(_));
         }
     }
@@ -75,7 +77,7 @@ pub fn write_aligned(table: &Table, out: &mut dyn Write) -> io::Result<()> {
     if table.row_count == 0 {
         writeln!(out, " (no rows)")?;
     } else {
-        let columns = measure(table, usize::MAX, shown);
+        let columns = measure(table, usize::MAX);
         heading_lines(&columns).iter().try_for_each(|line| writeln!(out, "{line}"))?;
         for row in table.rows() {
             writeln!(out, "{}", line(&columns, |column| shown(&row[column.index])))?;
@@ -84,36 +86,39 @@ pub fn write_aligned(table: &Table, out: &mut dyn Write) -> io::Result<()> {
     table.footnotes.iter().try_for_each(|footnote| writeln!(out, " {}", printable(&footnote.text)))
 }
 
-/// The headings and the first `limit` rows, with the columns that fit in `width`.
-pub fn fitted(table: &Table, limit: usize, width: usize) -> ([String; 2], Vec<String>) {
+/// The column that the reader would miss least.
+fn column_to_drop(columns: &[AlignedColumn], table: &Table) -> Option<usize> {
     const FIRST_TO_GO: [&str; 9] =
         ["stddev", "min_", "p99", "med_", "style", "errors", "module", "max_", "avg_"];
+    let key = |column: &AlignedColumn| table.columns[column.index].key;
+    let unimportant =
+        FIRST_TO_GO.iter().find_map(|start| columns.iter().position(|column| key(column).starts_with(start)));
+    unimportant.or_else(|| columns.iter().rposition(|column| !key(column).ends_with("name")))
+}
+
+/// The width of a line, if text is shortened to `longest_text`.
+fn line_width(columns: &[AlignedColumn], longest_text: usize) -> usize {
+    let width =
+        |column: &AlignedColumn| if column.is_text { column.width.min(longest_text) } else { column.width };
+    columns.iter().map(|column| width(column) + 2).sum::<usize>().saturating_sub(1)
+}
+
+/// The headings and the first `limit` rows, with the columns that fit in `width`.
+pub fn fitted(table: &Table, limit: usize, width: usize) -> ([String; 2], Vec<String>) {
     /// Names are shortened this far before a column is dropped, and then further if need be.
     const USUAL_TEXT: usize = 28;
-    let mut columns = measure(table, limit, shown);
-    let needed = |columns: &[AlignedColumn], longest_text: usize| {
-        let widths = columns
-            .iter()
-            .map(|column| if column.is_text { column.width.min(longest_text) } else { column.width });
-        widths.map(|width| width + 2).sum::<usize>().saturating_sub(1)
-    };
-    while needed(&columns, USUAL_TEXT) > width && columns.len() > 3 {
-        let key = |column: &AlignedColumn| table.columns[column.index].key;
-        let unimportant = FIRST_TO_GO
-            .iter()
-            .find_map(|start| columns.iter().position(|column| key(column).starts_with(start)));
-        let Some(index) =
-            unimportant.or_else(|| columns.iter().rposition(|column| !key(column).ends_with("name")))
-        else {
-            break;
-        };
+    const SHORTEST_TEXT: usize = 8;
+    let mut columns = measure(table, limit);
+    while line_width(&columns, USUAL_TEXT) > width && columns.len() > 3 {
+        let Some(index) = column_to_drop(&columns, table) else { break };
         columns.remove(index);
     }
-    let longest_text = (8..=WIDEST_COLUMN).rfind(|longest| needed(&columns, *longest) <= width).unwrap_or(8);
-    columns
-        .iter_mut()
-        .filter(|column| column.is_text)
-        .for_each(|column| column.width = column.width.min(longest_text));
+    let longest_text = (SHORTEST_TEXT..=WIDEST_COLUMN)
+        .rfind(|longest| line_width(&columns, *longest) <= width)
+        .unwrap_or(SHORTEST_TEXT);
+    for column in columns.iter_mut().filter(|column| column.is_text) {
+        column.width = column.width.min(longest_text);
+    }
     let row_line =
         |row: Vec<Cell>| line(&columns, |column| shortened(&shown(&row[column.index]), column.width));
     (heading_lines(&columns), table.rows().take(limit).map(row_line).collect())

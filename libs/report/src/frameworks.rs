@@ -40,8 +40,8 @@ fn is_in_framework(place: &Place) -> bool {
 }
 
 impl<'run> Path<'run> {
-    /// The innermost place that is neither a framework's nor an installed library's. A program that is installed
-    /// itself has its leaf as that.
+    /// The innermost place that is neither a framework's nor an installed library's. If the program is itself
+    /// installed, it is the innermost place that is no framework's.
     pub fn users_place(&self) -> Option<Place<'run>> {
         let is_known = |place: &&Place| !place.name.module.is_empty() && !is_in_framework(place);
         let mut places = self.own_places().iter().rev().filter(is_known);

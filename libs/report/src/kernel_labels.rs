@@ -15,9 +15,9 @@ pub fn labels(short_name: &str, full_names: &[&str]) -> Vec<String> {
         Vec::from_iter(full_names.iter().map(|name| name.to_string()))
     } else if full_names.len() <= MOST_COMPARED {
         let family = Vec::from_iter(full_names.iter().map(|name| FxHashSet::from_iter(words_of(name))));
-        let label = |name: &&str| match telling_words(name, &family).join(", ") {
-            words if words.is_empty() => short_name.into(),
-            words => format!("{short_name}<{words}>"),
+        let label = |name: &&str| {
+            let words = telling_words(name, &family).join(", ");
+            if words.is_empty() { short_name.into() } else { format!("{short_name}<{words}>") }
         };
         Vec::from_iter(full_names.iter().map(label))
     } else {

@@ -4,7 +4,7 @@ use crate::definitions::{Definitions, Module};
 use crate::profile;
 use crate::reports::modules::{self, ModuleRow};
 use crate::summary::Summary;
-use crate::tally::total;
+use crate::tally::grow;
 use crate::text::{counted, percent};
 use crate::view::View;
 use jtrace_trace::{Build, Toolchain, UNKNOWN_CODE};
@@ -26,15 +26,14 @@ pub enum Engine {
 
 impl Engine {
     pub fn of(run: &Definitions) -> Self {
-        let has = |is_wanted: fn(&str) -> bool| {
-            run.locations.modules().iter().any(|module| is_wanted(&module.name))
-        };
-        match () {
-            _ if has(|name| name == "libjvm.so") => Self::Java,
-            _ if has(|name| ["node", "nodejs"].contains(&name) || name.starts_with("libnode.so")) => {
-                Self::Node
-            }
-            _ => Self::Other,
+        let modules = run.locations.modules();
+        let is_node = |name: &str| ["node", "nodejs"].contains(&name) || name.starts_with("libnode.so");
+        if modules.iter().any(|module| &*module.name == "libjvm.so") {
+            Self::Java
+        } else if modules.iter().any(|module| is_node(&module.name)) {
+            Self::Node
+        } else {
+            Self::Other
         }
     }
 
@@ -60,9 +59,10 @@ pub fn notes(run: &Summary) -> Vec<String> {
     let mut has_addresses = false;
     for slice in profile::slices(from_ref(run), &view) {
         let name = slice.path.leaf().name;
-        all_ns = total([all_ns, slice.times.busy()]);
-        generated_ns =
-            total([generated_ns, if name.function == UNKNOWN_CODE { slice.times.busy() } else { 0 }]);
+        grow(&mut all_ns, slice.times.busy());
+        if name.function == UNKNOWN_CODE {
+            grow(&mut generated_ns, slice.times.busy());
+        }
         has_addresses |= name.is_address();
     }
     let share_if_much =
@@ -72,15 +72,15 @@ pub fn notes(run: &Summary) -> Vec<String> {
     rows.sort_by_key(|row| Reverse(row.unnamed_ns));
     let mut notes =
         Vec::from_iter(rows.iter().filter_map(|row| Some(on_stripped(row, share_if_much(row.unnamed_ns)?))));
-    let others = notes.split_off(notes.len().min(MOST_MODULES)).len() as u64;
-    notes.extend(
-        (others != 0)
-            .then(|| format!("--report module_sum lists {} without names.", counted(others, "more module"))),
-    );
-    notes.extend(share_if_much(generated_ns).map(|share| {
+    if notes.len() > MOST_MODULES {
+        let others = counted((notes.len() - MOST_MODULES) as u64, "more module");
+        notes.truncate(MOST_MODULES);
+        notes.push(format!("--report module_sum lists {others} without names."));
+    }
+    if let Some(share) = share_if_much(generated_ns) {
         let advice = Engine::of(&run.definitions).how_to_get_names();
-        format!("{share:.0}% of the time is in generated code that has no names. {advice}")
-    }));
+        notes.push(format!("{share:.0}% of the time is in generated code that has no names. {advice}"));
+    }
     notes
 }
 

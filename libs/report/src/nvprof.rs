@@ -14,7 +14,10 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::slice::from_ref;
 
-pub const UNITS: [(&str, f64); 4] = [("s", 1e9), ("ms", 1e6), ("us", 1e3), ("ns", 1.0)];
+/// Each unit's name, and its length in nanoseconds.
+pub const UNITS: [(&str, f64); 4] = [("s", 1e9), ("ms", 1e6), MICROSECONDS, NANOSECONDS];
+const MICROSECONDS: (&str, f64) = ("us", 1e3);
+const NANOSECONDS: (&str, f64) = ("ns", 1.0);
 
 #[derive(Clone, Default)]
 pub struct Layout {
@@ -35,6 +38,25 @@ enum Value {
     Text(String),
 }
 use Value::{Number, Share, Text, Time};
+
+impl Value {
+    /// What the row of units has above this value.
+    fn unit(&self, time_unit: &'static str) -> &'static str {
+        match self {
+            Time(_) => time_unit,
+            Share(_) => "%",
+            Number(_) | Text(_) => "",
+        }
+    }
+}
+
+/// In the unit that suits it, with five digits unless that is nanoseconds.
+fn time_with_unit(ns: f64) -> String {
+    let (unit, size) = UNITS.into_iter().find(|(_, size)| ns >= *size).unwrap_or(NANOSECONDS);
+    let value = ns / size;
+    let decimals = if unit == "ns" { 0 } else { 4_usize.saturating_sub(value.log10() as usize) };
+    format!("{value:.decimals$}{unit}")
+}
 
 /// nvprof abbreviates the ends of a copy.
 fn short_copy(name: &str) -> String {
@@ -67,10 +89,12 @@ fn number(number: impl ToString) -> Value {
 fn summary_rows(kind: &str, rows: &[impl TimedRow], is_csv: bool) -> Vec<Vec<Value>> {
     let whole = total(rows.iter().map(|row| row.stats().total));
     let lines = rows.iter().enumerate().map(|(index, row)| {
-        let label = match index {
-            _ if is_csv => kind.into(),
-            0 => format!("{kind}:"),
-            _ => String::new(),
+        let label = if is_csv {
+            kind.into()
+        } else if index == 0 {
+            format!("{kind}:")
+        } else {
+            String::new()
         };
         let stats = row.stats();
         vec![
@@ -162,17 +186,15 @@ impl Layout {
         self.table(&SUMMARY_HEADINGS, rows, out)
     }
 
+    /// The unit of all times, or `None` if each has its own.
+    fn common_unit(&self) -> Option<(&'static str, f64)> {
+        if self.csv { self.unit.or(Some(MICROSECONDS)) } else { self.unit }
+    }
+
     fn shown(&self, value: &Value) -> String {
-        match (value, self.unit.or(self.csv.then_some(UNITS[2]))) {
+        match (value, self.common_unit()) {
             (Time(ns), Some((_, size))) => format!("{:.6}", ns / size),
-            (Time(ns), None) => {
-                let (unit, size) = UNITS.into_iter().find(|(_, size)| ns >= size).unwrap_or(UNITS[3]);
-                format!(
-                    "{:.*}{unit}",
-                    if unit == "ns" { 0 } else { 4_usize.saturating_sub((ns / size).log10() as usize) },
-                    ns / size
-                )
-            }
+            (Time(ns), None) => time_with_unit(*ns),
             (Share(share), Some(_)) => format!("{share:.6}"),
             (Share(share), None) => format!("{share:.2}%"),
             (Number(text), _) => text.clone(),
@@ -183,33 +205,20 @@ impl Layout {
 
     fn table(&self, headings: &[&str], rows: Vec<Vec<Value>>, out: &mut dyn Write) -> io::Result<()> {
         let Some(first) = rows.first() else { return Ok(()) };
-        let units = self.unit.or(self.csv.then_some(UNITS[2])).map(|(unit, _)| {
-            first
-                .iter()
-                .map(|value| {
-                    if let Time(_) = value {
-                        unit
-                    } else if let Share(_) = value {
-                        "%"
-                    } else {
-                        ""
-                    }
-                    .to_string()
-                })
-                .collect()
-        });
-        let cells = rows.iter().map(|row| row.iter().map(|value| self.shown(value)).collect());
-        let lines: Vec<Vec<String>> = [headings.iter().map(ToString::to_string).collect()]
-            .into_iter()
-            .chain(units)
-            .chain(cells)
-            .collect();
+        let mut lines = vec![Vec::from_iter(headings.iter().map(ToString::to_string))];
+        if let Some((time_unit, _)) = self.common_unit() {
+            lines.push(first.iter().map(|value| value.unit(time_unit).into()).collect());
+        }
+        for row in &rows {
+            lines.push(row.iter().map(|value| self.shown(value)).collect());
+        }
         if self.csv {
             let mut writer =
                 csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
             lines.iter().try_for_each(|line| writer.write_record(line))?;
             return writer.flush();
         }
+        // The last column is the name, which is not padded.
         let widths: Vec<usize> = (0..headings.len() - 1)
             .map(|column| lines.iter().map(|line| line[column].len()).fold(7, usize::max))
             .collect();

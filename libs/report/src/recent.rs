@@ -56,7 +56,9 @@ impl Sink for Stretch {
             Event::ThreadEnd(end) => Some(self.end_since_start(end).into()),
             _ => self.narrowing.narrowed(event),
         };
-        narrowed.inspect(|event| self.summary.accept(event));
+        if let Some(event) = narrowed {
+            self.summary.accept(&event);
+        }
     }
 }
 
@@ -83,9 +85,9 @@ impl Sink for WithoutTheEnded<'_> {
 pub struct Recent {
     older: Stretch,
     newer: Option<Stretch>,
-    /// Of the living threads, for their whole lives.
+    /// The living threads' figures for their whole lives.
     standings: FxHashMap<u32, Standing>,
-    /// That of the latest snapshot.
+    /// The time of the latest snapshot.
     time: u64,
 }
 
@@ -103,7 +105,9 @@ impl Default for Recent {
 impl Sink for Recent {
     fn accept(&mut self, event: &Event) {
         self.older.accept(event);
-        self.newer.iter_mut().for_each(|newer| newer.accept(event));
+        if let Some(newer) = &mut self.newer {
+            newer.accept(event);
+        }
         match event {
             Event::ThreadEnd(end) => _ = self.standings.remove(&end.thread),
             Event::Snapshot(snapshot) => self.take_snapshot(snapshot),
@@ -137,7 +141,7 @@ impl Recent {
         stretch
     }
 
-    /// That of the latest snapshot, or 0 before the first.
+    /// The time of the latest snapshot, or 0 before the first.
     pub fn time(&self) -> u64 {
         self.time
     }

@@ -1,12 +1,12 @@
 //! Groups threads by what they do, and names each group so that it can be told from the others.
 
 use crate::account::{self, Life};
-use crate::profile;
+use crate::profile::{self, Slice};
 use crate::python::IMPORTS;
 use crate::stacks::Name;
 use crate::summary::Summary;
 use crate::tally::Tally;
-use crate::text::file_name;
+use crate::text::program_name;
 use crate::view::View;
 use jtrace_trace::Wait;
 use rustc_hash::FxHashMap;
@@ -18,12 +18,13 @@ const LEAST_LIKE_STATES: f64 = 0.6;
 const LEAST_LIKE_FUNCTIONS: f64 = 0.25;
 /// With less busy time, a thread's samples do not tell its functions.
 const LEAST_BUSY_NS: u64 = 40_000_000;
-/// Among threads of one name and start.
+/// Threads with one name, or one start function, are split into at most this many groups.
 const MOST_GROUPS_ALIKE: usize = 16;
 
+/// Threads that do the same kind of work.
 pub struct Role<'run> {
     pub name: String,
-    /// By its program or by itself, rather than after its start function.
+    /// The name is the threads' own, rather than that of their start function.
     is_named: bool,
     pub threads: Vec<u32>,
     pub life: Life,
@@ -37,12 +38,32 @@ pub struct Roles<'run> {
     by_thread: FxHashMap<u32, usize>,
 }
 
+/// What one thread's samples show.
 #[derive(Default)]
-struct Doings<'run> {
+struct Activity<'run> {
+    /// Time by the outermost function.
     starts: Tally<&'run str>,
     functions: Tally<Name<'run>>,
 }
 
+fn activity_by_thread(summary: &Summary) -> FxHashMap<u32, Activity<'_>> {
+    let mut threads = FxHashMap::<u32, Activity>::default();
+    for Slice { path, thread, times, .. } in profile::slices(from_ref(summary), &View::default()) {
+        if path.leaf().is_made_up() {
+            continue;
+        }
+        let activity = threads.entry(thread).or_default();
+        activity.functions.add(path.leaf().name, times.busy() - times.spin);
+        if path.is_openmp_worker {
+            activity.starts.add("OpenMP worker", times.total());
+        } else if !path.is_cut && !path.places[0].name.module.is_empty() {
+            activity.starts.add(path.places[0].name.function, times.total());
+        }
+    }
+    threads
+}
+
+/// The parts of a life spent running, in locks, asleep, in I/O and idle.
 fn states(life: &Life) -> [f64; 5] {
     let running =
         life.cpu_ns.saturating_sub(life.sampled.spin).saturating_add(life.account_or_zero().queued_ns);
@@ -57,7 +78,8 @@ impl Role<'_> {
             return true;
         }
         let like_states: f64 = states(&self.life).into_iter().zip(states(life)).map(|(a, b)| a.min(b)).sum();
-        let (own_ns, other_ns) = (self.functions.total(), functions.total());
+        let own_ns = self.functions.total();
+        let other_ns = functions.total();
         let others = FxHashMap::from_iter(functions.iter());
         let common = |(name, ns)| {
             (ns as f64 / own_ns as f64).min(others.get(&name).copied().unwrap_or(0) as f64 / other_ns as f64)
@@ -70,24 +92,13 @@ impl Role<'_> {
 
 impl<'run> Roles<'run> {
     pub fn of(summary: &'run Summary) -> Self {
-        let mut doings = FxHashMap::<u32, Doings>::default();
-        for slice in profile::slices(from_ref(summary), &View::default())
-            .filter(|slice| !slice.path.leaf().is_made_up())
-        {
-            let thread = doings.entry(slice.thread).or_default();
-            thread.functions.add(slice.path.leaf().name, slice.times.busy() - slice.times.spin);
-            if slice.path.is_openmp_worker {
-                thread.starts.add("OpenMP worker", slice.times.total());
-            } else if !slice.path.is_cut && !slice.path.places[0].name.module.is_empty() {
-                thread.starts.add(slice.path.places[0].name.function, slice.times.total());
-            }
-        }
+        let mut activities = activity_by_thread(summary);
         let mut lives = Vec::from_iter(account::lives(summary));
         lives.sort_by_key(|(_, life)| Reverse(life.busy_ns()));
         let mut roles = Self { all: Vec::new(), by_thread: FxHashMap::default() };
         let mut by_name = FxHashMap::<String, Vec<usize>>::default();
         for (thread, life) in lives {
-            let Doings { starts, functions } = doings.remove(&thread).unwrap_or_default();
+            let Activity { starts, functions } = activities.remove(&thread).unwrap_or_default();
             let name = name_of(thread, starts.top(), summary);
             let is_named = name == summary.definitions.thread_name(thread);
             let stem = if is_named { without_number(&name) } else { name.clone() };
@@ -117,15 +128,15 @@ impl<'run> Roles<'run> {
         roles
     }
 
+    /// Groups that share a name get that of their busiest function.
     fn tell_apart(&mut self) {
         let names: Tally<&str> = self.all.iter().map(|role| (role.name.as_str(), 1)).collect();
         let shared =
             Vec::from_iter(names.iter().filter(|(_, roles)| *roles > 1).map(|(name, _)| name.to_string()));
         for role in self.all.iter_mut().filter(|role| shared.contains(&role.name)) {
-            if let Some(top) = role
-                .functions
-                .top()
-                .filter(|top| *top != IMPORTS && role.functions.total() >= LEAST_BUSY_NS / 2)
+            if let Some(top) = role.functions.top()
+                && top != IMPORTS
+                && role.functions.total() >= LEAST_BUSY_NS / 2
             {
                 role.name = if role.is_named {
                     format!("{}: {}", role.name, top.function)
@@ -157,7 +168,7 @@ fn name_of(thread: u32, start: Option<&str>, summary: &Summary) -> String {
     let run = &summary.definitions;
     let own_name = run.thread_name(thread);
     let process = run.process_of(thread);
-    let program = process.and_then(|process| process.command.first()).map_or("", |path| file_name(path));
+    let program = process.and_then(|process| program_name(&process.command)).unwrap_or("");
     let is_first = process.is_some_and(|process| run.threads[&thread].tid == process.pid);
     match start {
         Some(start) if !is_first && program.starts_with(own_name) => start.into(),

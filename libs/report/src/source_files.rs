@@ -43,8 +43,11 @@ impl SourceFiles {
 
     pub fn read(&self, recorded: &str) -> Result<SourceFile, NotRead> {
         let path = self.find(Path::new(recorded))?;
-        let status = path.metadata().ok().filter(|status| status.is_file() && status.len() <= MOST_BYTES);
-        let modified = status.and_then(|status| status.modified().ok()).ok_or(NotRead::NotFound)?;
+        let status = path.metadata().or(Err(NotRead::NotFound))?;
+        if !status.is_file() || status.len() > MOST_BYTES {
+            return Err(NotRead::NotFound);
+        }
+        let modified = status.modified().or(Err(NotRead::NotFound))?;
         let bytes = std::fs::read(&path).or(Err(NotRead::NotFound))?;
         let lines = String::from_utf8_lossy(&bytes)
             .trim_start_matches('\u{feff}')

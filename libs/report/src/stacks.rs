@@ -38,7 +38,7 @@ pub struct Place<'run> {
     pub file: &'run str,
     pub line: u32,
     pub is_inlined: bool,
-    /// Its module's.
+    /// The whole path of its module.
     pub path: &'run str,
     pub origin: Origin,
 }
@@ -76,7 +76,7 @@ impl<'run> Place<'run> {
 pub struct Path<'run> {
     /// Outermost first, and never empty.
     pub places: Vec<Place<'run>>,
-    /// How many of them lead up to the leaf, with that. Any others are a library's, called from Python.
+    /// How many of them there are up to and including the leaf. Any others are a library's, called from Python.
     own_depth: usize,
     /// The runtime function or the Python library that the leaf was calling, if any.
     pub calling: Option<&'run str>,
@@ -95,7 +95,7 @@ impl<'run> Path<'run> {
         self.own_places().last().copied().unwrap_or_default()
     }
 
-    /// Up to the leaf.
+    /// The places up to and including the leaf.
     pub fn own_places(&self) -> &[Place<'run>] {
         &self.places[..self.own_depth.min(self.places.len())]
     }
@@ -165,7 +165,7 @@ impl Definitions {
                 _ => Place::named("(runtime)"),
             });
         }
-        let charge = (has_python && !view.runtime_frames).then(|| python::charge(&mut places)).flatten();
+        let charge = if has_python && !view.runtime_frames { python::charge(&mut places) } else { None };
         let traced = (function != 0).then(|| self.function_name(function));
         if !view.runtime_frames && !has_python && traced.is_some_and(is_meeting_call) {
             drop_wrappers(&mut places);
@@ -219,22 +219,24 @@ impl Definitions {
                 walk.has_python |= origin.is_python();
                 walk.has_interpreter |= frame.is_interpreter;
                 if frame.is_interpreter && !view.runtime_frames {
-                    // What it calls in libc is its own affair.
-                    walk.runtime_callee.take_if(|_| walk.places.is_empty());
+                    // What the interpreter calls in libc is no call of the Python code's.
+                    if walk.places.is_empty() {
+                        walk.runtime_callee = None;
+                    }
                     continue;
                 }
                 let is_hidden = frame.is_runtime || is_kernel_glue(frame.function, callee);
                 callee = frame.function;
                 if frame.is_runtime && is_openmp(frame.module) {
                     walk.inside_openmp = Some(walk.places.len());
-                    walk.region = walk.places.last().copied().filter(|_| !view.runtime_frames);
+                    walk.region = if view.runtime_frames { None } else { walk.places.last().copied() };
                 }
                 if view.runtime_frames || !is_hidden {
                     walk.places.push(place);
                 } else if (walk.places.is_empty() && !walk.has_interpreter)
                     || mpi_name(frame.function).is_some()
                 {
-                    // The drivers that MPI loads are its own affair.
+                    // The frames of the drivers that MPI loads count as a part of the MPI call.
                     walk.places.clear();
                     walk.runtime_callee = Some(place);
                 }

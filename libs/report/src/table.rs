@@ -67,6 +67,10 @@ pub struct Column {
 
 type ReadCell<'run, Row> = Box<dyn Fn(&Row) -> Cell + 'run>;
 
+fn cells<Row>(readers: &[ReadCell<Row>], row: &Row) -> Vec<Cell> {
+    readers.iter().map(|read| read(row)).collect()
+}
+
 /// The columns of a report, each with the way to read its cell from a row.
 pub struct Columns<'run, Row> {
     columns: Vec<Column>,
@@ -110,10 +114,7 @@ pub struct Table<'run> {
 
 impl<'run> Table<'run> {
     pub(crate) fn new<Row: 'run>(columns: Columns<'run, Row>, rows: Vec<Row>) -> Self {
-        let Columns { columns, readers } = columns;
-        let row_count = rows.len();
-        let cells_at = Box::new(move |index| readers.iter().map(|read| read(&rows[index])).collect());
-        Self { columns, row_count, cells_at, footnotes: Vec::new(), brief_footnote: "", text_last: false }
+        Self::with_cells(columns.columns, rows.len(), move |index| cells(&columns.readers, &rows[index]))
     }
 
     /// For rows that are too large to be held all at once.
@@ -122,11 +123,15 @@ impl<'run> Table<'run> {
         row_count: usize,
         row_at: impl Fn(usize) -> Row + 'run,
     ) -> Self {
-        let Columns { columns, readers } = columns;
-        let cells_at = Box::new(move |index| {
-            let row = row_at(index);
-            readers.iter().map(|read| read(&row)).collect()
-        });
+        Self::with_cells(columns.columns, row_count, move |index| cells(&columns.readers, &row_at(index)))
+    }
+
+    fn with_cells(
+        columns: Vec<Column>,
+        row_count: usize,
+        cells_at: impl Fn(usize) -> Vec<Cell> + 'run,
+    ) -> Self {
+        let cells_at = Box::new(cells_at);
         Self { columns, row_count, cells_at, footnotes: Vec::new(), brief_footnote: "", text_last: false }
     }
 
@@ -136,10 +141,9 @@ impl<'run> Table<'run> {
 
     /// Gives a column the heading that users know from NVIDIA's tools.
     pub(crate) fn with_heading(mut self, key: &str, heading: &'static str) -> Self {
-        self.columns
-            .iter_mut()
-            .filter(|column| column.key == key)
-            .for_each(|column| column.heading = heading);
+        for column in self.columns.iter_mut().filter(|column| column.key == key) {
+            column.heading = heading;
+        }
         self
     }
 

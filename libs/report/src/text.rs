@@ -89,10 +89,11 @@ pub fn printable(text: &str) -> String {
 
 /// Cuts the middle out of a text that is longer than `limit` characters.
 pub fn shortened(text: &str, limit: usize) -> String {
-    let (length, half) = (text.chars().count(), limit.saturating_sub(3) / 2);
+    let length = text.chars().count();
     if length <= limit {
         return text.into();
     }
+    let half = limit.saturating_sub(3) / 2;
     text.chars().take(half).chain("...".chars()).chain(text.chars().skip(length - half)).collect()
 }
 

@@ -134,12 +134,11 @@ impl Timing {
         self.recursive_ns = self.recursive_ns.wrapping_add(other.recursive_ns);
         self.nested_ns = self.nested_ns.wrapping_add(other.nested_ns);
         other.kept.iter().for_each(|duration| self.remember(*duration, 1));
-        other
-            .short
-            .iter()
-            .zip(0..)
-            .filter(|(count, _)| **count != 0)
-            .for_each(|(count, duration)| self.add_many(duration, *count));
+        for (&count, duration) in other.short.iter().zip(0..) {
+            if count != 0 {
+                self.add_many(duration, count);
+            }
+        }
         if let Some(theirs) = &other.histogram {
             _ = self.histogram().add(&**theirs);
         }
@@ -188,12 +187,18 @@ impl Timing {
         self.sum as f64 / self.timed.max(1) as f64
     }
 
-    /// The n - 1 kind. Whole numbers are subtracted first, so long and nearly equal calls lose no digits.
+    /// The sample standard deviation. Whole numbers are subtracted first, so long and nearly equal calls lose
+    /// no digits.
     pub fn deviation(&self) -> f64 {
-        let count @ 2.. = u128::from(self.timed) else { return 0.0 };
-        let (mean, remainder) = (self.sum / count, self.sum % count);
+        if self.timed < 2 {
+            return 0.0;
+        }
+        let count = u128::from(self.timed);
+        let mean = self.sum / count;
+        let remainder = self.sum % count;
         let about_mean = self.squares.wrapping_sub(mean.wrapping_mul(self.sum + remainder));
-        ((about_mean as f64 - (remainder as f64).powi(2) / count as f64).max(0.0) / (count - 1) as f64).sqrt()
+        let squared_deviations = (about_mean as f64 - (remainder as f64).powi(2) / count as f64).max(0.0);
+        (squared_deviations / (count - 1) as f64).sqrt()
     }
 
     /// The mean of the middle two for an even count.
@@ -210,7 +215,12 @@ impl Timing {
     fn ranked(&self, rank: u64) -> u64 {
         let Some(histogram) = &self.histogram else {
             let index = (rank as usize).saturating_sub(1);
-            return if index < self.kept.len() { *self.kept.clone().select_nth_unstable(index).1 } else { 0 };
+            if index >= self.kept.len() {
+                return 0;
+            }
+            let mut kept = self.kept.clone();
+            let (_, duration, _) = kept.select_nth_unstable(index);
+            return *duration;
         };
         let value = histogram.value_at_quantile((rank as f64 - 0.5) / self.timed as f64);
         histogram.median_equivalent(value).clamp(self.min, self.max)
@@ -225,12 +235,13 @@ impl Timing {
                 .map(move |step| (middle(step.value_iterated_to()), step.count_at_value()))
         });
         let all = self.kept.iter().map(|duration| (*duration, 1)).chain(buckets);
-        all.filter(|(duration, _)| *duration >= threshold).fold(
-            (0, 0),
-            |(calls, total), (duration, count)| {
-                (calls + count, duration.saturating_mul(count).saturating_add(total))
-            },
-        )
+        let mut calls = 0;
+        let mut total_ns = 0_u64;
+        for (duration, count) in all.filter(|(duration, _)| *duration >= threshold) {
+            calls += count;
+            total_ns = total_ns.saturating_add(duration.saturating_mul(count));
+        }
+        (calls, total_ns)
     }
 }
 
@@ -270,8 +281,8 @@ impl From<&Statistics> for Timing {
         // Counts from a file must leave room to be added up.
         let [timed, unfinished, errors] =
             [saved.timed, saved.unfinished, saved.errors].map(|count| count.min(1 << 44));
-        let (sum, squares) =
-            (saved.sum.into(), u128::from(saved.squares_high) << 64 | u128::from(saved.squares_low));
+        let sum = saved.sum.into();
+        let squares = u128::from(saved.squares_high) << 64 | u128::from(saved.squares_low);
         let mut timing = Self {
             timed,
             counted,

@@ -11,7 +11,7 @@ pub struct View {
     pub focus: Option<globset::GlobSet>,
     /// A round of a loop that takes longer is late.
     pub deadline_ns: Option<u64>,
-    /// Of the terminal that the first screen is for.
+    /// The width of the terminal that the first screen is for.
     pub columns: Option<usize>,
     /// Where the sources are now.
     pub source_folders: Vec<PathBuf>,

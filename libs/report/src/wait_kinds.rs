@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct WaitKinds<'run> {
     run: &'run Summary,
-    /// For a file without steps.
+    /// It is empty unless the file has no steps, which would tell this better.
     idle_sleepers: FxHashSet<u32>,
 }
 

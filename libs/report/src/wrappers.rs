@@ -59,7 +59,11 @@ fn is_wrapper(function: &str) -> bool {
 
 /// `places` are outermost first. One is always left.
 pub fn drop_wrappers(places: &mut Vec<Place>) {
-    while places.len() > 1 && places.pop_if(|place| is_wrapper(place.name.function)).is_some() {}
+    while let [_, .., innermost] = places.as_slice()
+        && is_wrapper(innermost.name.function)
+    {
+        places.pop();
+    }
 }
 
 #[cfg(test)]

@@ -63,7 +63,8 @@ impl Simulation {
 
     fn call(&mut self, function: &'static str, until: u64, step: Step) {
         let function = self.id(function, MadeUp::function);
-        let (stack, duration) = (self.stack, until - self.now);
+        let stack = self.stack;
+        let duration = until - self.now;
         self.steps.push(Step {
             thread: 1,
             pid: 100,
@@ -80,7 +81,8 @@ impl Simulation {
     /// Returns the work's end, and the step that starts it.
     fn start(&mut self, name: &'static str, launched: u64, work: GpuWork) -> (u64, Step) {
         let start = (launched + US).max(self.end_of(work.stream_key) + US);
-        let (end, correlation) = (start + work.duration, self.steps.len() as u32);
+        let end = start + work.duration;
+        let correlation = self.steps.len() as u32;
         self.ends.entry(work.stream_key).or_default().push(end);
         let name = self.id(name, MadeUp::text);
         let work = GpuWork {
@@ -223,7 +225,8 @@ impl Program {
 
     /// By what part of the untraced run a promise is off.
     fn error(&self, fixed: &str, promise: &Value) -> f64 {
-        let (plain, better) = (self.run("", 0).0 as f64, self.run(fixed, 0).0 as f64);
+        let plain = self.run("", 0).0 as f64;
+        let better = self.run(fixed, 0).0 as f64;
         (promise["saves_ns"].as_f64().unwrap_or(0.0) - (plain - better)).abs() / plain
     }
 }

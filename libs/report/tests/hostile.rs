@@ -8,7 +8,8 @@ use proptest::test_runner::RngSeed;
 
 /// Ids are few, so that events refer to each other.
 fn event(kind: u8, [a, b, c, d]: [u32; 4], [p, q, r, s]: [u64; 4], text: String) -> Event {
-    let (flag, small) = (p & 1 != 0, d as i32);
+    let flag = p & 1 != 0;
+    let small = d as i32;
     let sample = Sample {
         thread: a,
         time: p,
@@ -262,7 +263,8 @@ proptest! {
             events.iter().for_each(|event| summary.accept(event));
             summary
         };
-        let (runs, mut out) = (Vec::from_iter(runs.iter().map(summarise)), Vec::new());
+        let runs = Vec::from_iter(runs.iter().map(summarise));
+        let mut out = Vec::new();
         for (reports, format) in [(&[][..], Format::Table), (REPORTS, Format::Table), (REPORTS, Format::Json)] {
             render(&runs, reports, &View::default(), format, &mut out).unwrap();
         }

@@ -69,7 +69,8 @@ impl Simulation {
                 return Some(now + ms * MS);
             }
             Sleep(function, ms) => {
-                let (stack, time) = (self.stack(function), now + ms * MS);
+                let stack = self.stack(function);
+                let time = now + ms * MS;
                 let asleep = Sample {
                     thread,
                     stack,
@@ -147,7 +148,8 @@ impl Program {
         while !all.ends.contains_key(&1) {
             for ((ops, (next, now)), thread) in self.threads.iter().zip(&mut places).zip(1..) {
                 while let Some(end) = ops.get(*next).and_then(|op| all.run_op(*op, thread, *now, free)) {
-                    (*next, *now) = (*next + 1, end);
+                    *next += 1;
+                    *now = end;
                 }
                 if *next == ops.len() && all.ends.insert(thread, *now).is_none() {
                     all.steps.push(point(
@@ -192,8 +194,8 @@ const STAGES: [&str; 4] = ["first", "second", "third", "fourth"];
 
 /// Each stage has its milliseconds, and whether it sleeps.
 fn pipeline(stages: &[(u64, bool)], capacity: usize, items: usize) -> Program {
-    let (items_of, room_in) =
-        (|stage: usize| 0x1000 * stage as u64 + 0x1000, |stage: usize| 0x1000 * stage as u64 + 0x1020);
+    let items_of = |stage: usize| 0x1000 * stage as u64 + 0x1000;
+    let room_in = |stage: usize| 0x1000 * stage as u64 + 0x1020;
     let stage = |(index, &(ms, sleeps)): (usize, &(u64, bool))| {
         let take = (index != 0).then(|| [Take(items_of(index)), Post(room_in(index))]);
         let put = (index + 1 != stages.len()).then(|| [Take(room_in(index + 1)), Post(items_of(index + 1))]);

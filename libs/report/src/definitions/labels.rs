@@ -30,10 +30,15 @@ const DETAILS: [Detail; 6] =
 /// By the modules' file names.
 pub type BuildIds = FxHashMap<Arc<str>, Vec<u8>>;
 
-/// A module's file name, and a function's.
-type SharedName = (Arc<str>, Arc<str>);
+/// What several functions may have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SharedName {
+    /// A file name, without its folder.
+    module: Arc<str>,
+    function: Arc<str>,
+}
 
-/// Its position if it has one, and else its parameters.
+/// What tells a function from others with its name: its position if it has one, and else its parameters.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Identity {
     name: SharedName,
@@ -53,7 +58,8 @@ struct Function {
 impl Function {
     /// `None` if it would leave the reader to guess which function is meant.
     fn label_with(&self, detail: Detail) -> Option<String> {
-        let Identity { name: (_, name), file, line, column, parameters: identifying } = &self.identity;
+        let Identity { name: SharedName { function: name, .. }, file, line, column, parameters: identifying } =
+            &self.identity;
         let short_file = file_name(file);
         Some(match detail {
             Detail::None => name.to_string(),
@@ -82,6 +88,7 @@ fn detail_for<'function>(
     DETAILS.into_iter().filter(|detail| *detail >= least).find(is_enough).unwrap_or(Detail::All)
 }
 
+/// The functions that share one name in one module.
 #[derive(Default)]
 struct Namesakes {
     members: Vec<FunctionIndex>,
@@ -89,7 +96,7 @@ struct Namesakes {
     labels: FxHashSet<Arc<str>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct FunctionIndex(u32);
 
 pub struct Renaming {
@@ -103,6 +110,7 @@ pub struct Labels {
     texts: Interner<Arc<str>>,
     functions: Vec<Function>,
     first_with_name: FxHashMap<SharedName, FunctionIndex>,
+    /// The functions that came after the first with their name.
     later: FxHashMap<Identity, FunctionIndex>,
     namesakes: FxHashMap<SharedName, Namesakes>,
     /// Every change of a label so far, for those who have kept one.
@@ -110,6 +118,7 @@ pub struct Labels {
 }
 
 impl Labels {
+    /// The one shared copy of a text.
     pub fn text(&mut self, text: &str) -> Arc<str> {
         let index = self.texts.find(text).unwrap_or_else(|| self.texts.index(text.into()));
         self.texts.keys()[index].clone()
@@ -117,7 +126,7 @@ impl Labels {
 
     pub fn add(&mut self, module: &str, name: &str, declaration: &Declaration) -> FunctionIndex {
         let identity = Identity {
-            name: (self.text(module), self.text(name)),
+            name: SharedName { module: self.text(module), function: self.text(name) },
             file: self.text(&declaration.file),
             line: declaration.line,
             column: declaration.column,
@@ -127,9 +136,9 @@ impl Labels {
         let first = *self.first_with_name.entry(identity.name.clone()).or_insert(new);
         let is_first = self.functions.get(first.0 as usize).is_none_or(|first| first.identity == identity);
         let index = if is_first { first } else { *self.later.entry(identity.clone()).or_insert(new) };
-        if index.0 == new.0 {
+        if index == new {
             let parameters = self.text(&declaration.parameters);
-            self.functions.push(Function { label: identity.name.1.clone(), identity, parameters });
+            self.functions.push(Function { label: identity.name.function.clone(), identity, parameters });
             if !is_first {
                 self.add_namesake(new);
             }
@@ -142,7 +151,7 @@ impl Labels {
         let alone = || Namesakes {
             members: vec![first],
             detail: Detail::None,
-            labels: [name.1.clone()].into_iter().collect(),
+            labels: [name.function.clone()].into_iter().collect(),
         };
         Some(self.namesakes.entry(name.clone()).or_insert_with(alone))
     }
@@ -153,11 +162,14 @@ impl Labels {
         let Some(namesakes) = self.namesakes_of(name) else { return };
         namesakes.members.push(index);
         let detail = namesakes.detail;
-        let label = function.label_with(detail).map(Arc::<str>::from);
-        match label.filter(|label| namesakes.labels.insert(label.clone()) || detail == Detail::All) {
-            Some(label) => self.functions[index.0 as usize].label = label,
-            None => self.relabel(name, detail, Some(index)),
+        if let Some(label) = function.label_with(detail).map(Arc::<str>::from) {
+            let is_unique = namesakes.labels.insert(label.clone());
+            if is_unique || detail == Detail::All {
+                self.functions[index.0 as usize].label = label;
+                return;
+            }
         }
+        self.relabel(name, detail, Some(index));
     }
 
     /// Nobody has seen the label of `newcomer` yet.
@@ -171,8 +183,8 @@ impl Labels {
             let new = Arc::<str>::from(function.label_with(namesakes.detail).unwrap_or_default());
             namesakes.labels.insert(new.clone());
             let old = std::mem::replace(&mut function.label, new.clone());
-            if old != new && newcomer.is_none_or(|newcomer| newcomer.0 != member.0) {
-                self.renamings.push(Renaming { module: name.0.clone(), old, new });
+            if old != new && newcomer != Some(*member) {
+                self.renamings.push(Renaming { module: name.module.clone(), old, new });
             }
         }
     }
@@ -183,7 +195,7 @@ impl Labels {
     }
 
     pub fn name(&self, index: FunctionIndex) -> &str {
-        &self.functions[index.0 as usize].identity.name.1
+        &self.functions[index.0 as usize].identity.name.function
     }
 
     pub fn declaration(&self, index: FunctionIndex) -> Declaration {
@@ -205,10 +217,9 @@ impl Labels {
         for (run, (labels, build_ids)) in runs.iter().enumerate() {
             for function in &labels.functions {
                 let name = &function.identity.name;
-                by_build
-                    .entry((name, build_ids.get(&name.0).ok_or(run)))
-                    .or_default()
-                    .insert(&function.identity, function);
+                // A module without a build id counts as another build in each run.
+                let build = build_ids.get(&name.module).ok_or(run);
+                by_build.entry((name, build)).or_default().insert(&function.identity, function);
             }
         }
         let mut details = FxHashMap::<SharedName, Detail>::default();

@@ -127,7 +127,7 @@ impl Locations {
         self.locations.get(id).is_some_and(|location| location.spins)
     }
 
-    /// Those that are in a stack.
+    /// The modules that are in a stack.
     pub fn modules(&self) -> &[Module] {
         self.modules.keys()
     }

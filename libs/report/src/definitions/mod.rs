@@ -6,7 +6,7 @@ mod locations;
 mod texts;
 
 use crate::caps::{MAX_STACKS, MAX_TEXTS, OTHER_NAMES};
-use crate::text::file_name;
+use crate::text::program_name;
 use by_id::ById;
 use jtrace_trace::{Domain, Event, Function, Note, Process, Run, RunEnd, Sink, Stack, Thread, ThreadEnd};
 pub(crate) use labels::Labels;
@@ -89,7 +89,7 @@ impl Definitions {
         self.last_location == 0 || self.locations.frames(self.last_location).is_some()
     }
 
-    /// The first with this file name.
+    /// The first module with this file name.
     pub(crate) fn module(&self, name: &str) -> Option<&Module> {
         self.locations.modules().iter().find(|module| *module.name == *name)
     }
@@ -123,14 +123,12 @@ impl Definitions {
     /// A thread that was killed before its name was read has its program's.
     pub fn thread_name(&self, thread: u32) -> &str {
         match self.own_thread_name(thread) {
-            "" => self
-                .process_of(thread)
-                .and_then(|process| process.command.first())
-                .map_or("", |path| file_name(path)),
+            "" => self.process_of(thread).and_then(|process| program_name(&process.command)).unwrap_or(""),
             name => name,
         }
     }
 
+    /// Gives the events that would define all of this again.
     pub(crate) fn replay(&self, sink: &mut dyn Sink) {
         let stacks = self.stacks.iter().map(|(id, node)| Stack {
             id,

@@ -28,7 +28,9 @@ impl Texts {
             return;
         }
         self.joined += &text.text;
-        self.variables.extend(text.variable.clone().map(|variable| (text.id, variable)));
+        if let Some(variable) = &text.variable {
+            self.variables.insert(text.id, variable.clone());
+        }
         self.spans.insert(text.id, Span { start: start as u32, end: end as u32 });
     }
 

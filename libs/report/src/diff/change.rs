@@ -50,12 +50,11 @@ impl Change {
     }
 
     fn verdict(&self) -> &'static str {
-        let [more, less] = if self.bytes.is_some() { ["larger", "smaller"] } else { ["slower", "faster"] };
-        match self.is_real() {
-            true if self.increase() > 0.0 => more,
-            true => less,
-            false => "noise",
+        if !self.is_real() {
+            return "noise";
         }
+        let [more, less] = if self.bytes.is_some() { ["larger", "smaller"] } else { ["slower", "faster"] };
+        if self.increase() > 0.0 { more } else { less }
     }
 
     /// `None` for a kind of row that has no calls.

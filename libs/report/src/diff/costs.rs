@@ -27,7 +27,7 @@ pub struct Key<'run> {
 pub struct Cost {
     pub ns: f64,
     pub calls: Option<f64>,
-    /// Of `ns` between like runs, as far as one run can tell.
+    /// The variance of `ns` between like runs, as far as one run can tell.
     pub variance: f64,
     /// The part of `ns` in the operating system's calls.
     pub os_ns: f64,
@@ -72,10 +72,13 @@ pub fn lasting_name(Name { function, module }: Name<'_>) -> Cow<'_, str> {
     }
 }
 
-/// Nor does a line last, which tells apart lambdas in one function.
+/// A label may end in a line, which tells apart lambdas in one function. An edit moves that too.
 fn without_line(label: &str) -> &str {
-    let place = label.rfind('@').unwrap_or(label.len());
-    &label[..label[place..].find(':').map_or(label.len(), |colon| place + colon)]
+    let Some(at) = label.rfind('@') else { return label };
+    match label[at..].find(':') {
+        Some(colon) => &label[..at + colon],
+        None => label,
+    }
 }
 
 /// What the rows of functions and files take from the row of a call.

@@ -44,9 +44,10 @@ pub fn allowance_ns(old: &Load, new: &Load) -> Option<f64> {
 
 /// A sentence if one side waited far longer for a processor.
 pub fn warning(old: &Load, new: &Load) -> Option<String> {
-    let (more_ns, what) = match old.has_accounts && new.has_accounts {
-        true => (new.queued_ns - old.queued_ns, "time queued for a processor"),
-        false => (new.unsampled_ns - old.unsampled_ns, "unexplained time"),
+    let (more_ns, what) = if old.has_accounts && new.has_accounts {
+        (new.queued_ns - old.queued_ns, "time queued for a processor")
+    } else {
+        (new.unsampled_ns - old.unsampled_ns, "unexplained time")
     };
     if more_ns.abs() <= LEAST_WARNED_NS.max(old.wall_ns.min(new.wall_ns) / 4.0) {
         return None;

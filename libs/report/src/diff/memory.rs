@@ -21,6 +21,7 @@ pub struct Bytes {
     pub noise: f64,
 }
 
+/// A row's kind and name.
 type Key = (&'static str, String);
 
 /// Each row's bytes in each repeat.
@@ -35,8 +36,8 @@ impl Side {
         let mut side = Self { repeats: jobs.len(), rows: BTreeMap::new() };
         for (repeat, job) in jobs.iter().enumerate() {
             let mut add = |key, estimate| {
-                side.rows.entry(key).or_insert_with(|| vec![Estimate::default(); jobs.len()])[repeat]
-                    .add(estimate)
+                let by_repeat = side.rows.entry(key).or_insert_with(|| vec![Estimate::default(); jobs.len()]);
+                by_repeat[repeat].add(estimate)
             };
             for row in job.iter().flat_map(|run| rows(from_ref(*run), &View::default())) {
                 let name = name_with_kind(&lasting_name(row.caller.name), row.kind);
@@ -50,7 +51,7 @@ impl Side {
         side
     }
 
-    /// With its variance.
+    /// The mean of the repeats, and that mean's variance.
     fn mean(&self, key: &Key) -> (f64, f64) {
         let estimates = self.rows.get(key).map_or(&[][..], Vec::as_slice);
         let count = self.repeats.max(1) as f64;
@@ -66,7 +67,8 @@ pub fn changes(old: &[Summary], new: &[Summary]) -> Vec<(Key, Bytes)> {
     let [old, new] = [old, new].map(Side::of);
     let only_in_new = new.rows.keys().filter(|key| !old.rows.contains_key(*key));
     let change = |key: &Key| {
-        let [(old, old_variance), (new, new_variance)] = [&old, &new].map(|side| side.mean(key));
+        let (old, old_variance) = old.mean(key);
+        let (new, new_variance) = new.mean(key);
         let noise = 3.0 * (old_variance + new_variance).sqrt() + DRIFT * old.min(new) + LEAST_NOISE_BYTES;
         (key.clone(), Bytes { old, new, noise })
     };

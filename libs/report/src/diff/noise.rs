@@ -15,7 +15,7 @@ const LEAST_SHARE: f64 = 0.03;
 const LEAST_NS: f64 = 5e6;
 
 pub struct Noise {
-    /// Of the side that has fewer.
+    /// The number of repeats on the side that has fewer.
     pub repeats: usize,
     pub longest_run_ns: f64,
     /// How much queueing and stopping may have moved the time of one run, if that is known.

@@ -4,7 +4,8 @@ use super::costs::{self, Cost, Key, WALL_TIME};
 use crate::summary::Summary;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Of each repeat. Cheaper rows are compared as one row of each kind, unless another repeat has them among its own.
+/// The cap on each repeat's rows. Cheaper rows are compared as one row of each kind, unless another repeat has them
+/// among its own.
 pub const MAX_ROWS: usize = 20_000;
 pub const OTHER_ROWS: &str = "(others)";
 

@@ -14,6 +14,13 @@ pub struct Levels {
     points: Vec<(u64, u64)>,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Change {
+    time: u64,
+    level: u64,
+    before: u64,
+}
+
 impl Levels {
     pub fn points(&self) -> &[(u64, u64)] {
         &self.points
@@ -42,18 +49,19 @@ impl Levels {
     pub fn sum(parts: &[&Self]) -> Self {
         let mut changes = Vec::new();
         for part in parts {
-            let before = [0].into_iter().chain(part.points.iter().map(|(_, level)| *level));
-            changes.extend(
-                part.points.iter().zip(before).map(|((time, level), before)| (*time, *level, before)),
-            );
+            let mut before = 0;
+            for &(time, level) in &part.points {
+                changes.push(Change { time, level, before });
+                before = level;
+            }
         }
         changes.sort_unstable();
         let mut total = 0_u64;
-        let points = changes.chunk_by(|a, b| a.0 == b.0).map(|at_once| {
-            for (_, level, before) in at_once {
-                total = total.saturating_sub(*before).saturating_add(*level);
+        let points = changes.chunk_by(|a, b| a.time == b.time).map(|at_once| {
+            for change in at_once {
+                total = total.saturating_sub(change.before).saturating_add(change.level);
             }
-            (at_once[0].0, total)
+            (at_once[0].time, total)
         });
         Self { doublings: 0, points: points.collect() }
     }
@@ -69,7 +77,7 @@ impl Levels {
         inside.map(|(_, level)| *level).fold(self.at(times.start), u64::min)
     }
 
-    /// The time and the level, of the changes from this time on.
+    /// The time and the level of the highest point from `since` on.
     pub fn highest(&self, since: u64) -> (u64, u64) {
         let later = self.points.iter().copied().filter(|(time, _)| *time >= since);
         later.max_by_key(|(_, level)| *level).unwrap_or_default()

@@ -38,7 +38,7 @@ impl Bytes {
         grow(&mut self.freed_at_exit, other.freed_at_exit);
     }
 
-    /// What rankings go by.
+    /// What rankings go by: the bytes held, and then the bytes allocated.
     pub fn weight(&self) -> (u64, u64) {
         (self.live.bytes.max(self.at_peak.bytes), self.allocated)
     }
@@ -70,7 +70,7 @@ pub fn slices<'run>(run: &'run Summary, view: &View) -> impl Iterator<Item = Sli
 pub struct Holding<'run> {
     /// Its line with the most.
     pub place: Place<'run>,
-    /// Of its stack with the most, innermost first.
+    /// The callers in its stack with the most, innermost first.
     pub callers: Vec<Name<'run>>,
     pub process: u32,
     pub kind: MemoryKind,
@@ -82,20 +82,24 @@ pub struct Holding<'run> {
 #[derive(Default)]
 struct HoldingBuilder<'run> {
     lines: Tally<Place<'run>>,
-    largest_stack: ((u64, u64), Vec<Name<'run>>),
+    /// The weight of its largest stack, and the callers in that one.
+    largest_weight: (u64, u64),
+    callers: Vec<Name<'run>>,
     bytes: Bytes,
     levels: Vec<&'run Levels>,
 }
 
 impl<'run> HoldingBuilder<'run> {
     fn add(&mut self, slice: &Slice<'run>) {
-        let weight @ (held, allocated) = slice.bytes.weight();
+        let weight = slice.bytes.weight();
+        let (held, allocated) = weight;
         // Churn decides only among lines that hold nothing.
         self.lines.add(slice.path.leaf(), held.saturating_mul(1 << 10).saturating_add(allocated >> 10));
-        if weight > self.largest_stack.0 {
+        if weight > self.largest_weight {
             let callers = slice.path.own_places().iter().rev().skip(1).map(|place| place.name);
             let named = callers.filter(|name| !name.is_address() && *name != slice.path.leaf().name);
-            self.largest_stack = (weight, named.take(CALLERS_NAMED).collect());
+            self.largest_weight = weight;
+            self.callers = named.take(CALLERS_NAMED).collect();
         }
         self.bytes.add(&slice.bytes);
         self.levels.push(slice.levels);
@@ -113,7 +117,7 @@ pub fn holdings<'run>(run: &'run Summary, view: &View) -> Vec<Holding<'run>> {
         let levels = Levels::sum(&builder.levels);
         Holding {
             place: builder.lines.top().unwrap_or_default(),
-            callers: builder.largest_stack.1,
+            callers: builder.callers,
             process,
             kind,
             trend: Trend::of(&levels, &lives.get(&process).cloned().unwrap_or_default(), &builder.bytes),
@@ -164,7 +168,7 @@ pub fn sizes(run: &Summary) -> Vec<Size<'_>> {
     sizes
 }
 
-/// That of the largest process.
+/// The peak of the largest process.
 pub fn peak_resident_bytes(run: &Summary) -> Option<u64> {
     run.memory.processes.values().map(|memory| memory.peak_resident_bytes).max().filter(|bytes| *bytes != 0)
 }

@@ -16,7 +16,7 @@ pub struct Import<'run> {
 }
 
 pub struct Charge<'run> {
-    /// How many places lead up to the one that is charged, with that one.
+    /// How many places there are up to and including the one that is charged.
     pub own_depth: usize,
     /// The library that it was calling.
     pub library: Option<&'run str>,
@@ -110,8 +110,9 @@ mod tests {
         let [app, cam] = ["app.py", "cam.py"].map(|path| (path, UserPython));
         let [numpy, black] =
             ["site-packages/numpy/x.py", "site-packages/black/y.py"].map(|path| (path, Package));
-        let (importer, json, blas) =
-            (("", Importer), ("json.py", StandardLibrary), ("blas.so", InstalledNative));
+        let importer = ("", Importer);
+        let json = ("json.py", StandardLibrary);
+        let blas = ("blas.so", InstalledNative);
         assert_eq!(charged(&[app, numpy, blas]), ["app.py", "numpy", ""]);
         assert_eq!(charged(&[app, numpy, cam, ("fast.so", Native), blas]), ["fast.so", "blas", ""]);
         assert_eq!(

@@ -38,7 +38,8 @@ fn is_standard_folder(folder: &str) -> bool {
 /// What follows the folder of the standard library or of installed packages.
 fn installed_part(path: &str) -> Option<(Origin, &str)> {
     let mut found = None;
-    let (mut parent, mut rest) = ("", path);
+    let mut parent = "";
+    let mut rest = path;
     while let Some((folder, after)) = rest.split_once('/') {
         if PACKAGE_FOLDERS.contains(&folder) {
             found = Some((Origin::Package, after));
@@ -83,18 +84,19 @@ pub fn origin_of(location: &Location) -> Origin {
     }
 }
 
+fn first_part(name: &str) -> &str {
+    name.split(['/', '.']).next().unwrap_or(name)
+}
+
 /// The top-level package or module that a file belongs to, such as `numpy`.
 pub fn home_of(path: &str) -> &str {
-    let name = match (path.strip_prefix("<frozen "), installed_part(path)) {
-        (Some(frozen), _) => frozen,
-        (None, Some((_, rest))) => rest,
-        (None, None) => file_name(path.trim_end_matches("/__init__.py")),
-    };
-    name.split(['/', '.']).next().unwrap_or(name).trim_end_matches(if path.starts_with("<frozen ") {
-        ">"
-    } else {
-        "/"
-    })
+    if let Some(frozen) = path.strip_prefix("<frozen ") {
+        return first_part(frozen).trim_end_matches('>');
+    }
+    match installed_part(path) {
+        Some((_, rest)) => first_part(rest),
+        None => first_part(file_name(path.trim_end_matches("/__init__.py"))),
+    }
 }
 
 #[cfg(test)]

@@ -51,7 +51,8 @@ pub fn caller_rows<'run>(runs: &'run [Summary], view: &View) -> Vec<CallerRow<'r
         for (edge, sum) in chosen.edges.iter().filter(is_allocation) {
             let name = run.function_name(edge.function);
             let mut path = run.path(edge.caller, 0, view);
-            // A direct call to the program's own allocator looks like one that went on by a tail call.
+            // A direct call to the program's own allocator looks like one that went on by a tail call. So the
+            // allocator's function may be the stack's innermost frame, and it is not its own caller.
             if path.places.len() > 1 {
                 path.places.pop_if(|place| place.name.function == name);
             }

@@ -27,7 +27,7 @@ pub struct CallRow<'run> {
     /// For a chosen function, without the recorded calls made from it.
     pub self_ns: u64,
     pub slow_calls: u64,
-    /// Of those calls together.
+    /// The time of the slow calls together.
     pub slow_ns: u64,
     /// Its later calls were not traced.
     pub is_cut_short: bool,
@@ -53,7 +53,11 @@ pub fn rows(runs: &[Summary], domain: Domain) -> Vec<CallRow<'_>> {
             if function.map_or(Domain::Os as i32, |function| function.domain) == domain as i32 {
                 let key = function.map_or((LOST, ""), |function| (&function.name, &function.module));
                 by_name.entry(key).or_default().push(timing);
-                cut_short.extend(function.filter(|function| function.is_cut_short).map(|_| key.0));
+                if let Some(function) = function
+                    && function.is_cut_short
+                {
+                    cut_short.push(function.name.as_str());
+                }
             }
         }
     }

@@ -73,25 +73,17 @@ fn spent<'run>(doings: impl Iterator<Item = (Doing, u64)>, run: &'run Definition
     for (doing, ns) in doings {
         let path = doing.spot.path(run);
         let mut seen = BTreeSet::new();
-        for (depth, place) in path
-            .own_places()
-            .iter()
-            .enumerate()
-            .filter(|(_, place)| !place.is_made_up() && seen.insert(place.name))
-        {
-            let callers = || {
-                path.places[..depth]
-                    .iter()
-                    .rev()
-                    .take(CALLERS_NAMED)
-                    .map(|caller| caller.name.function)
-                    .collect()
-            };
+        for (depth, place) in path.own_places().iter().enumerate() {
+            // Recursion counts once.
+            if place.is_made_up() || !seen.insert(place.name) {
+                continue;
+            }
+            let callers = path.places[..depth].iter().rev().take(CALLERS_NAMED);
             let spent = by_function.entry(place.name).or_insert_with(|| Spent {
                 ns: 0,
                 depth,
                 place: *place,
-                callers: callers(),
+                callers: callers.map(|caller| caller.name.function).collect(),
             });
             spent.depth = spent.depth.max(depth);
             grow(&mut spent.ns, ns);
@@ -122,7 +114,9 @@ impl<'run> Comparison<'run> {
         let mut in_usual =
             if are_most_late || late.is_empty() { ByFunction::new() } else { spent(found.all.iter(), run) };
         for (name, in_late) in spent(doings_of(&late), run) {
-            in_usual.entry(name).and_modify(|usual| usual.ns = usual.ns.saturating_sub(in_late.ns));
+            if let Some(usual) = in_usual.get_mut(&name) {
+                usual.ns = usual.ns.saturating_sub(in_late.ns);
+            }
         }
         let period_ns = 1_000_000_000_u64.checked_div(run.run.frequency_hz.into()).unwrap_or(0);
         Self {
@@ -246,16 +240,14 @@ impl<'run> Comparison<'run> {
         }
         let (kind, call) = kinds.top()?;
         let own_place = lines.top()?;
-        let each = duration(suspect.ns / rounds.len() as u64);
+        let each_ns = suspect.ns / rounds.len() as u64;
+        let each = duration(each_ns);
         let function = match suspect.callers.join(" and ").as_str() {
             "" => own_place.describe(),
             callers => format!("{}, under {callers}", own_place.describe()),
         };
         let call = call.unwrap_or("a call");
-        let blame = rounds
-            .iter()
-            .filter_map(|round| round.blame)
-            .find(|blame| blame.ns >= suspect.ns / rounds.len() as u64 / 3);
+        let blame = rounds.iter().filter_map(|round| round.blame).find(|blame| blame.ns >= each_ns / 3);
         let is_rare = self.is_rare(&suspect);
         let mut cause = Cause { kind, place: own_place, text: String::new(), is_rare, rounds };
         cause.text = match (kind, blame) {
@@ -274,13 +266,17 @@ impl<'run> Comparison<'run> {
         Some(cause)
     }
 
-    /// Moves the cause to the other thread.
+    /// Moves the cause to the other thread, and returns the end of the sentence about it.
     fn blame(&self, blame: &Blame, cause: &mut Cause<'run>) -> String {
         let waker = self.run.path_to_meeting(blame.waker, &View::default()).leaf();
         let busiest = blame.busiest.map(|spot| spot.path(self.run).leaf());
         if blame.reason != Reason::Lock {
             cause.kind = Kind::OtherThread;
-            cause.place = busiest.or((blame.waker != 0).then_some(waker)).unwrap_or(cause.place);
+            if let Some(busiest) = busiest {
+                cause.place = busiest;
+            } else if blame.waker != 0 {
+                cause.place = waker;
+            }
             return format!("while another thread ran {}", cause.place.describe());
         }
         // A function that unlocks as its last act has no frame by then.
@@ -327,10 +323,8 @@ impl<'run> Comparison<'run> {
     fn queued(&self) -> Option<Cause<'run>> {
         let rounds =
             Vec::from_iter(self.late.iter().copied().filter(|round| round.queued_ns > 2 * self.least_ns));
-        let text = format!(
-            "waited up to {} for a processor",
-            duration(rounds.iter().map(|round| round.queued_ns).max()?)
-        );
+        let longest_ns = rounds.iter().map(|round| round.queued_ns).max()?;
+        let text = format!("waited up to {} for a processor", duration(longest_ns));
         let place = Place::named("(queued)");
         Some(Cause { kind: Kind::Queued, place, text, is_rare: true, rounds })
     }

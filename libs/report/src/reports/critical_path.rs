@@ -43,7 +43,7 @@ enum Basis<'run> {
     Replay(&'run Verdict),
     /// With only one thread, a function's own time is what it costs.
     OneThread(FxHashMap<Name<'run>, u64>),
-    /// With the reason.
+    /// No saving can be given, for this reason.
     Nothing(&'static str),
 }
 
@@ -55,8 +55,9 @@ pub struct Savings<'run> {
     pub length_ns: u64,
 }
 
+/// Whether the replay found the launches of nearly all GPU work.
 fn follows_gpu(summary: &Summary) -> bool {
-    let all_ns = total(summary.gpu.work.iter().map(|(_, sum)| sum.timing.to_timing().stats().total));
+    let all_ns = total(summary.gpu.work.iter().map(|(_, sum)| sum.timing.to_timing().total_ns()));
     all_ns == 0 || summary.flow().followed_gpu_ns() >= all_ns / 10 * 9
 }
 
@@ -122,6 +123,7 @@ impl<'run> Savings<'run> {
         }))
     }
 
+    /// Why no saving can be given, if none can.
     pub fn lack(&self) -> Option<&'static str> {
         if let Basis::Nothing(reason) = self.basis { Some(reason) } else { None }
     }
@@ -145,8 +147,10 @@ impl<'run> Savings<'run> {
 pub fn note(runs: &[Summary]) -> Option<String> {
     let has_findings =
         |run: &Definitions| run.threads.len() > 1 && run.run.sampler != "off" && !run.run.is_attached;
-    let has_enough = runs.iter().any(|run| has_findings(&run.definitions));
-    let lack = has_enough.then(|| Savings::of(runs).lack()).flatten()?;
+    if !runs.iter().any(|run| has_findings(&run.definitions)) {
+        return None;
+    }
+    let lack = Savings::of(runs).lack()?;
     Some(format!("findings go by cost and not by what a fix would save, because {lack}."))
 }
 
@@ -199,10 +203,12 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<PathRow<'run>> {
     let mut found = Vec::from_iter(
         functions.filter_map(|row| Some((row.own_place, savings.of_function(row.place.name)?))),
     );
-    found.extend(gpu_work(runs, &savings).filter(|_| view.focus.is_none()));
-    found.sort_by_key(|(place, saving)| {
-        (Reverse((saving.gain_ns / (savings.length_ns / 200).max(1), saving.path_ns)), *place)
-    });
+    if view.focus.is_none() {
+        found.extend(gpu_work(runs, &savings));
+    }
+    // Savings within half a percent of the run count as equal.
+    let step_ns = (savings.length_ns / 200).max(1);
+    found.sort_by_key(|(place, saving)| (Reverse((saving.gain_ns / step_ns, saving.path_ns)), *place));
     let can_save = savings.ending != Ending::FromOutside;
     let row = |(place, saving): (Place<'run>, Saving)| PathRow {
         place,
@@ -223,9 +229,8 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<PathRow<'run>> {
         verdict.parts.iter().filter(|(_, ns)| *ns != 0).map(|(part, ns)| part_row(describe(*part), *ns)),
     );
     let rest_ns = verdict.path_ns.saturating_sub(total(rows.iter().map(|row| row.path_ns)));
-    rows.extend(
-        (rest_ns != 0)
-            .then(|| part_row((REST, "in functions with less time than these, or in no sample"), rest_ns)),
-    );
+    if rest_ns != 0 {
+        rows.push(part_row((REST, "in functions with less time than these, or in no sample"), rest_ns));
+    }
     rows
 }

@@ -94,7 +94,7 @@ fn work_table(rows: Vec<WorkRow>) -> Table {
 pub fn note_on_queries(summary: &Summary) -> Option<String> {
     let functions = summary.definitions.functions.values().filter(|function| function.is_cut_short);
     let example = functions.max_by_key(|function| {
-        (summary.timing_of(function.id).map_or(0, |timing| timing.stats().calls), Reverse(function.id))
+        (summary.timing_of(function.id).map_or(0, Timing::calls), Reverse(function.id))
     })?;
     Some(format!(
         "frequent CUDA queries, such as {}, were traced only at first, so their counts are lower bounds. \
@@ -146,11 +146,17 @@ impl WorkRow<'_> {
     }
 
     fn doubt(&self) -> Option<String> {
-        let too_short = (!self.is_resolved()).then(|| "too short for CUDA events to time well".to_string());
-        let estimated = (self.estimated != 0).then(|| {
-            format!("{} of {} estimated, not timed", grouped(self.estimated), grouped(self.stats.calls))
-        });
-        let doubts = Vec::from_iter(too_short.into_iter().chain(estimated));
+        let mut doubts = Vec::new();
+        if !self.is_resolved() {
+            doubts.push("too short for CUDA events to time well".to_string());
+        }
+        if self.estimated != 0 {
+            doubts.push(format!(
+                "{} of {} estimated, not timed",
+                grouped(self.estimated),
+                grouped(self.stats.calls)
+            ));
+        }
         (!doubts.is_empty()).then(|| format!("{}: {}.", self.short_name, doubts.join("; ")))
     }
 }

@@ -39,7 +39,7 @@ pub struct LockRow<'run> {
     pub waiter: Place<'run>,
     pub holder: Place<'run>,
     pub waits: u64,
-    /// From outside they are not.
+    /// Waits are not counted in a run that was watched from outside.
     pub are_waits_counted: bool,
     pub total_ns: u64,
     /// The longest whole wait, of which other holders may have had a part.

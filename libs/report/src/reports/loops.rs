@@ -59,7 +59,8 @@ pub struct LoopRow<'run> {
 
 impl LoopRow<'_> {
     pub fn lateness(&self) -> String {
-        let (late, rounds) = (grouped(self.late), counted(self.rounds, "round"));
+        let late = grouped(self.late);
+        let rounds = counted(self.rounds, "round");
         let [deadline, max, usual] = [self.deadline_ns, self.max_ns, self.usual_ns].map(duration);
         format!("{late} of {rounds} took over {deadline} (usually {usual}, at worst {max})")
     }
@@ -121,12 +122,15 @@ fn row<'run>(
     let is_regular = found.periods.percentile(75) - found.periods.percentile(25) < period_ns / 10;
     let is_paced = found.driver == Driver::Clock
         || (found.driver == Driver::Outside && is_regular && usual_ns > period_ns / 20);
-    let by_default = match is_paced {
-        true => period_ns,
-        false => usual_ns.saturating_mul(SLOW_FACTOR).max(usual_ns.saturating_add(LEAST_DELAY_NS)),
+    let by_default = if is_paced {
+        period_ns
+    } else {
+        usual_ns.saturating_mul(SLOW_FACTOR).max(usual_ns.saturating_add(LEAST_DELAY_NS))
     };
     let deadline_ns = view.deadline_ns.unwrap_or(by_default);
-    let comparison = Comparison::new(found, lengths.timed, usual_ns, deadline_ns.saturating_add(1), run);
+    let late_from_ns = deadline_ns.saturating_add(1);
+    let (late, _) = lengths.tail(late_from_ns);
+    let comparison = Comparison::new(found, lengths.timed, usual_ns, late_from_ns, run);
     let causes = comparison.causes();
     let slowest = match causes.first() {
         Some(cause) => describe_slowest(&cause.rounds, run),
@@ -145,7 +149,7 @@ fn row<'run>(
         max_ns: lengths.max(),
         total_ns: lengths.total_ns(),
         deadline_ns,
-        late: lengths.tail(deadline_ns.saturating_add(1)).0.max(comparison.late().len() as u64),
+        late: late.max(comparison.late().len() as u64),
         causes,
         slowest,
         series: &found.series,
@@ -158,10 +162,8 @@ fn function_with_loop<'run>(found: &Loop, run: &'run Definitions) -> Place<'run>
     let mut by_depth = Tally::default();
     for (doing, ns) in found.all.ranked().into_iter().take(MOST_STACKS_FOR_NAME) {
         let places = doing.spot.path(run).places;
-        by_depth.add(
-            places.iter().zip(&wait.places).take_while(|(work, wait)| work.name == wait.name).count(),
-            ns,
-        );
+        let shared = places.iter().zip(&wait.places).take_while(|(work, wait)| work.name == wait.name);
+        by_depth.add(shared.count(), ns);
     }
     let mut shallower_ns = 0_u64;
     let depth = by_depth.iter().find(|(_, ns)| {

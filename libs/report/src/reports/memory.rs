@@ -31,7 +31,10 @@ pub const MEMORY_SUM: Report = Report::new("memory_sum", "Memory by Function", |
     let rows = rows(runs, view);
     let note = footnote(runs, &rows, view);
     let table = Table::new(columns, rows).with_text_last();
-    note.into_iter().fold(table, |table, note| table.with_footnote(0, note))
+    match note {
+        Some(note) => table.with_footnote(0, note),
+        None => table,
+    }
 });
 
 pub const RESIDENT_SUM: Report = Report::new("resident_sum", "Resident Size by Process", |runs, _| {
@@ -107,7 +110,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<MemoryRow<'run>> {
 /// For a run in which most of the largest process was in no row.
 fn note_on_unseen(run: &Summary, rows: &[MemoryRow]) -> Option<String> {
     const LEAST_UNSEEN_BYTES: u64 = 32_000_000;
-    let anonymous = memory::sizes(run).first()?.anonymous.highest(0).1;
+    let (_, anonymous) = memory::sizes(run).first()?.anonymous.highest(0);
     let seen = total(rows.iter().map(|row| row.bytes.at_peak.bytes));
     (seen < anonymous / 2 && anonymous - seen >= LEAST_UNSEEN_BYTES).then(|| {
         format!(
@@ -130,8 +133,11 @@ pub fn footnote(runs: &[Summary], rows: &[MemoryRow], view: &View) -> Option<Str
     if rows.iter().any(|row| row.processes > 1) {
         notes.push("Rows add up processes, each at its own end and peak.".into());
     }
-    if let ([run], None) = (runs, &view.focus) {
-        notes.extend(note_on_unseen(run, rows).filter(|_| run.whole.is_none()));
+    if let [run] = runs
+        && view.focus.is_none()
+        && run.whole.is_none()
+    {
+        notes.extend(note_on_unseen(run, rows));
     }
     (!notes.is_empty()).then(|| notes.join(" "))
 }

@@ -71,10 +71,12 @@ pub fn rows(runs: &[Summary]) -> Vec<SlowRow<'_>> {
     rows
 }
 
-/// Of all its calls, short ones too.
+/// The timing of all its calls. Only a merged `Timing` includes the short ones.
 pub fn timing_of(function: u32, summary: &Summary) -> Timing {
     let mut timing = Timing::default();
-    summary.timing_of(function).inspect(|unmerged| timing.merge(unmerged));
+    if let Some(unmerged) = summary.timing_of(function) {
+        timing.merge(unmerged);
+    }
     timing
 }
 
@@ -98,16 +100,10 @@ fn row<'run>(function: u32, found: &'run Loop, summary: &'run Summary) -> Option
         count_and_time = count_and_time.max(timing.tail(threshold_ns.max(shortest_ns / 2)));
     }
     let (slow_calls, total_ns) = count_and_time;
+    if slow_calls.saturating_mul(RARITY) > timing.timed {
+        return None;
+    }
     let slowest = describe_slowest(shown, run);
     let name = run.function_name(function);
-    (slow_calls.saturating_mul(RARITY) <= timing.timed).then_some(SlowRow {
-        name,
-        calls: timing.timed,
-        slow_calls,
-        usual_ns,
-        slow_ns,
-        total_ns,
-        cause,
-        slowest,
-    })
+    Some(SlowRow { name, calls: timing.timed, slow_calls, usual_ns, slow_ns, total_ns, cause, slowest })
 }

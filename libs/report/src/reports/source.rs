@@ -136,9 +136,13 @@ fn warning(runs: &[Summary], name: Name, file: &str, source: &Result<SourceFile,
         runs.iter().find_map(|run| Some((&run.definitions.run, run.definitions.module(name.module)?)))?;
     let built_unix_s =
         module.build.as_ref().map_or(run.started_unix_ns / 1_000_000_000, |build| build.modified_unix_s);
+    if file.is_empty() {
+        return Some(match module.build {
+            Some(_) => missing_names::how_to_get_lines(module),
+            None => "Its source is not known.".into(),
+        });
+    }
     match source {
-        _ if file.is_empty() && module.build.is_some() => Some(missing_names::how_to_get_lines(module)),
-        _ if file.is_empty() => Some("Its source is not known.".into()),
         Err(NotRead::NotFound) => Some("The file was not found. Name its folder with --source-dir.".into()),
         Err(NotRead::Ambiguous(first, second)) => Some(format!(
             "It may be {} or {}. Name a narrower --source-dir.",
@@ -170,7 +174,9 @@ impl Listing<'_> {
         if !self.file.is_empty() {
             lines.push(format!("{:>6} {:>9} {:>6}", "share", "self", "line"));
             for (index, stretch) in self.rows.chunk_by(|a, b| a.place.line + 1 == b.place.line).enumerate() {
-                lines.extend((index != 0).then(|| format!("{:>23}", "...")));
+                if index != 0 {
+                    lines.push(format!("{:>23}", "..."));
+                }
                 lines.extend(stretch.iter().map(LineRow::as_text));
             }
         }

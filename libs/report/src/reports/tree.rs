@@ -42,7 +42,9 @@ impl Direction {
         let leaf = path.own_places().len() - 1;
         let mut places = path.places;
         if self == Self::TopDown {
-            places.splice(..0, path.is_cut.then_some(Place::named(OUTER_FRAMES)));
+            if path.is_cut {
+                places.insert(0, Place::named(OUTER_FRAMES));
+            }
             return (places, times);
         }
         let start = places.iter().rposition(|place| view.is_focus(place.name.function)).unwrap_or(leaf);

@@ -32,12 +32,10 @@ pub const WAKE_SUM: Report = Report::new("wake_sum", "Who Woke Whom", |runs, vie
         .with("waiter_tid", "", |row| row.waiter_tid.map(Cell::id))
         .with("waker_tid", "", |row| row.waker_tid.map(Cell::id));
     let table = Table::new(columns, rows(runs, view)).with_text_last();
-    match runs.iter().all(|run| run.definitions.run.has_steps) {
-        true => table,
-        false => {
-            table.with_footnote(0, "The run did not record who woke whom. lock_sum has the waits for locks.")
-        }
+    if runs.iter().all(|run| run.definitions.run.has_steps) {
+        return table;
     }
+    table.with_footnote(0, "The run did not record who woke whom. lock_sum has the waits for locks.")
 });
 
 pub fn reason_in_a_word(reason: Reason) -> &'static str {
@@ -67,8 +65,10 @@ pub struct WakeRow<'run> {
 
 /// `address` is `None` for several objects, or if it is not worth telling.
 pub fn object_name(medium: Medium, name: u32, address: Option<u64>, run: &Definitions) -> String {
+    if name != 0 {
+        return run.text(name).into();
+    }
     let noun = match medium {
-        _ if name != 0 => return run.text(name).into(),
         Medium::Lock | Medium::FileLock => "lock",
         Medium::Condition => "condition",
         Medium::Semaphore => "semaphore",
@@ -133,7 +133,7 @@ struct RowBuilder<'run> {
 
 fn rows_of_run<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>> {
     let sums = &summary.flow().wakes.0;
-    if sums.len() == 0 {
+    if sums.is_empty() {
         return Vec::new();
     }
     let whole = summary.unfiltered();
@@ -141,9 +141,9 @@ fn rows_of_run<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>> 
     let roles = Roles::of(whole);
     let tid = |thread| run.threads.get(&thread).map(|thread| thread.tid);
     let mut builders = BTreeMap::new();
-    for (key, sum) in sums.iter().filter(|(key, _)| {
-        summary.definitions.threads.contains_key(&key.waiter_thread) || key.waiter_thread == 0
-    }) {
+    // The sums that were folded past the cap have the thread 0.
+    let is_chosen = |thread| thread == 0 || summary.definitions.threads.contains_key(&thread);
+    for (key, sum) in sums.iter().filter(|(key, _)| is_chosen(key.waiter_thread)) {
         let [waiter, waker] = [key.waiter, key.waker].map(|stack| run.path_to_meeting(stack, view));
         if !view.keeps(&waiter) && !view.keeps(&waker) {
             continue;
@@ -174,9 +174,15 @@ fn rows_of_run<'run>(summary: &'run Summary, view: &View) -> Vec<WakeRow<'run>> 
         builder.waiters.add(waiter, sum.total_ns);
         builder.wakers.add(waker, sum.total_ns);
         let row = &mut builder.row;
-        row.waiter_tid.take_if(|_| key.waiter_thread != builder.key.waiter_thread);
-        row.waker_tid.take_if(|_| key.waker_thread != builder.key.waker_thread);
-        row.sum.object.take_if(|object| sum.object != Some(*object));
+        if key.waiter_thread != builder.key.waiter_thread {
+            row.waiter_tid = None;
+        }
+        if key.waker_thread != builder.key.waker_thread {
+            row.waker_tid = None;
+        }
+        if sum.object != row.sum.object {
+            row.sum.object = None;
+        }
         row.sum.merge(sum);
     }
     let finish = |RowBuilder { row, key, waiters, wakers }| WakeRow {

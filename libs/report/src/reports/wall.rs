@@ -118,7 +118,8 @@ fn rows_by<'run, Key: Hash + Eq>(
     for (Slice { path, times, .. }, number) in profile::slices(runs, view).zip(1..) {
         for place in path.places.iter().rev() {
             let builder = builders.entry(key(place)).or_default();
-            if std::mem::replace(&mut builder.last_slice, number) != number {
+            if builder.last_slice != number {
+                builder.last_slice = number;
                 builder.all += times;
                 builder.lines.add(*place, times.busy());
             }

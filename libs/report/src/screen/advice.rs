@@ -43,15 +43,14 @@ fn aside(finding: &Finding, width: usize) -> Vec<String> {
 
 /// How to read the findings of a run that does not simply end when its work is done.
 pub fn preamble(savings: &Savings) -> Option<&'static str> {
-    match savings.ending {
-        _ if savings.lack().is_some() => None,
-        _ if savings.is_paced => {
-            Some("The loop waits for a clock or for input, so a fix shortens rounds, not the run.")
-        }
-        Ending::FromOutside => {
-            Some("The run was stopped from outside, so a fix gets the same work done sooner.")
-        }
-        _ => None,
+    if savings.lack().is_some() {
+        None
+    } else if savings.is_paced {
+        Some("The loop waits for a clock or for input, so a fix shortens rounds, not the run.")
+    } else if savings.ending == Ending::FromOutside {
+        Some("The run was stopped from outside, so a fix gets the same work done sooner.")
+    } else {
+        None
     }
 }
 
@@ -70,26 +69,25 @@ pub fn what_to_fix(runs: &[Summary], view: &View, most_lines: usize) -> Vec<Stri
     };
     let mut lines =
         vec![format!("What to fix{heading:>0$}", width - "What to fix".len()).trim_end().to_string()];
-    let is_about_time = findings.iter().any(|finding| finding.is_about_time());
-    let preamble = preamble(savings).filter(|_| is_about_time);
-    lines.extend(preamble.into_iter().flat_map(|text| wrapped(text, width, " ", " ")));
+    if findings.iter().any(Finding::is_about_time)
+        && let Some(text) = preamble(savings)
+    {
+        lines.extend(wrapped(text, width, " ", " "));
+    }
     let is_whole = most_lines == usize::MAX;
     let is_aside = |finding: &Finding| {
         finding.worth == Worth::Nothing && has_column && !savings.is_paced && finding.kind != "late"
     };
     findings.sort_by_key(is_aside);
     for (index, finding) in findings.iter().enumerate() {
-        let is_aside = is_aside(finding);
-        let mut new = if is_aside && !is_whole {
+        let is_brief = is_aside(finding) && !is_whole;
+        let mut new = if is_brief {
             aside(finding, width)
         } else {
             entry(finding, index + 1, savings, has_column, width)
         };
-        if finding.worth == Worth::Nothing
-            && !savings.is_paced
-            && (is_whole || !is_aside)
-            && savings.ending == Ending::ByItself
-        {
+        let is_batch_job = !savings.is_paced && savings.ending == Ending::ByItself;
+        if finding.worth == Worth::Nothing && is_batch_job && !is_brief {
             new.push(format!("{INDENT}Fixing this alone saves no wall time."));
         }
         let is_last = index + 1 == findings.len();

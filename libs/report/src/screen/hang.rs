@@ -26,7 +26,9 @@ fn entries(rows: &[UnfinishedRow], width: usize) -> Vec<String> {
     let mut indexes = FxHashMap::default();
     for row in rows {
         let index = *indexes.entry((row.describe_call(), &row.stack)).or_insert(groups.len());
-        groups.resize(groups.len().max(index + 1), Vec::new());
+        if index == groups.len() {
+            groups.push(Vec::new());
+        }
         groups[index].push(row);
     }
     groups.sort_by_key(|group| group[0].lock.is_none());
@@ -34,12 +36,8 @@ fn entries(rows: &[UnfinishedRow], width: usize) -> Vec<String> {
     for group in groups {
         let first = group[0];
         let who = Vec::from_iter(group.iter().map(|row| row.thread.describe())).join(", ");
-        lines.extend(wrapped(
-            &format!("{who}: {} in {}", duration(first.open_ns), first.describe_call()),
-            width,
-            " ",
-            "   ",
-        ));
+        let heading = format!("{who}: {} in {}", duration(first.open_ns), first.describe_call());
+        lines.extend(wrapped(&heading, width, " ", "   "));
         lines.extend(
             first.stack.iter().map(Place::describe).map(|frame| format!("     {}", printable(&frame))),
         );
@@ -65,7 +63,8 @@ fn find_circle<'rows, 'run>(
         let holders = std::iter::successors(Some(first), |row| waiters.get(&row.holder?.id).copied());
         let chain = Vec::from_iter(holders.take_while(|row| seen.insert(row.thread.id)));
         let last_holder = chain.last()?.holder?.id;
-        Some(chain[chain.iter().position(|row| row.thread.id == last_holder)?..].into())
+        let start = chain.iter().position(|row| row.thread.id == last_holder)?;
+        Some(chain[start..].into())
     })
 }
 

@@ -1,7 +1,6 @@
 //! The first screen's table of who holds memory.
 
-use super::section::{Row, Section};
-use super::sections::label;
+use super::section::{Row, Section, label};
 use crate::memory::Pattern;
 use crate::reports::memory::{self, MEMORY_SUM, MemoryRow};
 use crate::summary::Summary;
@@ -10,7 +9,7 @@ use crate::view::View;
 
 const MOST_ROWS: usize = 8;
 const HEADING: &str = "Memory held by";
-/// Of all but the names.
+/// The width of all but the names.
 const CELLS_WIDTH: usize = 46;
 
 fn name(row: &MemoryRow) -> String {

@@ -34,10 +34,11 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
     let function_rows = wall::function_rows(runs, view);
     let sampled: Times = function_rows.iter().map(|row| row.own).sum();
     let has_samples = sampled.total() >= LEAST_SAMPLED_NS;
+    // Each table has a number of rows to start with, and a weight by which it keeps them.
     let table = |report, rows, weight| {
         Section::of_report(report, runs, view, rows, width).map(|section| Section { weight, ..section })
     };
-    let sections = [
+    let tables = [
         table(&calls::OSRT_SUM, if has_samples { 12 } else { 30 }, 4),
         table(&calls::MPI_SUM, 8, 4),
         table(&allocator::MALLOC_SUM, 8, 6),
@@ -48,14 +49,14 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
         table(&cuda::KERNEL_SUM_IN_BRIEF, 8, 8),
         table(&cuda::MEMORY_TIME_SUM, 4, 3),
         table(&ranks::RANK_SUM, 8, 8).filter(|_| runs.len() > 1),
-        has_samples
-            .then(|| sections::functions(runs, function_rows, sampled.busy() - sampled.spin, width))
-            .flatten(),
-        has_samples.then(|| threads::threads(runs, width)).flatten(),
-        memory::holders(runs, view, width),
-        sections::where_threads_stood(runs, view, width),
     ];
-    let mut sections = Vec::from_iter(sections.into_iter().flatten());
+    let mut sections = Vec::from_iter(tables.into_iter().flatten());
+    if has_samples {
+        sections.extend(sections::functions(runs, function_rows, sampled.busy() - sampled.spin, width));
+        sections.extend(threads::threads(runs, width));
+    }
+    sections.extend(memory::holders(runs, view, width));
+    sections.extend(sections::where_threads_stood(runs, view, width));
     let last_lines = verdict::fitted(runs, width);
     let for_tables = 6 * sections.len().saturating_sub(2).max(1);
     let for_advice = MOST_LINES.saturating_sub(last_lines.len() + for_tables).clamp(7, MOST_LINES_OF_ADVICE);

@@ -2,6 +2,7 @@
 
 use crate::account::AllThreads;
 use crate::cost;
+use crate::definitions::Definitions;
 use crate::memory;
 use crate::missing_names::{self, Engine};
 use crate::profile;
@@ -12,8 +13,7 @@ use crate::summary::Summary;
 use crate::tally::Tally;
 use crate::text::{command_line, duration, grouped, percent, program_name, rough_duration, shortened};
 use crate::view::View;
-use jtrace_trace::UNKNOWN_CODE;
-use jtrace_trace::{Domain, GENERATED_CODE, Toolchain};
+use jtrace_trace::{Domain, GENERATED_CODE, Toolchain, UNKNOWN_CODE};
 use std::cmp::Reverse;
 use std::slice::from_ref;
 
@@ -121,30 +121,33 @@ pub fn cut_stacks(summary: &Summary, row: &RunRow) -> Option<String> {
             (if has_generated { GENERATED_CODE } else { slice.path.places[0].name.module }, slice.samples)
         })
         .collect();
-    let module = by_module.top().filter(|_| by_module.total() >= 10)?;
-    let run = &summary.definitions;
-    Some(match (Engine::of(run), run.module(module).map(missing_names::toolchain)) {
-        (Engine::Java, _) if !run.run.command.iter().any(|word| word.contains("+PreserveFramePointer")) => {
-            "Java's callers are found by frame pointers, which need -XX:+PreserveFramePointer.".into()
-        }
-        (engine, _) if engine != Engine::Other || module == GENERATED_CODE => {
-            "the callers of generated code are found by frame pointers, so some may be missing.".into()
-        }
-        _ if run.run.is_attached => {
-            format!(
-                "stacks are cut or partly guessed, mostly in {module}: the kernel tells only some of a blocked thread's registers."
-            )
-        }
-        _ if module.ends_with(".py") => {
-            format!(
-                "stacks are cut, mostly in {module}: they are very deep, or native code under them has no unwind tables."
-            )
-        }
-        (_, Some(Toolchain::Go | Toolchain::Rust)) => {
-            format!("stacks are cut, mostly in {module}: they are very deep, or on a stack of their own.")
-        }
-        _ => format!(
+    if by_module.total() < 10 {
+        return None;
+    }
+    Some(why_cut(by_module.top()?, &summary.definitions))
+}
+
+fn why_cut(module: &str, run: &Definitions) -> String {
+    let engine = Engine::of(run);
+    let keeps_frame_pointers = run.run.command.iter().any(|word| word.contains("+PreserveFramePointer"));
+    let toolchain = run.module(module).map(missing_names::toolchain);
+    if engine == Engine::Java && !keeps_frame_pointers {
+        "Java's callers are found by frame pointers, which need -XX:+PreserveFramePointer.".into()
+    } else if engine != Engine::Other || module == GENERATED_CODE {
+        "the callers of generated code are found by frame pointers, so some may be missing.".into()
+    } else if run.run.is_attached {
+        format!(
+            "stacks are cut or partly guessed, mostly in {module}: the kernel tells only some of a blocked thread's registers."
+        )
+    } else if module.ends_with(".py") {
+        format!(
+            "stacks are cut, mostly in {module}: they are very deep, or native code under them has no unwind tables."
+        )
+    } else if matches!(toolchain, Some(Toolchain::Go | Toolchain::Rust)) {
+        format!("stacks are cut, mostly in {module}: they are very deep, or on a stack of their own.")
+    } else {
+        format!(
             "stacks are cut, mostly in {module}: they are very deep, on a coroutine, or it needs -fasynchronous-unwind-tables."
-        ),
-    })
+        )
+    }
 }

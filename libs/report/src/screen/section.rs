@@ -3,7 +3,7 @@
 use crate::formats::fitted;
 use crate::report::Report;
 use crate::summary::Summary;
-use crate::text::wrapped;
+use crate::text::{printable, shortened, wrapped};
 use crate::view::View;
 
 const LEAST_ROWS: usize = 2;
@@ -49,9 +49,9 @@ impl Section {
         let (headings, lines) = fitted(&table, limit, width);
         let mut rows = Vec::from_iter(lines.into_iter().map(Row::from));
         for footnote in &table.footnotes {
-            rows.get_mut(footnote.row)
-                .into_iter()
-                .for_each(|row| row.footnotes.extend(wrapped(&footnote.text, width, " ", " ")));
+            if let Some(row) = rows.get_mut(footnote.row) {
+                row.footnotes.extend(wrapped(&footnote.text, width, " ", " "));
+            }
         }
         let head = [report.heading()].into_iter().chain(headings).collect();
         Some(Self {
@@ -75,6 +75,11 @@ impl Section {
         }
         self.head.iter().chain(rows).chain(&footnotes).chain(&more).chain(&self.foot).cloned().collect()
     }
+}
+
+/// A name that is padded or shortened to this width.
+pub fn label(text: &str, width: usize) -> String {
+    format!("{:<width$}", shortened(&printable(text), width))
 }
 
 /// Each section takes a blank line too. The first one always stays.

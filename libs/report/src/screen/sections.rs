@@ -1,13 +1,13 @@
 //! The parts of the first screen that condense a report instead of cutting it.
 
-use super::section::{Row, Section};
+use super::section::{Row, Section, label};
 use crate::missing_names;
 use crate::python::Origin;
-use crate::reports::unfinished::{self, THREAD_STACKS};
+use crate::reports::unfinished::{self, THREAD_STACKS, UnfinishedRow};
 use crate::reports::wall::{WALL_SUM, WallRow};
 use crate::stacks::Place;
 use crate::summary::Summary;
-use crate::text::{duration, percent, printable, shortened, wrapped};
+use crate::text::{duration, percent, printable, wrapped};
 use crate::view::View;
 use jtrace_trace::{GENERATED_CODE, OR};
 use std::cmp::Reverse;
@@ -18,10 +18,6 @@ const FUNCTION_ROWS: usize = 10;
 const STAND_ROWS: usize = 8;
 /// A call that was open for less than this is no hang.
 const LEAST_OPEN_NS: u64 = 20_000_000;
-
-pub fn label(text: &str, width: usize) -> String {
-    format!("{:<width$}", shortened(&printable(text), width))
-}
 
 /// `busy_ns` is that of all functions together, without spinning.
 pub fn functions(runs: &[Summary], mut rows: Vec<WallRow>, busy_ns: u64, width: usize) -> Option<Section> {
@@ -75,49 +71,71 @@ fn hint_on_names(runs: &[Summary], rows: &[WallRow]) -> Option<String> {
     Some(printable(&missing_names::how_to_get_lines(module)))
 }
 
-/// Threads that stood in the same call, from the same stack.
+/// Where some threads stood. The order of the fields puts waits for locks first, and idle calls last.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct OpenCall {
+    has_no_lock: bool,
+    is_idle: bool,
+    call: String,
+    is_uncertain: bool,
+    /// The innermost few frames.
+    stack: Vec<String>,
+}
+
+impl OpenCall {
+    fn of(row: &UnfinishedRow) -> Self {
+        // Of a library's frames, the one that the user's code called says enough.
+        let users = row.stack.iter().position(|place| place.origin == Origin::UserPython);
+        let library_frames = users.unwrap_or(0).saturating_sub(1);
+        Self {
+            has_no_lock: row.lock.is_none(),
+            is_idle: row.is_idle,
+            call: row.describe_call(),
+            is_uncertain: row.is_uncertain,
+            stack: row.stack.iter().skip(library_frames).take(3).map(Place::describe).collect(),
+        }
+    }
+}
+
+/// The threads that stood in the same call, from the same stack.
 #[derive(Default)]
-struct Stand<'run> {
+struct Group<'run> {
     count: usize,
     longest_ns: u64,
     thread_name: &'run str,
 }
 
-/// For a run that goes on, or a hang that a signal ended.
+fn describe(open: &OpenCall, group: &Group, width: usize) -> Row {
+    let who = if group.count > 1 { format!("{} threads", group.count) } else { group.thread_name.into() };
+    let time = duration(group.longest_ns);
+    let doubt = if open.is_uncertain { " (callers cut or guessed)" } else { "" };
+    let text = format!("{who}: {time} in {}, from {}{doubt}", open.call, open.stack.join(" < "));
+    Row { lines: wrapped(&text, width, " ", "   ").into_iter().take(3).collect(), footnotes: Vec::new() }
+}
+
 pub fn where_threads_stood(runs: &[Summary], view: &View, width: usize) -> Option<Section> {
     let has_exited = |run: &Summary| run.definitions.end.as_ref().is_some_and(|end| end.exit_code.is_some());
     let calls =
         runs.iter().filter(|run| !has_exited(run)).flat_map(|run| unfinished::rows(from_ref(run), view));
-    let mut stands = BTreeMap::<_, Stand>::new();
+    let mut groups = BTreeMap::<OpenCall, Group>::new();
     for call in calls.filter(|call| call.open_ns >= LEAST_OPEN_NS) {
-        // Of a library's frames, the one that the user's code called says enough.
-        let users = call.stack.iter().position(|place| place.origin == Origin::UserPython);
-        let library_frames = users.unwrap_or(0).saturating_sub(1);
-        let stack = Vec::from_iter(call.stack.iter().skip(library_frames).take(3).map(Place::describe));
-        let stand = stands
-            .entry((call.lock.is_none(), call.is_idle, call.describe_call(), call.is_uncertain, stack))
-            .or_default();
-        stand.count += 1;
-        stand.longest_ns = stand.longest_ns.max(call.open_ns);
-        stand.thread_name = call.thread.name;
+        let group = groups.entry(OpenCall::of(&call)).or_default();
+        group.count += 1;
+        group.longest_ns = group.longest_ns.max(call.open_ns);
+        group.thread_name = call.thread.name;
     }
-    let rows = stands.iter().take(STAND_ROWS).map(|((.., call, is_uncertain, stack), stand)| {
-        let who = if stand.count > 1 { format!("{} threads", stand.count) } else { stand.thread_name.into() };
-        let doubt = if *is_uncertain { " (callers cut or guessed)" } else { "" };
-        let text =
-            format!("{who}: {} in {call}, from {}{doubt}", duration(stand.longest_ns), stack.join(" < "));
-        Row { lines: wrapped(&text, width, " ", "   ").into_iter().take(3).collect(), footnotes: Vec::new() }
-    });
+    if groups.is_empty() {
+        return None;
+    }
     let is_over = runs.iter().all(|run| !run.is_running && !run.is_left_running());
-    let head = vec![if is_over { "Where threads stood at the end" } else { "Where threads stand" }.into()];
-    let section = Section {
+    let heading = if is_over { "Where threads stood at the end" } else { "Where threads stand" };
+    Some(Section {
         brief_footnote: "",
-        head,
-        rows: rows.collect(),
-        row_count: stands.len(),
+        head: vec![heading.into()],
+        rows: groups.iter().take(STAND_ROWS).map(|(open, group)| describe(open, group, width)).collect(),
+        row_count: groups.len(),
         report: THREAD_STACKS.name,
         foot: Vec::new(),
         weight: 12,
-    };
-    (!stands.is_empty()).then_some(section)
+    })
 }

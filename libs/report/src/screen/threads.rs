@@ -1,11 +1,10 @@
 //! The first screen's threads: how each kind spent its life, and whom it waited for.
 
-use super::section::{Row, Section};
-use super::sections::label;
+use super::section::{Row, Section, label};
 use crate::account::Life;
 use crate::flow::Reason;
 use crate::reports::threads::THREAD_SUM;
-use crate::roles::Roles;
+use crate::roles::{Role, Roles};
 use crate::summary::Summary;
 use crate::tally::{Tally, total};
 use crate::text::{percent, printable, shortened, wrapped};
@@ -19,33 +18,46 @@ const MOST_ROWS: usize = 8;
 const LEAST_SHOWN: f64 = 0.5;
 const LEAST_WAIT_SHOWN: f64 = 5.0;
 
-/// With what a heading means, unless that is plain.
-const STATES: [(&str, &str); 8] = [
-    ("running", ""),
-    ("spinning", "spinning: running only to wait"),
-    ("lock", ""),
-    ("sleep", ""),
-    ("file", ""),
-    ("queued", "queued: ready, with no processor free"),
-    ("idle", "idle: waiting for work or for a thread"),
-    ("other", "other: stopped, in other calls, or not explained"),
+struct State {
+    heading: &'static str,
+    /// Empty if the heading is plain.
+    legend: &'static str,
+}
+
+const STATES: [State; 8] = [
+    State { heading: "running", legend: "" },
+    State { heading: "spinning", legend: "spinning: running only to wait" },
+    State { heading: "lock", legend: "" },
+    State { heading: "sleep", legend: "" },
+    State { heading: "file", legend: "" },
+    State { heading: "queued", legend: "queued: ready, with no processor free" },
+    State { heading: "idle", legend: "idle: waiting for work or for a thread" },
+    State { heading: "other", legend: "other: stopped, in other calls, or not explained" },
 ];
 
 struct Group {
     name: String,
     count: usize,
     life: Life,
-    /// The group that it waited for most, why, and for how long.
-    waits_for: Option<(String, Reason, u64)>,
+    waits_for: Option<MainWait>,
 }
 
+/// The group that another waited for most.
+struct MainWait {
+    waker: String,
+    reason: Reason,
+    ns: u64,
+}
+
+/// In percent, in the order of [`STATES`].
 fn shares(life: &Life) -> [f64; STATES.len()] {
     let [lock, sleep, file, idle] =
         [Wait::Lock, Wait::Sleep, Wait::Io, Wait::Idle].map(|wait| life.sampled.of(wait));
     let spin = life.sampled.spin.min(life.cpu_ns);
     let parts = [life.cpu_ns - spin, spin, lock, sleep, file, life.account_or_zero().queued_ns, idle];
     let whole = life.recorded_ns().max(total(parts));
-    let other = Some(whole - total(parts)).filter(|ns| *ns >= whole / 50).unwrap_or(0);
+    let rest = whole - total(parts);
+    let other = if rest >= whole / 50 { rest } else { 0 };
     std::array::from_fn(|state| percent(parts.get(state).copied().unwrap_or(other), whole))
 }
 
@@ -59,11 +71,11 @@ fn groups_of(summary: &Summary) -> Vec<Group> {
             waits.entry(waiter).or_default().add((waker, key.reason), sum.total_ns);
         }
     }
-    let group = |(index, role): (usize, &crate::roles::Role)| {
+    let group = |(index, role): (usize, &Role)| {
         let longest = waits.get(&index).and_then(|waits| waits.ranked().first().copied());
         let name_of =
             |waker: usize| if waker == index { "each other".into() } else { roles.all[waker].name.clone() };
-        let waits_for = longest.map(|((waker, reason), ns)| (name_of(waker), reason, ns));
+        let waits_for = longest.map(|((waker, reason), ns)| MainWait { waker: name_of(waker), reason, ns });
         Group { name: role.name.clone(), count: role.threads.len(), life: role.life, waits_for }
     };
     roles.all.iter().enumerate().map(group).collect()
@@ -85,8 +97,11 @@ fn groups(runs: &[Summary]) -> Vec<Group> {
 }
 
 fn describe_wait(group: &Group, width: usize) -> Option<String> {
-    let (waker, reason, ns) = group.waits_for.as_ref()?;
+    let MainWait { waker, reason, ns } = group.waits_for.as_ref()?;
     let share = percent(*ns, group.life.recorded_ns()).min(100.0);
+    if share < LEAST_WAIT_SHOWN {
+        return None;
+    }
     let why = match reason {
         Reason::Work => "no work",
         Reason::Room => "no room",
@@ -97,15 +112,25 @@ fn describe_wait(group: &Group, width: usize) -> Option<String> {
         Reason::Signal => "signal",
     };
     let rest = format!(", {share:.0}% ({why})");
-    // Names of one function's lambdas, or of one library's threads, differ at their ends.
-    let common = waker.char_indices().zip(group.name.chars()).take_while(|((_, a), b)| a == b);
     let is_long = waker.chars().count() + rest.len() > width;
-    let start = common
-        .filter(|((_, c), _)| matches!(c, '#' | ':') && is_long)
-        .last()
-        .map_or(0, |((at, c), _)| at + usize::from(c == ':'));
-    (share >= LEAST_WAIT_SHOWN)
-        .then(|| shortened(&printable(&waker[start..]), width.saturating_sub(rest.len()).max(5)) + &rest)
+    let waker = if is_long { without_common_start(waker, &group.name) } else { waker };
+    Some(shortened(&printable(waker), width.saturating_sub(rest.len()).max(5)) + &rest)
+}
+
+/// Names of one function's lambdas, or of one library's threads, differ only after a `#` or a `:`.
+fn without_common_start<'name>(name: &'name str, other: &str) -> &'name str {
+    let mut start = 0;
+    for ((at, letter), others_letter) in name.char_indices().zip(other.chars()) {
+        if letter != others_letter {
+            break;
+        }
+        match letter {
+            '#' => start = at,
+            ':' => start = at + 1,
+            _ => {}
+        }
+    }
+    &name[start..]
 }
 
 pub fn threads(runs: &[Summary], width: usize) -> Option<Section> {
@@ -122,20 +147,22 @@ pub fn threads(runs: &[Summary], width: usize) -> Option<Section> {
     let is_shown =
         |state: &usize| *state == 0 || groups.iter().any(|group| shares(&group.life)[*state] >= LEAST_SHOWN);
     let states = Vec::from_iter((0..STATES.len()).filter(is_shown));
-    let states_width: usize = states.iter().map(|state| STATES[*state].0.len() + 1).sum();
+    let states_width: usize = states.iter().map(|state| STATES[*state].heading.len() + 1).sum();
     let name_of = |group: &Group| {
         if group.count > 1 { format!("{} ({})", group.name, group.count) } else { group.name.clone() }
     };
     let has_waits = groups.iter().any(|group| describe_wait(group, width).is_some());
     let room = width.saturating_sub(states_width + 3);
     let longest = groups.iter().map(|group| name_of(group).chars().count()).max()?;
-    let name_width =
-        longest.clamp(7, if has_waits { room.saturating_sub(24).max(room * 2 / 5) } else { room }.max(7));
+    let room_for_names = if has_waits { room.saturating_sub(24).max(room * 2 / 5) } else { room };
+    let name_width = longest.clamp(7, room_for_names.max(7));
     let wait_width = room.saturating_sub(name_width);
 
     let line = |name: String, cells: Vec<String>, wait: String| {
-        let cells =
-            cells.iter().zip(&states).map(|(cell, state)| format!(" {cell:>0$}", STATES[*state].0.len()));
+        let cells = cells
+            .iter()
+            .zip(&states)
+            .map(|(cell, state)| format!(" {cell:>0$}", STATES[*state].heading.len()));
         format!("{name}{}  {}", String::from_iter(cells), shortened(&wait, wait_width)).trim_end().to_string()
     };
     let row = |group: &Group| {
@@ -150,11 +177,12 @@ pub fn threads(runs: &[Summary], width: usize) -> Option<Section> {
             describe_wait(group, wait_width).unwrap_or_default(),
         ))
     };
-    let headings = states.iter().map(|state| STATES[*state].0.into()).collect();
+    let headings = states.iter().map(|state| STATES[*state].heading.into()).collect();
     let head =
         line(label("Threads", name_width + 1), headings, if has_waits { "waits for" } else { "" }.into());
-    let meanings =
-        Vec::from_iter(states.iter().map(|state| STATES[*state].1).filter(|meaning| !meaning.is_empty()));
+    let meanings = Vec::from_iter(
+        states.iter().map(|state| STATES[*state].legend).filter(|meaning| !meaning.is_empty()),
+    );
     let foot = if meanings.is_empty() { Vec::new() } else { wrapped(&meanings.join("; "), width, " ", " ") };
     Some(Section {
         brief_footnote: "",

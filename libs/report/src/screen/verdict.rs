@@ -18,6 +18,7 @@ const LEAST_RUN_FOR_A_SHARE_NS: u64 = 20_000_000;
 /// The first screen leaves the rest to `run_info`.
 const MOST_LINES_OF_NOTES: usize = 16;
 
+/// The runs that get a line of their own.
 type Shown<'run> = [(&'run Summary, RunRow<'run>)];
 
 fn notes_on(runs: &[Summary], shown: &Shown) -> Vec<String> {
@@ -76,7 +77,9 @@ pub fn fitted(runs: &[Summary], width: usize) -> Vec<String> {
             }
             line = format!("{line} {clause}").trim_start().into();
         }
-        lines.extend(Some(line).filter(|line| !line.is_empty()));
+        if !line.is_empty() {
+            lines.push(line);
+        }
     }
     lines.extend(more_runs(runs, &shown));
     lines
@@ -112,10 +115,12 @@ fn trust(summary: &Summary, row: &RunRow, is_detailed: bool) -> Vec<String> {
 
 fn grounds_for_trust(summary: &Summary, row: &RunRow, end: &RunEnd, is_detailed: bool) -> Vec<String> {
     let is_exact = end.lost_calls == 0 && !summary.is_damaged && !end.is_incomplete;
-    let counts = match is_exact {
-        _ if row.run.is_attached => "No call counts",
-        true => "Counts exact",
-        false => "Counts incomplete",
+    let counts = if row.run.is_attached {
+        "No call counts"
+    } else if is_exact {
+        "Counts exact"
+    } else {
+        "Counts incomplete"
     };
     let mut parts = vec![counts.to_string()];
     parts.extend(match row.run.sampler.as_str() {
@@ -124,11 +129,9 @@ fn grounds_for_trust(summary: &Summary, row: &RunRow, end: &RunEnd, is_detailed:
         sampler => is_detailed.then(|| format!("{sampler} sampler at {} Hz", row.run.frequency_hz)),
     });
     parts.extend(row.explained_pct.map(|share| format!("{:.0}% of the time explained", share.floor())));
-    parts.extend(
-        row.whole_stacks_pct
-            .filter(|_| is_detailed)
-            .map(|share| format!("{:.0}% of stacks whole", share.floor())),
-    );
+    if is_detailed && let Some(share) = row.whole_stacks_pct {
+        parts.push(format!("{:.0}% of stacks whole", share.floor()));
+    }
 
     let losses =
         [(end.lost_calls, "call"), (end.lost_stacks, "stack")].into_iter().filter(|(count, _)| *count != 0);

@@ -32,7 +32,7 @@ impl Foldable for WorkKey {
 #[derive(Default)]
 pub struct WorkSum {
     pub timing: SmallTiming,
-    /// Of bytes, not of time.
+    /// The same statistics, of bytes instead of time.
     pub sizes: SmallTiming,
     pub short_name: u32,
     /// How many pieces were not timed, and the sum of how far off each time may be.
@@ -69,6 +69,12 @@ impl CopySum {
         grow(&mut self.bytes, other.bytes);
         grow(&mut self.ns, other.ns);
     }
+}
+
+/// Each is a `Text`.
+struct KernelNames {
+    full: u32,
+    short: u32,
 }
 
 struct Labels {
@@ -112,20 +118,17 @@ impl Gpu {
 
     fn make_labels(&self, run: &Definitions) -> Labels {
         let kept = self.work.iter().filter(|(key, _)| key.full_name != FOLDED);
-        let mut kernels = Vec::from_iter(kept.map(|(key, sum)| (key.full_name, sum.short_name)));
-        kernels.sort_by_key(|&(full, short)| (run.text(short), run.text(full), full));
-        let families = kernels.chunk_by(|a, b| run.text(a.1) == run.text(b.1));
-        let of_namesakes = families.filter(|family| family.len() > 1).flat_map(|family| {
-            let full_names = Vec::from_iter(family.iter().map(|(full, _)| run.text(*full)));
-            family
-                .iter()
-                .map(|(full, _)| *full)
-                .zip(kernel_labels::labels(run.text(family[0].1), &full_names))
-        });
-        Labels {
-            of_namesakes: of_namesakes.collect(),
-            sorted_short_names: kernels.iter().map(|(_, short)| *short).collect(),
+        let mut kernels =
+            Vec::from_iter(kept.map(|(key, sum)| KernelNames { full: key.full_name, short: sum.short_name }));
+        kernels.sort_by_key(|kernel| (run.text(kernel.short), run.text(kernel.full), kernel.full));
+        let families = kernels.chunk_by(|a, b| run.text(a.short) == run.text(b.short));
+        let mut of_namesakes = FxHashMap::default();
+        for family in families.filter(|family| family.len() > 1) {
+            let full_names = Vec::from_iter(family.iter().map(|kernel| run.text(kernel.full)));
+            let labels = kernel_labels::labels(run.text(family[0].short), &full_names);
+            of_namesakes.extend(family.iter().map(|kernel| kernel.full).zip(labels));
         }
+        Labels { of_namesakes, sorted_short_names: kernels.iter().map(|kernel| kernel.short).collect() }
     }
 
     pub fn add_work(&mut self, work: &GpuWork) {

@@ -34,7 +34,7 @@ pub struct Holder {
 
 #[derive(Default)]
 pub struct ProcessMemory {
-    /// Of all its holders, since this time.
+    /// What all its holders have held since `time`.
     live_bytes: u64,
     time: u64,
     peak_bytes: u64,
@@ -78,7 +78,8 @@ impl Memory {
         let holder =
             self.holders.sum_for(Key { process: event.process, stack: kept_stack(event.stack), kind });
         if process.exit_began.is_some() && change == Change::Freed {
-            return grow(&mut holder.bytes.freed_at_exit, event.bytes);
+            grow(&mut holder.bytes.freed_at_exit, event.bytes);
+            return;
         }
         process.move_to(event.time);
         holder.bytes.at_peak = process.at_peak(holder);

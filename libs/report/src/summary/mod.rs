@@ -44,7 +44,7 @@ pub struct Summary {
     pub(crate) memory: memory::Memory,
     flow: Flow,
     standings: standings::Standings,
-    /// If filters have narrowed this one.
+    /// The summary of the whole run, if filters have narrowed this one.
     pub whole: Option<Box<Summary>>,
     /// What `close` added for the calls that were open. No event holds these.
     pub closing_samples: Vec<Sample>,
@@ -207,13 +207,17 @@ impl Summary {
 
     /// Shows a run that goes on as if it had ended just now.
     pub fn so_far<Shown>(&mut self, show: impl FnOnce(&mut Self) -> Shown) -> Shown {
-        let before = (self.samples.clone(), self.locks.clone(), self.definitions.thread_ends.clone());
+        let samples = self.samples.clone();
+        let locks = self.locks.clone();
+        let thread_ends = self.definitions.thread_ends.clone();
         self.close();
         self.is_running = true;
         let shown = show(self);
         self.is_running = false;
         self.closing_samples.clear();
-        (self.samples, self.locks, self.definitions.thread_ends) = before;
+        self.samples = samples;
+        self.locks = locks;
+        self.definitions.thread_ends = thread_ends;
         shown
     }
 
@@ -375,7 +379,9 @@ impl Summary {
         self.gpu.replay(emit);
         self.flow.replay(&self.definitions, emit);
         self.memory.replay(sink);
-        self.standings.whole().into_iter().for_each(|snapshot| sink.accept(&snapshot.into()));
+        if let Some(snapshot) = self.standings.whole() {
+            sink.accept(&snapshot.into());
+        }
     }
 
     fn add_totals(&mut self, totals: &Totals) {
@@ -384,11 +390,21 @@ impl Summary {
             self.timing(total.function).merge(&(&total.times).into());
         }
         self.samples.add_totals(totals);
-        totals.lock.iter().for_each(|wait| self.locks.add(wait));
-        totals.file.iter().for_each(|total| self.files.add_total(total));
-        totals.edge.iter().for_each(|total| self.chosen.add_total(total));
-        totals.range.iter().for_each(|total| self.ranges.add_total(total));
-        totals.holder.iter().for_each(|total| self.memory.add_total(total));
+        if let Some(wait) = &totals.lock {
+            self.locks.add(wait);
+        }
+        if let Some(total) = &totals.file {
+            self.files.add_total(total);
+        }
+        if let Some(total) = &totals.edge {
+            self.chosen.add_total(total);
+        }
+        if let Some(total) = &totals.range {
+            self.ranges.add_total(total);
+        }
+        if let Some(total) = &totals.holder {
+            self.memory.add_total(total);
+        }
         self.gpu.add_totals(totals);
         self.flow.add_totals(totals);
     }

@@ -7,6 +7,7 @@ use crate::summary::Summary;
 use crate::view::View;
 
 pub struct Finding<'run> {
+    /// The word in the report's `kind` column.
     pub kind: &'static str,
     pub place: Place<'run>,
     pub ns: u64,
@@ -18,6 +19,8 @@ pub struct Finding<'run> {
     pub urgency: Urgency,
     /// For a finding that tells of waits for a lock.
     pub held_lock: Option<HeldLock<'run>>,
+    /// A finding on memory has no time and no saving.
+    pub(super) is_about_memory: bool,
 }
 
 #[derive(Clone)]
@@ -28,7 +31,7 @@ pub struct HeldLock<'run> {
     pub clause: String,
 }
 
-/// What comes before any saving.
+/// Findings are ranked by this first, and only then by their saving.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Urgency {
     None,
@@ -66,12 +69,13 @@ impl<'run> Finding<'run> {
             worth: Worth::Unknown,
             urgency: Urgency::None,
             held_lock: None,
+            is_about_memory: false,
         }
     }
 
     /// The others are about memory.
     pub fn is_about_time(&self) -> bool {
-        self.ns != 0
+        !self.is_about_memory
     }
 
     pub fn saves_ns(&self) -> Option<u64> {

@@ -21,7 +21,7 @@ pub fn findings<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let (Some(verdict), [summary]) = (evidence.savings.verdict(), evidence.runs) else {
         return gpu_costs::findings(evidence);
     };
-    if summary.gpu.work.len() == 0 {
+    if summary.gpu.work.is_empty() {
         return Vec::new();
     }
     let replayed = Replayed { evidence, summary, verdict };
@@ -94,9 +94,10 @@ impl<'run> Replayed<'run, '_> {
                     counted(sum.calls, "piece"),
                     duration(sum.gpu_ns / sum.calls)
                 ),
-                match is_python {
-                    true => "Use larger batches, or fuse the launches with a compiler or a CUDA graph.",
-                    false => "Batch them into fewer, larger launches, or replay them as a CUDA graph.",
+                if is_python {
+                    "Use larger batches, or fuse the launches with a compiler or a CUDA graph."
+                } else {
+                    "Batch them into fewer, larger launches, or replay them as a CUDA graph."
                 },
             ),
             Subject::Pageable(_) => (
@@ -106,11 +107,10 @@ impl<'run> Replayed<'run, '_> {
                     size(sum.bytes),
                     duration(sum.gpu_ns)
                 ),
-                match is_python {
-                    true => {
-                        "Pin that memory, as with pin_memory=True, so that it copies faster and can overlap."
-                    }
-                    false => gpu_costs::PIN_IT,
+                if is_python {
+                    "Pin that memory, as with pin_memory=True, so that it copies faster and can overlap."
+                } else {
+                    gpu_costs::PIN_IT
                 },
             ),
             Subject::Synchronising(_) if sum.calls >= LEAST_CALLS => (
@@ -118,11 +118,10 @@ impl<'run> Replayed<'run, '_> {
                 format!(
                     "{who} waited {host} for the GPU in {call}, {times}, and could have worked meanwhile"
                 ),
-                match is_python {
-                    true => "Drop the synchronisation, or read values such as item() less often.",
-                    false => {
-                        "No result was copied back before it, so drop it unless the CPU needs the work done."
-                    }
+                if is_python {
+                    "Drop the synchronisation, or read values such as item() less often."
+                } else {
+                    "No result was copied back before it, so drop it unless the CPU needs the work done."
                 },
             ),
             Subject::Allocating if sum.calls >= LEAST_CALLS => (

@@ -120,14 +120,12 @@ impl<'run> FileCalls<'run> {
         if sum.calls >= MANY_CALLS && (1..=TINY_BYTES).contains(&bytes_each) {
             let deed = format!("{verb} {file} {times}, {} each, in {time}", counted(bytes_each, "byte"));
             let is_socket = self.by_file.top().is_some_and(|file| file.starts_with("socket"));
-            return (
-                deed,
-                if is_socket {
-                    "Move several messages at once, if the protocol allows."
-                } else {
-                    "Use a buffer, so that each call moves more."
-                },
-            );
+            let advice = if is_socket {
+                "Move several messages at once, if the protocol allows."
+            } else {
+                "Use a buffer, so that each call moves more."
+            };
+            return (deed, advice);
         }
         let bytes = counted(sum.results, "byte");
         let deed = format!("spent {time} in {function} on {file}: {bytes} in {}", counted(sum.calls, "call"));
@@ -144,7 +142,10 @@ pub fn rare_slow_calls<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>
         let in_call = evidence.own_times.iter().filter(|own| own.traced_call() == Some(row.name));
         let blocked: Tally<_> =
             in_call.map(|own| (own.place, own.times.of(Wait::Io) + own.times.of(Wait::Other))).collect();
-        let place = blocked.top().filter(|_| blocked.total() >= row.slow_ns / 2)?;
+        if blocked.total() < row.slow_ns / 2 {
+            return None;
+        }
+        let place = blocked.top()?;
         let lines = vec![
             format!(
                 "{} of {} to {} took {} each",

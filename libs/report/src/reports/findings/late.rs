@@ -23,8 +23,10 @@ fn advice(cause: &Cause) -> String {
 
 /// Whether somebody is waiting for each round. A stage of a batch job may take its time.
 fn has_deadline(row: &LoopRow, cause: &Cause, evidence: &Evidence) -> bool {
+    if !evidence.savings.is_paced && cause.rounds.len() == 1 {
+        return false;
+    }
     match row.driver {
-        _ if !evidence.savings.is_paced && cause.rounds.len() == 1 => false,
         // From outside only the waits that block are seen, so a busy spell of many requests is one long round.
         Some(Driver::Outside) if evidence.runs.iter().any(|run| run.definitions.run.is_attached) => {
             cause.is_rare
@@ -117,7 +119,9 @@ pub fn join_with_causes(findings: &mut Vec<Finding>) {
         }
         let adds_nothing =
             late.urgency == Urgency::None && findings.iter().any(|other| is_about_same_lock(&late, other));
-        kept.extend((!adds_nothing).then_some(late));
+        if !adds_nothing {
+            kept.push(late);
+        }
     }
     findings.append(&mut kept);
 }

@@ -1,7 +1,7 @@
 //! Findings on memory. They save no time, so they are ranked among themselves. docs/memory.md states the rules.
 
 use super::finding::Finding;
-use crate::memory::{self, Growth, Holding, Pattern, Size};
+use crate::memory::{self, Bytes, Growth, Holding, Pattern, Size};
 use crate::reports::memory::{describe_callers, error_percent};
 use crate::stacks::Place;
 use crate::summary::Summary;
@@ -34,6 +34,8 @@ struct Candidate<'run> {
     problem: Problem,
     bytes: u64,
     finding: Finding<'run>,
+    /// How many smaller ones it stands for.
+    others_alike: u64,
 }
 
 /// One process's evidence.
@@ -61,7 +63,8 @@ fn candidate<'run>(
         Problem::Peak => "peak",
         Problem::Cache => "cache",
     };
-    Candidate { problem, bytes, finding: Finding::new(kind, place, 0, lines, advice) }
+    let finding = Finding { is_about_memory: true, ..Finding::new(kind, place, 0, lines, advice) };
+    Candidate { problem, bytes, finding, others_alike: 0 }
 }
 
 /// `40 MB (±14%) of device memory`.
@@ -115,9 +118,10 @@ impl<'run> Case<'run, '_> {
         lines.extend(largest.map(|holding| {
             format!("when {} held {}", holding.place.describe(), amount(&holding.bytes.live, holding.kind))
         }));
-        let advice = match self.is_traced {
-            true => "Hold less at once, or give it more memory.",
-            false => "Run it with -t memory to see who holds the memory.",
+        let advice = if self.is_traced {
+            "Hold less at once, or give it more memory."
+        } else {
+            "Run it with -t memory to see who holds the memory."
         };
         candidate(
             Problem::Killed,
@@ -135,13 +139,15 @@ impl<'run> Case<'run, '_> {
         }
         let rate = growth_rate(growth.bytes_per_s());
         let bytes = &holding.bytes;
-        let deed = match growth.is_freed_at_end {
-            true => format!("grew steadily by {rate}, to about {}", size(growth.to_bytes)),
-            false => format!("holds {}, and grows steadily by {rate}", amount(&bytes.live, holding.kind)),
+        let deed = if growth.is_freed_at_end {
+            format!("grew steadily by {rate}, to about {}", size(growth.to_bytes))
+        } else {
+            format!("holds {}, and grows steadily by {rate}", amount(&bytes.live, holding.kind))
         };
-        let advice = match growth.is_freed_at_end || bytes.freed_at_exit > bytes.live.bytes / 2 {
-            true => "It is freed only as the program ends. Limit whatever keeps it.",
-            false => "Free it when it is no longer needed, or limit whatever keeps it.",
+        let advice = if growth.is_freed_at_end || bytes.freed_at_exit > bytes.live.bytes / 2 {
+            "It is freed only as the program ends. Limit whatever keeps it."
+        } else {
+            "Free it when it is no longer needed, or limit whatever keeps it."
         };
         Some(self.about(holding, Problem::Leak, growth.to_bytes, deed, advice))
     }
@@ -180,7 +186,7 @@ impl<'run> Case<'run, '_> {
     fn peak_or_cache(&self, holding: &Holding<'run>) -> Option<Candidate<'run>> {
         let all_at_peak = total(self.real_holdings().map(|holding| holding.bytes.at_peak.bytes));
         let is_large = |estimate: &Estimate| estimate.bytes >= LEAST_HELD_BYTES.max(all_at_peak / 10);
-        let (live, at_peak) = (&holding.bytes.live, &holding.bytes.at_peak);
+        let Bytes { live, at_peak, .. } = &holding.bytes;
         Some(match holding.trend.pattern? {
             Pattern::Peak(ns) if is_large(at_peak) => {
                 let deed = format!(
@@ -231,7 +237,9 @@ impl<'run> Case<'run, '_> {
         if found.is_empty() && view.focus.is_none() {
             found.extend(self.growth());
         }
-        found.extend(self.size.is_killed_for_memory.then(|| self.killed()));
+        if self.size.is_killed_for_memory {
+            found.push(self.killed());
+        }
         let never_freed =
             |holding: &Holding| holding.bytes.live.bytes.saturating_sub(holding.bytes.freed_at_exit);
         // A program that frees all that it takes has nothing to be told.
@@ -272,21 +280,21 @@ pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> 
 /// Of those that are alike in several processes, the largest stands for all.
 fn gravest<'run>(mut candidates: Vec<Candidate<'run>>) -> Vec<Finding<'run>> {
     candidates.sort_by_key(|candidate| (candidate.problem, Reverse(candidate.bytes)));
-    let mut kept = Vec::<(Candidate, u64)>::new();
+    let mut kept = Vec::<Candidate>::new();
     for candidate in candidates {
         let is_alike = |other: &Candidate| {
             other.problem == candidate.problem && other.finding.place.name == candidate.finding.place.name
         };
-        match kept.iter().position(|(other, _)| is_alike(other)) {
-            Some(index) => kept[index].1 += 1,
-            None if kept.len() < MOST => kept.push((candidate, 0)),
+        match kept.iter().position(is_alike) {
+            Some(index) => kept[index].others_alike += 1,
+            None if kept.len() < MOST => kept.push(candidate),
             None => {}
         }
     }
-    let with_count = |(Candidate { mut finding, .. }, others): (Candidate<'run>, u64)| {
-        finding
-            .lines
-            .extend((others != 0).then(|| format!("and likewise in {others} more of the run's processes")));
+    let with_count = |Candidate { mut finding, others_alike, .. }: Candidate<'run>| {
+        if others_alike != 0 {
+            finding.lines.push(format!("and likewise in {others_alike} more of the run's processes"));
+        }
         finding
     };
     kept.into_iter().map(with_count).collect()

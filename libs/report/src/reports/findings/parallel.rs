@@ -44,13 +44,10 @@ fn waited_for_ns(thread: u32, roles: &Roles, summary: &Summary, verdict: &Verdic
     let waits = verdict.wakes.0.iter().filter(|(key, _)| {
         roles.index_of(key.waker_thread) == role && roles.index_of(key.waiter_thread) != role
     });
-    total(
-        waits
-            .filter(|(key, sum)| {
-                is_held_up(key.reason, key.waiter_thread) && (sum.waits > 2 || key.reason == Reason::End)
-            })
-            .map(|(_, sum)| sum.total_ns),
-    )
+    let held_up = waits.filter(|(key, sum)| {
+        is_held_up(key.reason, key.waiter_thread) && (sum.waits > 2 || key.reason == Reason::End)
+    });
+    total(held_up.map(|(_, sum)| sum.total_ns))
 }
 
 /// A thread that others wait for, in which no single function has most of the time.
@@ -163,12 +160,10 @@ pub fn add_spinning<'run>(findings: &mut Vec<Finding<'run>>, evidence: &Evidence
     let by_cause: Tally<_> = spins.clone().map(|spin| (spin.cause, spin.ns)).collect();
     let mut explained_ns = 0;
     for (cause, ns) in by_cause.iter().filter(|(_, ns)| *ns >= evidence.least_ns) {
-        let Some(finding) = findings
-            .iter_mut()
-            .find(|finding| finding.place.name == cause && matches!(finding.kind, "cpu" | "sleep" | "file"))
-        else {
-            continue;
+        let is_on_cause = |finding: &Finding| {
+            finding.place.name == cause && matches!(finding.kind, "cpu" | "sleep" | "file")
         };
+        let Some(finding) = findings.iter_mut().find(|finding| is_on_cause(finding)) else { continue };
         let Some(most) =
             spins.clone().filter(|spin| spin.cause == cause).max_by_key(|spin| (spin.ns, spin.spinner))
         else {
@@ -191,25 +186,22 @@ pub fn add_spinning<'run>(findings: &mut Vec<Finding<'run>>, evidence: &Evidence
     let by_line: Tally<_> = spinning.map(|row| (row.place, row.times.spin)).collect();
     let ns = by_line.total().saturating_sub(explained_ns);
     let share = percent(ns, total(evidence.own_times.iter().map(|row| row.times.cpu)));
-    if let Some(place) = by_line
-        .top()
-        .filter(|_| share >= LEAST_SHARE && ns >= evidence.least_ns && explained_ns == 0 && !has_imbalance)
-    {
-        let is_in_openmp = spins.clone().any(|spin| spin.is_in_openmp) || place.name.function == "(runtime)";
-        let who = if place.file.is_empty() { spinner_name(place.name).into() } else { place.describe() };
-        let mut lines = vec![format!("{who} spun for {}, {share:.0}% of all CPU time", duration(ns))];
-        lines.extend(
-            by_cause.top().map(|cause| format!("most of all while another thread ran {}", cause.function)),
-        );
-        let advice = match is_in_openmp {
-            true => {
-                "Use fewer threads, or give them more of the work. OMP_WAIT_POLICY=passive stops OpenMP's spinning."
-            }
-            false => "Block instead of spinning, or use fewer threads.",
-        };
-        findings
-            .push(Finding { worth: evidence.worth_of(0), ..Finding::new("spin", place, ns, lines, advice) });
+    if share < LEAST_SHARE || ns < evidence.least_ns || explained_ns != 0 || has_imbalance {
+        return;
     }
+    let Some(place) = by_line.top() else { return };
+    let is_in_openmp = spins.clone().any(|spin| spin.is_in_openmp) || place.name.function == "(runtime)";
+    let who = if place.file.is_empty() { spinner_name(place.name).into() } else { place.describe() };
+    let mut lines = vec![format!("{who} spun for {}, {share:.0}% of all CPU time", duration(ns))];
+    if let Some(cause) = by_cause.top() {
+        lines.push(format!("most of all while another thread ran {}", cause.function));
+    }
+    let advice = if is_in_openmp {
+        "Use fewer threads, or give them more of the work. OMP_WAIT_POLICY=passive stops OpenMP's spinning."
+    } else {
+        "Block instead of spinning, or use fewer threads."
+    };
+    findings.push(Finding { worth: evidence.worth_of(0), ..Finding::new("spin", place, ns, lines, advice) });
 }
 
 fn spinner_name(spinner: Name<'_>) -> &str {
@@ -226,6 +218,9 @@ pub fn other_waits<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let finding = |rows: &[profile::OwnTime<'run>]| {
         let saving = evidence.savings.of_function(rows[0].place.name)?;
         let ns = saving.path_ns.saturating_sub(total(rows.iter().map(|row| row.times.busy())));
+        if percent(ns, evidence.savings.length_ns) < LEAST_SHARE {
+            return None;
+        }
         let longest =
             rows.iter().max_by_key(|row| row.times.idle()).filter(|row| row.times.idle() >= ns / 2)?;
         let text = format!(
@@ -236,8 +231,7 @@ pub fn other_waits<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
         );
         let finding =
             Finding::new("wait", longest.place, ns, vec![text], "Send fewer requests, or several at once.");
-        (percent(ns, evidence.savings.length_ns) >= LEAST_SHARE)
-            .then_some(Finding { worth: evidence.worth_of(saving.gain_ns.min(ns)), ..finding })
+        Some(Finding { worth: evidence.worth_of(saving.gain_ns.min(ns)), ..finding })
     };
     evidence.own_times.chunk_by(|a, b| a.place.name == b.place.name).filter_map(finding).collect()
 }

@@ -7,7 +7,7 @@ use crate::flow::rounds::Driver;
 use crate::profile;
 use crate::reports::locks::{self, LockRow};
 use crate::reports::loops;
-use crate::roles::Roles;
+use crate::roles::{Role, Roles};
 use crate::tally::total;
 use crate::text::duration;
 use jtrace_trace::GIL_WAIT;
@@ -18,9 +18,13 @@ const LEAST_SAVED_PART: u64 = 40;
 
 impl Evidence<'_, '_> {
     pub fn worth_of(&self, gain_ns: u64) -> Worth {
+        if self.savings.lack().is_some() {
+            return Worth::Unknown;
+        }
+        if gain_ns < self.savings.length_ns / LEAST_SAVED_PART {
+            return Worth::Nothing;
+        }
         match self.savings.ending {
-            _ if self.savings.lack().is_some() => Worth::Unknown,
-            _ if gain_ns < self.savings.length_ns / LEAST_SAVED_PART => Worth::Nothing,
             Ending::FromOutside => Worth::Hastens(gain_ns),
             Ending::ByItself | Ending::Paced => Worth::Saves(gain_ns),
         }
@@ -31,9 +35,10 @@ impl Evidence<'_, '_> {
 pub fn add_saving(finding: &mut Finding, evidence: &Evidence) {
     let is_own_time = matches!(finding.kind, "cpu" | "sleep" | "file" | "lock" | "slow" | "late")
         && finding.urgency != Urgency::Hang;
-    let Some(saving) = evidence.savings.of_function(finding.place.name).filter(|_| is_own_time) else {
+    if !is_own_time {
         return;
-    };
+    }
+    let Some(saving) = evidence.savings.of_function(finding.place.name) else { return };
     // A function's waits for the GIL go with whatever it does once it has it.
     let own = evidence
         .own_times
@@ -48,6 +53,9 @@ pub fn add_saving(finding: &mut Finding, evidence: &Evidence) {
 
 /// Whether most of what a finding is about happened while that lock was held.
 fn is_under_lock(finding: &Finding, lock: &LockRow, evidence: &Evidence) -> bool {
+    if !matches!(finding.kind, "cpu" | "sleep" | "file") {
+        return false;
+    }
     let mut in_holder_ns = 0;
     for slice in profile::slices(evidence.runs, evidence.view)
         .filter(|slice| slice.path.leaf().name == finding.place.name)
@@ -61,7 +69,7 @@ fn is_under_lock(finding: &Finding, lock: &LockRow, evidence: &Evidence) -> bool
             in_holder_ns += slice.times.busy();
         }
     }
-    matches!(finding.kind, "cpu" | "sleep" | "file") && in_holder_ns > finding.ns / 2
+    in_holder_ns > finding.ns / 2
 }
 
 /// A lock's waits and what its holder did meanwhile are one problem. The finding that saves more stands for both.
@@ -125,8 +133,10 @@ pub fn sort(findings: &mut [Finding]) {
 
 /// Where the run is paced, a cost counts by the time that it takes from each round.
 pub fn add_time_per_round(findings: &mut [Finding], evidence: &Evidence) {
-    let is_paced = evidence.savings.verdict().is_some() && evidence.savings.is_paced;
-    let loops = if is_paced { loops::rows(evidence.runs, evidence.view) } else { Vec::new() };
+    if evidence.savings.verdict().is_none() || !evidence.savings.is_paced {
+        return;
+    }
+    let loops = loops::rows(evidence.runs, evidence.view);
     let paced = loops.iter().filter(|row| matches!(row.driver, Some(Driver::Clock | Driver::Outside)));
     let Some(main_loop) = paced.max_by_key(|row| row.total_ns) else { return };
     let is_spread =
@@ -148,7 +158,7 @@ pub fn name_next_bottleneck(finding: &mut Finding, evidence: &Evidence) {
     let left_ns = evidence.savings.length_ns.saturating_sub(gain_ns);
     let roles = Roles::of(summary);
     let others = roles.all.iter().filter(|role| !role.functions.contains(finding.place.name));
-    let busy_ns = |role: &crate::roles::Role| role.functions.total() / role.threads.len() as u64;
+    let busy_ns = |role: &Role| role.functions.total() / role.threads.len() as u64;
     let next = others
         .filter(|role| busy_ns(role) > left_ns / 4 * 3 && busy_ns(role) <= left_ns + left_ns / 10)
         .max_by_key(|role| busy_ns(role));

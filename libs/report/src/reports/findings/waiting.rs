@@ -36,7 +36,9 @@ fn lock_finding<'run>(rows: &[&LockRow<'run>], evidence: &Evidence) -> Finding<'
     let never = if worst.is_unfinished { " and never got it" } else { "" };
     let waiter = worst.waiter.describe();
     let mut lines = vec![format!("{waiter} waited {} for {}{others}{never}", duration(ns), worst.lock)];
-    lines.extend(worst.has_holder.then(|| describe_holder(worst)));
+    if worst.has_holder {
+        lines.push(describe_holder(worst));
+    }
     let is_hang = is_hang(worst, evidence);
     let advice = match worst.holder_calls.first() {
         _ if is_hang => "If it is a deadlock, take the locks in the same order everywhere.".into(),
