@@ -13,7 +13,18 @@
 //! | [`wakes`], [`rounds`] | sums for `wake_sum` and `loop_sum` |
 //! | [`journal`], [`series`] | single waits, the path's course and single rounds, if a timeline will need them |
 //!
-//! [`verdict`] draws the conclusions at the end. docs/architecture.md gives the reasons.
+//! [`verdict`] draws the conclusions at the end. docs/architecture.md gives the reasons, and defines *step*, *lane*
+//! and *gain*. The stages also share these words:
+//!
+//! | word | meaning |
+//! | --- | --- |
+//! | node | An instant of a step. A wait has two: the thread arrives, and later leaves. |
+//! | link | How a step's wait ended, and which earlier nodes the step needed. |
+//! | site | The place in the code that a call was made from. |
+//! | spot | A stack, with the traced function that it was calling. |
+//! | stretch | One thread's time between two of its steps. |
+//! | subject | What a lane leaves out, such as a function or a kernel. |
+//! | piece | One kernel, copy or memset on a GPU. |
 
 pub mod gpu;
 pub mod journal;
@@ -88,12 +99,13 @@ impl Stages {
         }
         let regions = openmp::Regions::of(window);
         self.regions.add(&regions);
-        let stand_ins = self.spinning.find_stand_ins(window);
+        let awaited_work = self.spinning.find_awaited_work(window);
         let gpu_calls = self.gpu_calls.explain(window, &links, &mut self.functions);
         for lane in self.subjects.choose(window, &links, &regions, &gpu_calls, &mut self.functions) {
             self.replay.clear_lane(lane);
         }
-        let weights = stretches::Weights::new(window, &self.subjects, &self.functions, &regions, &stand_ins);
+        let weights =
+            stretches::Weights::new(window, &self.subjects, &self.functions, &regions, &awaited_work);
         let stretches = stretches::Stretches::new(window, weights);
         self.replay.run(window, &links, &stretches, &gpu_calls, &self.subjects);
     }

@@ -8,7 +8,7 @@ use super::window::Window;
 use crate::tally::{Tally, grow, total};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// One thread's work in one construct, by the window's meanings.
+/// One thread's work in one construct, by the index of each spot in the window.
 pub type Work = Tally<u32>;
 
 #[derive(Default)]
@@ -35,19 +35,19 @@ pub struct Regions(pub FxHashMap<(u32, FunctionIndex), Region>);
 impl Regions {
     pub fn of(window: &Window) -> Self {
         let mut regions = Self::default();
-        if !window.meanings.iter().any(|meaning| meaning.is_in_openmp) {
+        if !window.spot_infos.iter().any(|info| info.is_in_openmp) {
             return regions;
         }
         let mut teams = FxHashMap::<u32, FxHashSet<u32>>::default();
-        for (thread, lifeline, moments) in window.own_moments() {
-            for moment in moments.iter().filter(|moment| window.meaning(moment).is_in_openmp) {
-                teams.entry(lifeline.pid).or_default().insert(thread);
-                let meaning = window.meaning(moment);
-                if !meaning.spins
-                    && let Some(body) = meaning.region
+        for (thread, timeline, samples) in window.own_samples() {
+            for sample in samples.iter().filter(|sample| window.info_of(sample).is_in_openmp) {
+                teams.entry(timeline.pid).or_default().insert(thread);
+                let info = window.info_of(sample);
+                if !info.spins
+                    && let Some(body) = info.region
                 {
-                    let region = regions.0.entry((lifeline.pid, body)).or_default();
-                    region.work.entry(thread).or_default().add(moment.meaning, moment.busy_ns());
+                    let region = regions.0.entry((timeline.pid, body)).or_default();
+                    region.work.entry(thread).or_default().add(sample.info_index, sample.busy_ns());
                 }
             }
         }

@@ -36,7 +36,7 @@ pub struct SiteKey {
 impl SiteKey {
     pub fn of(window: &Window, index: usize) -> Self {
         let step = &window.steps[index];
-        Self { thread: step.thread, site: step.site, owner: window.meaning_of_step(index).owner }
+        Self { thread: step.thread, site: step.site, owner: window.info_of_step(index).owner }
     }
 }
 
@@ -75,7 +75,7 @@ pub struct Site {
     is_poll: bool,
     /// Another thread waited for a lock that was held across it.
     pub holds_lock: bool,
-    /// A thread's end cut its naps short.
+    /// A thread's end cut its sleeps short.
     polls: bool,
     /// The time in all its waits, and in those for another thread, locks aside.
     all_ns: u64,
@@ -240,7 +240,7 @@ impl Sites {
     /// If this is a wait for a lock, marks the sites at which its holder slept meanwhile.
     fn find_sleeps_under_lock(&mut self, window: &Window, index: usize, link: &Link) {
         let Some(wake) = link.wake().filter(|wake| wake.reason == Reason::Lock) else { return };
-        let Some(holder) = window.lifelines.get(&wake.by.thread) else { return };
+        let Some(holder) = window.timelines.get(&wake.by.thread) else { return };
         let time_of = |index: &u32| window.steps[*index as usize].time;
         let before_unlock =
             &holder.steps[..holder.steps.partition_point(|index| time_of(index) <= wake.by.time)];

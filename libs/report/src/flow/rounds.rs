@@ -6,7 +6,7 @@ use super::links::{Link, Outcome, Reason};
 use super::pacing::{SiteKey, Sites};
 use super::series::{Series, TimedRound};
 pub use super::spots::Spot;
-use super::window::{Lifeline, Window};
+use super::window::{Timeline, Window};
 use crate::caps::FOLDED;
 use crate::tally::{Tally, total};
 use crate::timing::Timing;
@@ -122,10 +122,10 @@ pub struct Loops {
 
 impl Loops {
     pub fn add(&mut self, window: &Window, links: &[Link], sites: &Sites) {
-        for (&thread, lifeline) in &window.lifelines {
-            self.add_thread(thread, lifeline, window, links, sites);
+        for (&thread, timeline) in &window.timelines {
+            self.add_thread(thread, timeline, window, links, sites);
         }
-        let empty = Lifeline::default();
+        let empty = Timeline::default();
         // Many programs name each range after its frame or its item, and those are no loops.
         let mut repeats = FxHashMap::<u32, u32>::default();
         for span in window.spans {
@@ -140,12 +140,12 @@ impl Loops {
             {
                 continue;
             }
-            let lifeline = window.lifelines.get(&span.thread).unwrap_or(&empty);
+            let timeline = window.timelines.get(&span.thread).unwrap_or(&empty);
             let round = RoundIn {
                 thread: span.thread,
                 times: span.start..span.end,
                 length_ns: span.net_ns,
-                lifeline,
+                timeline,
                 window,
                 links,
             };
@@ -156,13 +156,13 @@ impl Loops {
     fn add_thread(
         &mut self,
         thread: u32,
-        lifeline: &Lifeline,
+        timeline: &Timeline,
         window: &Window,
         links: &[Link],
         sites: &Sites,
     ) {
         let earlier = self.open.get(&thread).copied();
-        let best = loop_wait(lifeline, window, links, sites);
+        let best = loop_wait(timeline, window, links, sites);
         let Some(key) = best.map(|(key, _)| key).or(earlier.map(|(key, _)| key)) else { return };
         if !self.loops.contains_key(&Repeated::Wait(key)) {
             if self.wait_loops == MOST_WAIT_LOOPS {
@@ -173,7 +173,7 @@ impl Loops {
         }
         let mut since = earlier.filter(|(earlier, _)| *earlier == key).map(|(_, time)| time);
         let mut stack = 0;
-        for index in lifeline.steps.iter().map(|index| *index as usize) {
+        for index in timeline.steps.iter().map(|index| *index as usize) {
             let step = &window.steps[index];
             if is_unplaced(step) {
                 since = None;
@@ -189,7 +189,7 @@ impl Loops {
                     thread,
                     times: start..step.start(),
                     length_ns: step.start() - start,
-                    lifeline,
+                    timeline,
                     window,
                     links,
                 };
@@ -290,13 +290,13 @@ struct Candidate {
 
 /// The wait that a thread keeps returning to: one that paces it, or else the one in which it waits longest for work.
 fn loop_wait(
-    lifeline: &Lifeline,
+    timeline: &Timeline,
     window: &Window,
     links: &[Link],
     sites: &Sites,
 ) -> Option<(SiteKey, Driver)> {
     let mut candidates = FxHashMap::<SiteKey, Candidate>::default();
-    for index in lifeline.steps.iter().map(|index| *index as usize) {
+    for index in timeline.steps.iter().map(|index| *index as usize) {
         let step = &window.steps[index];
         let driver = match (links[index].outcome, step.medium) {
             (Outcome::Woken(wake), _) if matches!(wake.reason, Reason::Work | Reason::Barrier) => {
@@ -337,16 +337,16 @@ struct RoundIn<'window> {
     thread: u32,
     times: Range<u64>,
     length_ns: u64,
-    lifeline: &'window Lifeline,
+    timeline: &'window Timeline,
     window: &'window Window<'window>,
     links: &'window [Link],
 }
 
 impl RoundIn<'_> {
     fn doings(&self) -> impl Iterator<Item = (Doing, u64)> {
-        self.lifeline.moments_in(&self.times).iter().flat_map(|moment| {
-            let spot = self.window.meaning(moment).spot;
-            let parts = [(None, moment.cpu_ns), (Some(moment.wait as u8), moment.wait_ns)];
+        self.timeline.samples_in(&self.times).iter().flat_map(|sample| {
+            let spot = self.window.info_of(sample).spot;
+            let parts = [(None, sample.cpu_ns), (Some(sample.wait as u8), sample.wait_ns)];
             parts.into_iter().filter(|(_, ns)| *ns != 0).map(move |(wait, ns)| (Doing { spot, wait }, ns))
         })
     }
@@ -354,8 +354,8 @@ impl RoundIn<'_> {
     /// The thread's steps from the round's start on, up to the last that begins by `end`.
     fn steps_until(&self, end: u64) -> impl Iterator<Item = (&Step, &Link)> {
         let step = |index: &u32| (&self.window.steps[*index as usize], &self.links[*index as usize]);
-        let first = self.lifeline.steps.partition_point(|index| step(index).0.time <= self.times.start);
-        self.lifeline.steps[first..].iter().map(step).take_while(move |(step, _)| step.start() <= end)
+        let first = self.timeline.steps.partition_point(|index| step(index).0.time <= self.times.start);
+        self.timeline.steps[first..].iter().map(step).take_while(move |(step, _)| step.start() <= end)
     }
 
     /// Each step tells the time queued since the one before it, so the first after the round may tell some of its own.
@@ -393,10 +393,10 @@ impl RoundIn<'_> {
         let (step, wake) = waits
             .filter_map(|(step, link)| Some((step, link.wake()?)))
             .max_by_key(|(step, _)| step.duration)?;
-        let waker = self.window.lifelines.get(&wake.by.thread);
-        let meanwhile = waker.map_or(&[][..], |waker| waker.moments_in(&(step.start()..wake.by.time)));
+        let waker = self.window.timelines.get(&wake.by.thread);
+        let meanwhile = waker.map_or(&[][..], |waker| waker.samples_in(&(step.start()..wake.by.time)));
         let by_spot: Tally<Spot> =
-            meanwhile.iter().map(|moment| (self.window.meaning(moment).spot, moment.busy_ns())).collect();
+            meanwhile.iter().map(|sample| (self.window.info_of(sample).spot, sample.busy_ns())).collect();
         Some(Blame {
             ns: step.duration,
             reason: wake.reason,

@@ -1,7 +1,7 @@
 //! Finds what a spinning thread was waiting for: the work that another thread of its process did at that time.
 
 use super::spots::FunctionIndex;
-use super::window::{Moment, Window};
+use super::window::{Window, WindowSample};
 use crate::tally::grow;
 use jtrace_trace::Wait;
 use rustc_hash::FxHashMap;
@@ -22,43 +22,43 @@ pub struct SpinKey {
 #[derive(Clone, Default)]
 pub struct Spinning(pub FxHashMap<SpinKey, u64>);
 
-/// By a sample's number: the meaning of the sample whose function it waited for.
-pub type StandIns = Vec<Option<u32>>;
+/// For each sample of a thread that was waiting, the `info_index` of the sample that it waited for.
+pub type AwaitedWork = Vec<Option<u32>>;
 
 struct Work {
     thread: u32,
-    moment: Moment,
+    sample: WindowSample,
 }
 
 /// It spins, or is blocked where no step tells for what, as libgomp's threads are.
-pub fn is_waiting(moment: &Moment, window: &Window) -> bool {
-    let meaning = window.meaning(moment);
-    meaning.spins || (moment.wait == Wait::Idle && moment.wait_ns > moment.cpu_ns && meaning.is_in_openmp)
+pub fn is_waiting(sample: &WindowSample, window: &Window) -> bool {
+    let info = window.info_of(sample);
+    info.spins || (sample.wait == Wait::Idle && sample.wait_ns > sample.cpu_ns && info.is_in_openmp)
 }
 
 impl Spinning {
-    pub fn find_stand_ins(&mut self, window: &Window) -> StandIns {
-        let mut stand_ins = vec![None; window.sample_count];
-        if !window.meanings.iter().any(|meaning| meaning.spins || meaning.is_in_openmp) {
-            return stand_ins;
+    pub fn find_awaited_work(&mut self, window: &Window) -> AwaitedWork {
+        let mut awaited_work = vec![None; window.sample_count];
+        if !window.spot_infos.iter().any(|info| info.spins || info.is_in_openmp) {
+            return awaited_work;
         }
         let mut work = FxHashMap::<u32, Vec<Work>>::default();
-        for (&thread, lifeline) in &window.lifelines {
+        for (&thread, timeline) in &window.timelines {
             let is_work =
-                |moment: &&Moment| !is_waiting(moment, window) && moment.busy_ns() > moment.ns() / 2;
-            work.entry(lifeline.pid)
+                |sample: &&WindowSample| !is_waiting(sample, window) && sample.busy_ns() > sample.ns() / 2;
+            work.entry(timeline.pid)
                 .or_default()
-                .extend(lifeline.moments.iter().filter(is_work).map(|&moment| Work { thread, moment }));
+                .extend(timeline.samples.iter().filter(is_work).map(|&sample| Work { thread, sample }));
         }
-        work.values_mut().for_each(|work| work.sort_by_key(|work| (work.moment.time, work.thread)));
-        for (thread, lifeline, moments) in window.own_moments() {
-            for moment in moments.iter().filter(|moment| is_waiting(moment, window)) {
-                let Some(other) = nearest(&work[&lifeline.pid], thread, moment, window.period_ns) else {
+        work.values_mut().for_each(|work| work.sort_by_key(|work| (work.sample.time, work.thread)));
+        for (thread, timeline, samples) in window.own_samples() {
+            for sample in samples.iter().filter(|sample| is_waiting(sample, window)) {
+                let Some(other) = nearest(&work[&timeline.pid], thread, sample, window.period_ns) else {
                     continue;
                 };
-                stand_ins[moment.number as usize] = Some(other.meaning);
-                let spinner = window.meaning(moment);
-                let cause = window.meaning(other);
+                awaited_work[sample.number as usize] = Some(other.info_index);
+                let spinner = window.info_of(sample);
+                let cause = window.info_of(other);
                 if spinner.spins {
                     let key = SpinKey {
                         spinner: spinner.owner,
@@ -66,11 +66,11 @@ impl Spinning {
                         cause: cause.owner,
                         is_parallel: cause.region.is_some(),
                     };
-                    grow(self.0.entry(key).or_default(), moment.cpu_ns);
+                    grow(self.0.entry(key).or_default(), sample.cpu_ns);
                 }
             }
         }
-        stand_ins
+        awaited_work
     }
 }
 
@@ -78,16 +78,16 @@ impl Spinning {
 fn nearest<'work>(
     work: &'work [Work],
     thread: u32,
-    waiting: &Moment,
+    waiting: &WindowSample,
     period_ns: u64,
-) -> Option<&'work Moment> {
+) -> Option<&'work WindowSample> {
     // A sample of a running thread is of its very instant, and one of a call covers the call.
-    let start = |moment: &Moment| moment.time.saturating_sub(moment.wait_ns);
+    let start = |sample: &WindowSample| sample.time.saturating_sub(sample.wait_ns);
     let time = start(waiting).midpoint(waiting.time);
     let distance =
-        |moment: &&Moment| start(moment).saturating_sub(time).max(time.saturating_sub(moment.time));
-    let middle = work.partition_point(|work| work.moment.time < time);
+        |sample: &&WindowSample| start(sample).saturating_sub(time).max(time.saturating_sub(sample.time));
+    let middle = work.partition_point(|work| work.sample.time < time);
     let around = &work[middle.saturating_sub(NEIGHBOURS)..work.len().min(middle + NEIGHBOURS)];
-    let others = around.iter().filter(|work| work.thread != thread).map(|work| &work.moment);
-    others.min_by_key(distance).filter(|moment| distance(moment) <= 4 * period_ns)
+    let others = around.iter().filter(|work| work.thread != thread).map(|work| &work.sample);
+    others.min_by_key(distance).filter(|sample| distance(sample) <= 4 * period_ns)
 }

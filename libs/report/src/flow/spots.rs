@@ -69,7 +69,7 @@ impl Spot {
 }
 
 /// What the stages need to know of a [`Spot`].
-pub struct Meaning {
+pub struct SpotInfo {
     pub spot: Spot,
     /// The function whose own time it is.
     pub owner: FunctionIndex,
@@ -86,13 +86,13 @@ pub struct Meaning {
     pub region: Option<FunctionIndex>,
 }
 
-pub struct Meanings {
+pub struct SpotInfos {
     spots: Interner<Spot>,
-    pub all: Vec<Meaning>,
+    pub all: Vec<SpotInfo>,
     has_gpu_calls: bool,
 }
 
-impl Meanings {
+impl SpotInfos {
     pub fn new(has_gpu_calls: bool) -> Self {
         Self { spots: Interner::default(), all: Vec::new(), has_gpu_calls }
     }
@@ -102,7 +102,7 @@ impl Meanings {
         let index = self.spots.index(spot);
         if index == self.all.len() {
             let path = spot.path(run);
-            self.all.push(Meaning {
+            self.all.push(SpotInfo {
                 spot,
                 owner: functions.index(path.leaf().name),
                 is_made_up: path.leaf().is_made_up(),

@@ -5,10 +5,10 @@
 
 use super::openmp::Regions;
 use super::replay::LANES;
-use super::spinning::{StandIns, is_waiting};
-use super::spots::{Functions, Meaning};
+use super::spinning::{AwaitedWork, is_waiting};
+use super::spots::{Functions, SpotInfo};
 use super::subjects::{Subject, Subjects};
-use super::window::{Lifeline, Moment, Window};
+use super::window::{Timeline, Window, WindowSample};
 use jtrace_trace::{Action, Step};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -28,8 +28,8 @@ pub struct Share {
 /// What each sample counts for in each lane.
 pub struct Weights<'window> {
     window: &'window Window<'window>,
-    stand_ins: &'window StandIns,
-    /// By meaning: a bit for each lane whose subject it is time of.
+    awaited_work: &'window AwaitedWork,
+    /// For each spot: a bit for each lane whose subject it is time of.
     lanes: Vec<u64>,
     /// By pid: the part of the time in OpenMP constructs that each lane saves.
     in_regions: FxHashMap<u32, [f64; LANES]>,
@@ -53,38 +53,38 @@ impl<'window> Weights<'window> {
         subjects: &Subjects,
         functions: &Functions,
         regions: &Regions,
-        stand_ins: &'window StandIns,
+        awaited_work: &'window AwaitedWork,
     ) -> Self {
         let stages = Vec::from_iter(subjects.lanes.iter().filter_map(|(subject, lane)| match subject {
             Subject::Stage(function) => Some((functions.name(*function), *lane)),
             _ => None,
         }));
-        let lanes_of = |meaning: &Meaning| {
-            let own = subjects.lane(Subject::Own(meaning.owner));
-            let places = if stages.is_empty() { Vec::new() } else { meaning.spot.path(window.run).places };
+        let lanes_of = |info: &SpotInfo| {
+            let own = subjects.lane(Subject::Own(info.owner));
+            let places = if stages.is_empty() { Vec::new() } else { info.spot.path(window.run).places };
             let under = stages.iter().filter(|(name, _)| places.iter().any(|place| place.name == *name));
             own.into_iter().chain(under.map(|(_, lane)| *lane)).fold(0, |mask, lane| mask | 1 << lane)
         };
-        let lanes = Vec::from_iter(window.meanings.iter().map(lanes_of));
+        let lanes = Vec::from_iter(window.spot_infos.iter().map(lanes_of));
         let in_regions = savings_in_regions(regions, &lanes, subjects);
-        Self { window, stand_ins, lanes, in_regions }
+        Self { window, awaited_work, lanes, in_regions }
     }
 
-    fn add(&self, moment: &Moment, pid: u32, profile: &mut Profile) {
-        let ns = moment.ns() as f64;
-        let is_waiting = is_waiting(moment, self.window);
+    fn add(&self, sample: &WindowSample, pid: u32, profile: &mut Profile) {
+        let ns = sample.ns() as f64;
+        let is_waiting = is_waiting(sample, self.window);
         profile.sampled_ns += ns;
-        profile.cpu_ns += if is_waiting { 0.0 } else { moment.cpu_ns as f64 };
-        let stand_in = self.stand_ins[moment.number as usize];
-        let mask = match stand_in {
-            Some(meaning) => self.lanes[meaning as usize],
-            None if is_waiting || moment.busy_ns() < moment.ns() / 2 => 0,
-            None => self.lanes[moment.meaning as usize],
+        profile.cpu_ns += if is_waiting { 0.0 } else { sample.cpu_ns as f64 };
+        let awaited = self.awaited_work[sample.number as usize];
+        let mask = match awaited {
+            Some(info_index) => self.lanes[info_index as usize],
+            None if is_waiting || sample.busy_ns() < sample.ns() / 2 => 0,
+            None => self.lanes[sample.info_index as usize],
         };
-        let own = self.window.meaning(moment);
+        let own = self.window.info_of(sample);
         profile.in_gpu_framework_ns += if own.is_in_gpu_framework { ns } else { 0.0 };
         let awaits_serial_part = own.is_openmp_worker
-            && stand_in.is_some_and(|other| !self.window.meanings[other as usize].is_in_openmp);
+            && awaited.is_some_and(|other| !self.window.spot_infos[other as usize].is_in_openmp);
         let parts = self.in_regions.get(&pid).filter(|_| own.is_in_openmp && !awaits_serial_part);
         for lane in bits(mask) {
             profile.add(lane, if parts.is_some() { 0.0 } else { ns }, ns);
@@ -96,7 +96,7 @@ impl<'window> Weights<'window> {
 
     /// The lanes in which a step's own time is saved.
     pub fn lanes_of_step(&self, index: usize) -> impl Iterator<Item = usize> + use<> {
-        bits(self.lanes[self.window.meaning_index(index) as usize])
+        bits(self.lanes[self.window.info_index_of_step(index) as usize])
     }
 }
 
@@ -108,8 +108,8 @@ fn savings_in_regions(regions: &Regions, lanes: &[u64], subjects: &Subjects) -> 
         let mut longest_without = [0.0_f64; LANES];
         for work in region.work.values() {
             let mut left = [work.total() as f64; LANES];
-            for (meaning, ns) in work.iter() {
-                for lane in bits(lanes[meaning as usize]) {
+            for (info_index, ns) in work.iter() {
+                for lane in bits(lanes[info_index as usize]) {
                     left[lane] -= ns as f64;
                 }
             }
@@ -204,17 +204,17 @@ impl<'window> Stretches<'window> {
         let none = Stretch { times: 0..0, classes: [0; 3], is_cut: false };
         let mut all = Self { weights, profiles: Vec::new(), stretches: vec![none; window.steps.len()] };
         let mut classes = FxHashMap::default();
-        for (&thread, lifeline) in &window.lifelines {
-            all.add_thread(thread, lifeline, &mut classes);
+        for (&thread, timeline) in &window.timelines {
+            all.add_thread(thread, timeline, &mut classes);
         }
         all
     }
 
-    fn add_thread(&mut self, thread: u32, lifeline: &Lifeline, classes: &mut FxHashMap<Class, u32>) {
+    fn add_thread(&mut self, thread: u32, timeline: &Timeline, classes: &mut FxHashMap<Class, u32>) {
         let window = self.weights.window;
         let mut previous = &Step::default();
-        let mut moments = lifeline.moments.iter().peekable();
-        for &index in &lifeline.steps {
+        let mut samples = timeline.samples.iter().peekable();
+        for &index in &timeline.steps {
             let step = &window.steps[index as usize];
             let is_first = previous.thread != thread;
             let since =
@@ -236,12 +236,12 @@ impl<'window> Stretches<'window> {
                 profile.length_ns += (times.end - times.start).saturating_sub(step.queued_ns) as f64;
                 profile.stretches += 1;
             }
-            while let Some(moment) = moments.next_if(|moment| moment.time <= times.end) {
-                if moment.time <= times.start {
+            while let Some(sample) = samples.next_if(|sample| sample.time <= times.end) {
+                if sample.time <= times.start {
                     continue;
                 }
                 for index in indexes {
-                    self.weights.add(moment, lifeline.pid, &mut self.profiles[index as usize]);
+                    self.weights.add(sample, timeline.pid, &mut self.profiles[index as usize]);
                 }
             }
             let is_cut = is_first || step.action == Action::Mark || previous.action == Action::Mark;
@@ -267,8 +267,8 @@ impl<'window> Stretches<'window> {
                 length_ns: length_ns as f64,
                 ..Profile::default()
             };
-            for moment in window.lifelines[&step.thread].moments_in(times) {
-                self.weights.add(moment, step.pid, own);
+            for sample in window.timelines[&step.thread].samples_in(times) {
+                self.weights.add(sample, step.pid, own);
             }
             return own;
         }

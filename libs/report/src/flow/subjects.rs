@@ -5,7 +5,7 @@ use super::links::{Link, Outcome};
 use super::openmp::Regions;
 use super::replay::{FIRST_SUBJECT_LANE, LANES};
 use super::spots::{FunctionIndex, Functions};
-use super::window::{Moment, Window};
+use super::window::{Window, WindowSample};
 use crate::stacks::Name;
 use crate::tally::{Tally, grow, total};
 use jtrace_trace::Medium;
@@ -120,8 +120,8 @@ impl Subjects {
             record.wall_ns = record.wall_ns.max(all_ns);
         };
         let mut threads = Vec::new();
-        for (thread, lifeline, moments) in window.own_moments() {
-            let work = ThreadWork::of(moments, &lifeline.steps, window, links);
+        for (thread, timeline, samples) in window.own_samples() {
+            let work = ThreadWork::of(samples, &timeline.steps, window, links);
             grow(self.cpu_ns.entry(thread).or_default(), work.cpu.total());
             let cpu = FxHashMap::from_iter(work.cpu.iter());
             for (owner, ns) in work.by_owner(window).iter() {
@@ -188,44 +188,45 @@ struct Candidate {
 }
 
 struct ThreadWork {
-    /// By meaning.
+    /// By the index of each spot in the window.
     busy: Tally<u32>,
     cpu: Tally<FunctionIndex>,
 }
 
 impl ThreadWork {
-    fn of(moments: &[Moment], steps: &[u32], window: &Window, links: &[Link]) -> Self {
+    fn of(samples: &[WindowSample], steps: &[u32], window: &Window, links: &[Link]) -> Self {
         let mut work = Self { busy: Tally::default(), cpu: Tally::default() };
-        let is_work = |moment: &&Moment| !window.meaning(moment).spins && !window.meaning(moment).is_made_up;
+        let is_work =
+            |sample: &&WindowSample| !window.info_of(sample).spins && !window.info_of(sample).is_made_up;
         let mut waits = steps
             .iter()
             .map(|index| (*index as usize, &window.steps[*index as usize]))
             .filter(|(_, step)| step.is_wait())
             .peekable();
-        for moment in moments.iter().filter(is_work) {
-            while waits.next_if(|(_, step)| step.time < moment.time).is_some() {}
-            let wait = waits.peek().filter(|(_, step)| step.time == moment.time);
+        for sample in samples.iter().filter(is_work) {
+            while waits.next_if(|(_, step)| step.time < sample.time).is_some() {}
+            let wait = waits.peek().filter(|(_, step)| step.time == sample.time);
             let ns = match wait.map(|(index, step)| (links[*index].outcome, step.medium)) {
-                Some((Outcome::Cost, _) | (_, Medium::Lock | Medium::FileLock)) => moment.ns(),
-                Some(_) => moment.cpu_ns,
-                None => moment.busy_ns(),
+                Some((Outcome::Cost, _) | (_, Medium::Lock | Medium::FileLock)) => sample.ns(),
+                Some(_) => sample.cpu_ns,
+                None => sample.busy_ns(),
             };
-            work.busy.add(moment.meaning, ns);
-            work.cpu.add(window.meaning(moment).owner, moment.cpu_ns);
+            work.busy.add(sample.info_index, ns);
+            work.cpu.add(window.info_of(sample).owner, sample.cpu_ns);
         }
         work
     }
 
     fn by_owner(&self, window: &Window) -> Tally<FunctionIndex> {
-        self.busy.iter().map(|(meaning, ns)| (window.meanings[meaning as usize].owner, ns)).collect()
+        self.busy.iter().map(|(info_index, ns)| (window.spot_infos[info_index as usize].owner, ns)).collect()
     }
 
     fn stage<'run>(&self, window: &Window<'run>) -> Option<Name<'run>> {
         let heaviest = Vec::from_iter(self.busy.ranked().into_iter().take(MOST_STACKS_OF_STAGE));
         let least_ns = total(heaviest.iter().map(|(_, ns)| *ns)) / 100 * STAGE_SHARE;
         let mut functions = FxHashMap::<Name, Candidate>::default();
-        for (&(meaning, ns), number) in heaviest.iter().zip(1..) {
-            let path = window.meanings[meaning as usize].spot.path(window.run);
+        for (&(info_index, ns), number) in heaviest.iter().zip(1..) {
+            let path = window.spot_infos[info_index as usize].spot.path(window.run);
             for (depth, place) in path.own_places().iter().enumerate() {
                 let function = functions.entry(place.name).or_default();
                 if function.last_stack != number {

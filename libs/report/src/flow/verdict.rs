@@ -4,7 +4,7 @@ use super::Stages;
 use super::gpu::{FixSum, GpuCalls};
 use super::journal::{Journal, Leg};
 use super::openmp::Balance;
-use super::replay::{GpuWaitKey, Lanes, PLAIN_LANE, Part, Standing};
+use super::replay::{GpuWaitKey, LaneState, Lanes, PLAIN_LANE, Part};
 use super::rounds::Loops;
 use super::spinning::SpinKey;
 use super::spots::{FunctionIndex, Functions};
@@ -92,19 +92,19 @@ impl Verdict {
         let busiest =
             subjects.cpu_ns.iter().max_by_key(|(thread, ns)| (**ns, **thread)).map(|(thread, _)| *thread);
         let exit = replay.exit.as_ref().filter(|_| has_exited);
-        let mut needed = linker.ties.needed_by(exit.map(|exit| exit.thread));
+        let mut needed = linker.relations.needed_by(exit.map(|exit| exit.thread));
         let exit = exit.filter(|exit| !only_keep_time(&needed, &subjects.cpu_ns, exit.time));
         let timekeepers =
             if exit.is_none() && has_exited { std::mem::take(&mut needed) } else { FxHashSet::default() };
-        let (end_time, standing) = match exit {
-            Some(exit) => (exit.time, exit.standing),
+        let (end_time, state) = match exit {
+            Some(exit) => (exit.time, exit.state),
             None => {
-                needed = linker.ties.needed_by(busiest);
-                let (time, mut standing) = progress_of(busiest, &stages);
+                needed = linker.relations.needed_by(busiest);
+                let (time, mut state) = progress_of(busiest, &stages);
                 if let Some(process) = busiest.and_then(|thread| run.process_of(thread)) {
-                    replay.gpus.limit_to_work_of(process.pid, time, &mut standing.gain);
+                    replay.gpus.limit_to_work_of(process.pid, time, &mut state.gain);
                 }
-                (time, standing)
+                (time, state)
             }
         };
         let path_end = exit.map(|exit| exit.thread).or(busiest).map(|thread| (thread, end_time));
@@ -131,8 +131,8 @@ impl Verdict {
                 .saturating_sub(left_ns as u64)
                 .max(subjects.cpu_of(subject) / u64::from(run.run.processors.max(1)));
             Saving {
-                path_ns: standing.path[lane] as u64,
-                gain_ns: ((standing.gain[lane] - standing.gain[PLAIN_LANE]) as u64).min(most_ns).min(path_ns),
+                path_ns: state.path[lane] as u64,
+                gain_ns: ((state.gain[lane] - state.gain[PLAIN_LANE]) as u64).min(most_ns).min(path_ns),
                 gpu_idle_ns: replay.gpus.idle[lane] as u64,
             }
         };
@@ -143,7 +143,7 @@ impl Verdict {
             ending,
             has_pacing,
             path_ns,
-            parts: Part::ALL.map(|part| (part, standing.path[part as usize] as u64)).into(),
+            parts: Part::ALL.map(|part| (part, state.path[part as usize] as u64)).into(),
             waits: changed_waits(&stages, &needed, &timekeepers, ending),
             savings,
             wakes: stages.wakes,
@@ -243,18 +243,18 @@ fn is_only_sampled(run: &Definitions) -> bool {
 }
 
 /// The busiest thread's path, and the least gain of the threads that work with it.
-fn progress_of(busiest: Option<u32>, stages: &Stages) -> (u64, Standing) {
-    let team = busiest.map(|thread| stages.linker.ties.team_of(thread)).unwrap_or_default();
+fn progress_of(busiest: Option<u32>, stages: &Stages) -> (u64, LaneState) {
+    let team = busiest.map(|thread| stages.linker.relations.team_of(thread)).unwrap_or_default();
     let Some(lead) = busiest.and_then(|thread| stages.replay.progress(thread)) else {
-        return (0, Standing::default());
+        return (0, LaneState::default());
     };
-    let mut gain: Lanes = lead.standing.gain;
+    let mut gain: Lanes = lead.state.gain;
     for other in team.iter().filter_map(|thread| stages.replay.progress(*thread)) {
         if other.time >= lead.time - lead.time / LAST_PART {
-            gain.limit_to(&other.standing.gain, 0.0);
+            gain.limit_to(&other.state.gain, 0.0);
         }
     }
-    (lead.time, Standing { gain, ..lead.standing })
+    (lead.time, LaneState { gain, ..lead.state })
 }
 
 /// A wait is idle time if it paces or another thread ends it, and a sleep also if it times the run or is in a thread that

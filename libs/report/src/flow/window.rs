@@ -2,7 +2,7 @@
 
 use super::gpu::held::Pieces;
 use super::rounds::Repeated;
-use super::spots::{Functions, Meaning, Meanings, Spot};
+use super::spots::{Functions, Spot, SpotInfo, SpotInfos};
 use crate::definitions::Definitions;
 use jtrace_trace::{MAX_TIME, Sample, Step, Wait};
 use rustc_hash::FxHashMap;
@@ -55,18 +55,18 @@ impl Gathered {
 
 /// A sample, with its stack looked up.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct WindowSample {
     pub time: u64,
     pub cpu_ns: u64,
     pub wait_ns: u64,
     pub wait: Wait,
-    /// An index into the window's meanings.
-    pub meaning: u32,
+    /// An index into the window's `spot_infos`.
+    pub info_index: u32,
     /// Its place among the window's samples.
     pub number: u32,
 }
 
-impl Moment {
+impl WindowSample {
     pub fn ns(&self) -> u64 {
         self.cpu_ns + self.wait_ns
     }
@@ -79,18 +79,18 @@ impl Moment {
 
 /// One thread's part, in order of time.
 #[derive(Default)]
-pub struct Lifeline {
+pub struct Timeline {
     pub pid: u32,
     /// Indexes of steps.
     pub steps: Vec<u32>,
-    pub moments: Vec<Moment>,
+    pub samples: Vec<WindowSample>,
 }
 
-impl Lifeline {
+impl Timeline {
     /// The samples that end after the start, and no later than the end.
-    pub fn moments_in(&self, times: &Range<u64>) -> &[Moment] {
-        let later = &self.moments[self.moments.partition_point(|moment| moment.time <= times.start)..];
-        &later[..later.partition_point(|moment| moment.time <= times.end)]
+    pub fn samples_in(&self, times: &Range<u64>) -> &[WindowSample] {
+        let later = &self.samples[self.samples.partition_point(|sample| sample.time <= times.start)..];
+        &later[..later.partition_point(|sample| sample.time <= times.end)]
     }
 }
 
@@ -110,21 +110,21 @@ pub struct Window<'run> {
     pub pieces: &'run Pieces,
     /// In order of time.
     pub nodes: Vec<Node>,
-    pub lifelines: FxHashMap<u32, Lifeline>,
-    pub meanings: Vec<Meaning>,
+    pub timelines: FxHashMap<u32, Timeline>,
+    pub spot_infos: Vec<SpotInfo>,
     pub has_gpu_calls: bool,
     pub sample_count: usize,
     /// The time that a sample of a running thread stands for.
     pub period_ns: u64,
-    /// For each step, an index into `meanings`.
-    step_meanings: Vec<u32>,
-    /// For each step, its place in its thread's lifeline.
+    /// For each step, an index into `spot_infos`.
+    step_infos: Vec<u32>,
+    /// For each step, its place in its thread's timeline.
     places: Vec<u32>,
     earlier_steps: u64,
 }
 
 /// A damaged file's times may be wild.
-fn tamed(step: &Step) -> Step {
+fn clamped(step: &Step) -> Step {
     let time = step.time.min(MAX_TIME >> 8);
     let queued_ns = step.queued_ns.min(time);
     let takes_time = step.is_wait() || step.is_gpu_call();
@@ -133,19 +133,19 @@ fn tamed(step: &Step) -> Step {
 
 impl<'run> Window<'run> {
     pub fn new(gathered: &'run Gathered, functions: &mut Functions, run: &'run Definitions) -> Self {
-        let steps = Vec::from_iter(gathered.steps.iter().map(tamed));
-        let mut lifelines = FxHashMap::<u32, Lifeline>::default();
+        let steps = Vec::from_iter(gathered.steps.iter().map(clamped));
+        let mut timelines = FxHashMap::<u32, Timeline>::default();
         let has_gpu_calls = steps.iter().any(Step::is_gpu_call);
-        let mut meanings = Meanings::new(has_gpu_calls);
+        let mut spot_infos = SpotInfos::new(has_gpu_calls);
         let mut nodes = Vec::with_capacity(2 * steps.len());
-        let mut step_meanings = Vec::with_capacity(steps.len());
+        let mut step_infos = Vec::with_capacity(steps.len());
         let mut places = Vec::with_capacity(steps.len());
         for (step, index) in steps.iter().zip(0..) {
-            let lifeline = lifelines.entry(step.thread).or_default();
-            lifeline.pid = step.pid;
-            places.push(lifeline.steps.len() as u32);
-            lifeline.steps.push(index);
-            step_meanings.push(meanings.index(Spot::new(step.stack, step.function), functions, run));
+            let timeline = timelines.entry(step.thread).or_default();
+            timeline.pid = step.pid;
+            places.push(timeline.steps.len() as u32);
+            timeline.steps.push(index);
+            step_infos.push(spot_infos.index(Spot::new(step.stack, step.function), functions, run));
             nodes.push(Node { time: step.start(), step: index, is_leaving: false });
             if step.is_wait() {
                 nodes.push(Node { time: step.time, step: index, is_leaving: true });
@@ -157,23 +157,23 @@ impl<'run> Window<'run> {
         for (sample, number) in samples.iter().zip(0..) {
             let [time, cpu_ns, wait_ns] =
                 [sample.time, sample.cpu_ns, sample.wait_ns].map(|ns| ns.min(MAX_TIME >> 10));
-            let meaning = meanings.index(Spot::new(sample.stack, sample.function), functions, run);
-            let moment = Moment { time, cpu_ns, wait_ns, wait: sample.wait(), meaning, number };
-            lifelines.entry(sample.thread).or_default().moments.push(moment);
+            let info_index = spot_infos.index(Spot::new(sample.stack, sample.function), functions, run);
+            let looked_up = WindowSample { time, cpu_ns, wait_ns, wait: sample.wait(), info_index, number };
+            timelines.entry(sample.thread).or_default().samples.push(looked_up);
         }
-        lifelines.values_mut().for_each(|lifeline| lifeline.moments.sort_by_key(|moment| moment.time));
+        timelines.values_mut().for_each(|timeline| timeline.samples.sort_by_key(|sample| sample.time));
         Self {
             run,
             steps,
             spans: &gathered.spans,
             pieces: &gathered.pieces,
             nodes,
-            lifelines,
-            meanings: meanings.all,
+            timelines,
+            spot_infos: spot_infos.all,
             has_gpu_calls,
             sample_count: samples.len(),
             period_ns: 1_000_000_000_u64.checked_div(run.run.frequency_hz.into()).unwrap_or(USUAL_PERIOD_NS),
-            step_meanings,
+            step_infos,
             places,
             earlier_steps: gathered.earlier_steps,
         }
@@ -183,25 +183,25 @@ impl<'run> Window<'run> {
         &self.steps[node.step as usize]
     }
 
-    pub fn meaning_index(&self, step: usize) -> u32 {
-        self.step_meanings[step]
+    pub fn info_index_of_step(&self, step: usize) -> u32 {
+        self.step_infos[step]
     }
 
-    pub fn meaning_of_step(&self, step: usize) -> &Meaning {
-        &self.meanings[self.step_meanings[step] as usize]
+    pub fn info_of_step(&self, step: usize) -> &SpotInfo {
+        &self.spot_infos[self.step_infos[step] as usize]
     }
 
-    pub fn meaning(&self, moment: &Moment) -> &Meaning {
-        &self.meanings[moment.meaning as usize]
+    pub fn info_of(&self, sample: &WindowSample) -> &SpotInfo {
+        &self.spot_infos[sample.info_index as usize]
     }
 
-    pub fn moments_of(&self, thread: u32) -> &[Moment] {
-        self.lifelines.get(&thread).map_or(&[], |lifeline| &lifeline.moments)
+    pub fn samples_of(&self, thread: u32) -> &[WindowSample] {
+        self.timelines.get(&thread).map_or(&[], |timeline| &timeline.samples)
     }
 
     /// The same thread's next steps.
     pub fn steps_after(&self, step: usize) -> impl Iterator<Item = &Step> {
-        let later = &self.lifelines[&self.steps[step].thread].steps[self.places[step] as usize + 1..];
+        let later = &self.timelines[&self.steps[step].thread].steps[self.places[step] as usize + 1..];
         later.iter().map(|index| &self.steps[*index as usize])
     }
 
@@ -216,11 +216,11 @@ impl<'run> Window<'run> {
     }
 
     /// Each thread's samples between its first and last step here. Others belong to the windows around this one.
-    pub fn own_moments(&self) -> impl Iterator<Item = (u32, &Lifeline, &[Moment])> {
+    pub fn own_samples(&self) -> impl Iterator<Item = (u32, &Timeline, &[WindowSample])> {
         let since = if self.earlier_steps == 0 { 0 } else { self.steps.first().map_or(0, |step| step.time) };
         let until = self.nodes.last().map_or(0, |node| node.time);
-        self.lifelines
+        self.timelines
             .iter()
-            .map(move |(thread, lifeline)| (*thread, lifeline, lifeline.moments_in(&(since..until))))
+            .map(move |(thread, timeline)| (*thread, timeline, timeline.samples_in(&(since..until))))
     }
 }

@@ -114,7 +114,7 @@ pub struct FixSum {
 
 /// What a process's earlier CUDA calls say about its later ones.
 #[derive(Clone, Default)]
-struct ProcessHabits {
+struct ProcessHistory {
     /// Kernels may write straight to it, so any synchronisation may be for a result.
     has_managed_memory: bool,
     has_just_freed: bool,
@@ -126,11 +126,11 @@ struct ProcessHabits {
 
 #[derive(Clone, Default)]
 pub struct GpuCalls {
-    processes: FxHashMap<u32, ProcessHabits>,
+    processes: FxHashMap<u32, ProcessHistory>,
     /// The end of each thread's latest CUDA call.
     last_calls: FxHashMap<u32, u64>,
     /// The user's stack that last gave each thread work.
-    askers: FxHashMap<u32, u32>,
+    requesters: FxHashMap<u32, u32>,
     /// For each stack that is all a framework's, such as that of a backward pass, the user's stack that it works for.
     pub users_stacks: FxHashMap<u32, u32>,
     pub fixes: FxHashMap<Subject, FixSum>,
@@ -156,10 +156,10 @@ impl GpuCalls {
                 && matches!(wake.reason, Reason::Work | Reason::Result)
                 && names.user(wake.by.stack).is_some()
             {
-                self.askers.insert(step.thread, wake.by.stack);
+                self.requesters.insert(step.thread, wake.by.stack);
             }
             if step.action == Action::IsGone {
-                self.askers.remove(&step.thread);
+                self.requesters.remove(&step.thread);
                 self.last_calls.remove(&step.thread);
             }
             if step.is_gpu_call() {
@@ -177,7 +177,7 @@ impl GpuCalls {
         let stack = self.users_stack(step, names);
         let user = names
             .user(stack)
-            .unwrap_or(User { function: window.meaning_of_step(index).owner, is_python: false });
+            .unwrap_or(User { function: window.info_of_step(index).owner, is_python: false });
         let pause_ns =
             self.last_calls.insert(step.thread, step.time).map(|last| step.start().saturating_sub(last));
         let lead_in_ns = pause_ns.filter(|ns| *ns <= MOST_NS_BETWEEN_LAUNCHES);
@@ -185,14 +185,14 @@ impl GpuCalls {
         if self.processes.len() >= MOST_KNOWN {
             self.processes.clear();
         }
-        let habits = self.processes.entry(step.pid).or_default();
+        let history = self.processes.entry(step.pid).or_default();
         call.fix = match (step.action, &call.pieces[..]) {
             (Action::StartsGpuWork, [(piece, _), later @ ..]) => {
                 call.blocks = later.is_empty() && is_blocking_copy(piece, is_async, step);
                 let is_result = piece.engine == Some(Engine::CopiesOut);
                 let has_result = call.pieces.iter().any(|(piece, _)| piece.engine == Some(Engine::CopiesOut));
                 if has_result && !call.blocks {
-                    habits.expect_result((Medium::GpuStream, piece.stream.into()));
+                    history.expect_result((Medium::GpuStream, piece.stream.into()));
                 }
                 if piece.is_pageable && piece.bytes >= LEAST_STAGED_BYTES {
                     Some(Subject::Pageable(user.function))
@@ -206,17 +206,17 @@ impl GpuCalls {
                 }
             }
             (Action::AwaitsGpu, _) => {
-                (!habits.take_results(step)).then_some(Subject::Synchronising(user.function))
+                (!history.take_results(step)).then_some(Subject::Synchronising(user.function))
             }
             (Action::RecordsGpuEvent, _) => {
-                habits.hand_on_result((Medium::GpuStream, step.amount), (Medium::GpuEvent, step.object));
+                history.hand_on_result((Medium::GpuStream, step.amount), (Medium::GpuEvent, step.object));
                 None
             }
             (Action::AllocatesForGpu | Action::FreesForGpu, _) => {
                 let frees = step.action == Action::FreesForGpu;
                 call.blocks = frees && !is_async;
-                habits.has_managed_memory |= function.contains("Managed");
-                habits.is_in_allocation_loop(frees).then_some(Subject::Allocating)
+                history.has_managed_memory |= function.contains("Managed");
+                history.is_in_allocation_loop(frees).then_some(Subject::Allocating)
             }
             _ => None,
         };
@@ -226,14 +226,14 @@ impl GpuCalls {
 
     /// A framework's own thread has no frame of the user's, so its calls count for the stack that gave it work.
     fn users_stack(&mut self, step: &Step, names: &mut Names) -> u32 {
-        let Some(&asker) = self.askers.get(&step.thread) else { return step.stack };
+        let Some(&requester) = self.requesters.get(&step.thread) else { return step.stack };
         if step.stack == 0 || names.user(step.stack).is_some() {
             return step.stack;
         }
         if self.users_stacks.len() < MOST_KNOWN {
-            self.users_stacks.insert(step.stack, asker);
+            self.users_stacks.insert(step.stack, requester);
         }
-        asker
+        requester
     }
 
     fn add_to_sums(&mut self, call: &GpuCall, step: &Step, stack: u32) {
@@ -268,7 +268,7 @@ fn is_blocking_copy(piece: &Piece, is_async: bool, step: &Step) -> bool {
     may_block && piece.start <= step.time + CLOCK_ERROR_NS
 }
 
-impl ProcessHabits {
+impl ProcessHistory {
     fn expect_result(&mut self, behind: (Medium, u64)) {
         if self.unread_results.len() < MOST_KNOWN {
             self.unread_results.insert(behind);

@@ -1,7 +1,7 @@
 //! Waits on pipes, eventfds and local sockets, directly or through `poll` and its kin.
 
 use super::backlog::Backlog;
-use super::lives::Lives;
+use super::lifecycles::Lifecycles;
 use super::{Here, Link, Reason, Source};
 use jtrace_trace::{Action, Medium, Step, UNKNOWN_AMOUNT};
 use rustc_hash::FxHashMap;
@@ -44,7 +44,7 @@ impl Channel {
         let repaid = amount.min(self.overdrawn);
         self.overdrawn -= repaid;
         if !self.is_uncounted {
-            self.unread.give(source, amount - repaid);
+            self.unread.add(source, amount - repaid);
         }
     }
 
@@ -90,7 +90,7 @@ fn is_poll(step: &Step) -> bool {
 
 impl Channels {
     /// Keeps memory bounded. Old channels that are closed go first, and everything if that is not enough.
-    pub fn tidy(&mut self) {
+    pub fn trim(&mut self) {
         if self.channels.len() > MOST_CHANNELS {
             let newest = self.channels.keys().copied().max().unwrap_or(0);
             let is_recent = |number: u64| number.saturating_add(MOST_CHANNELS as u64 / 2) > newest;
@@ -138,7 +138,7 @@ impl Channels {
         Some(Link::to(by, Reason::Room, here.step))
     }
 
-    pub fn read(&mut self, here: &Here, lives: &Lives) -> Option<Link> {
+    pub fn read(&mut self, here: &Here, lifecycles: &Lifecycles) -> Option<Link> {
         let step = here.step;
         let channel = self.channels.entry(step.object).or_default();
         let by = channel.awaited_by(step).or(channel.next_source());
@@ -150,7 +150,7 @@ impl Channels {
 
         let has_waited_in_vain =
             by.is_none_or(|by| by.time < step.start()) && step.duration >= LEAST_BLOCKED_NS;
-        let closing = closing(channel, step, lives);
+        let closing = closing(channel, step, lifecycles);
         match (by, closing) {
             (_, Some(end)) if step.amount == 0 || (has_waited_in_vain && end.time >= step.start()) => {
                 Some(Link::to(end, Reason::Work, step))
@@ -167,9 +167,9 @@ impl Channels {
     }
 
     /// What a `poll` found is told by what its thread does next.
-    pub fn poll(&self, here: &Here, lives: &Lives) -> Option<Link> {
+    pub fn poll(&self, here: &Here, lifecycles: &Lifecycles) -> Option<Link> {
         let step = here.step;
-        if let Some(by) = self.write_found_by_poll(here, lives) {
+        if let Some(by) = self.write_found_by_poll(here, lifecycles) {
             let mut link = Link::to(by, Reason::Work, step);
             // It is the read after the poll that needs the write.
             link.needs.clear();
@@ -180,12 +180,12 @@ impl Channels {
         }
         match self.write_during_poll(here) {
             Some(by) => Some(Link::to(by, Reason::Work, step)),
-            None => lives.interrupter(here),
+            None => lifecycles.interrupter(here),
         }
     }
 
     /// The earliest write or close among the channels that the thread reads after its `poll`.
-    fn write_found_by_poll(&self, here: &Here, lives: &Lives) -> Option<Source> {
+    fn write_found_by_poll(&self, here: &Here, lifecycles: &Lifecycles) -> Option<Source> {
         let step = here.step;
         let reads = steps_after_poll(here)
             .filter(|next| next.is_wait() && matches!(next.medium, Medium::Data | Medium::Counter));
@@ -193,7 +193,7 @@ impl Channels {
             let channel = self.channels.get(&read.object)?;
             channel
                 .next_source()
-                .or_else(|| closing(channel, step, lives).filter(|end| end.time >= step.start()))
+                .or_else(|| closing(channel, step, lifecycles).filter(|end| end.time >= step.start()))
         };
         // A thread that writes to its own eventfd has not woken itself.
         reads.filter_map(source_of).filter(|by| by.thread != step.thread).min_by_key(|by| by.time)
@@ -217,7 +217,7 @@ impl Channels {
         let write =
             readers.iter().find_map(|reader| self.latest_for.get(reader).copied().filter(is_just_before_end));
         // A pool's thread polls pipes that it leaves to others to read.
-        let is_in_pool = here.window.meaning_of_step(here.index).is_in_multiprocessing;
+        let is_in_pool = here.window.info_of_step(here.index).is_in_multiprocessing;
         write.or(self.latest_write.filter(|by| is_in_pool && is_from_other_during(by, step)))
     }
 }
@@ -232,9 +232,11 @@ fn is_from_other_during(by: &Source, wait: &Step) -> bool {
 }
 
 /// The last close of a channel, which may be its writer's end.
-fn closing(channel: &Channel, step: &Step, lives: &Lives) -> Option<Source> {
+fn closing(channel: &Channel, step: &Step, lifecycles: &Lifecycles) -> Option<Source> {
     let is_just_before = |end: &Source| end.time + LONGEST_EXIT_NS >= step.time && end.time >= step.start();
-    let end = lives.end_of(channel.writer_pid).or_else(|| lives.latest_process_end().filter(is_just_before));
+    let end = lifecycles
+        .end_of(channel.writer_pid)
+        .or_else(|| lifecycles.latest_process_end().filter(is_just_before));
     let is_by_other = |close: &Source| close.thread != step.thread;
     let is_after_writes = |close: &Source| channel.latest_write.is_none_or(|write| write.time <= close.time);
     let close = channel.latest_close.filter(is_by_other).filter(is_after_writes);

@@ -4,15 +4,15 @@
 
 mod backlog;
 mod channels;
-mod lives;
-mod memory;
-mod ties;
+mod lifecycles;
+mod relations;
+mod sync_objects;
 
 use super::window::{Node, Window};
 pub use jtrace_trace::Reason;
 use jtrace_trace::{Action, GIL_WAIT, Medium, PYTHON_JOIN, Step};
+pub use relations::Relations;
 use rustc_hash::FxHashMap;
-pub use ties::Ties;
 
 /// A wake this long before a wait may have been folded into a later one, which ended it.
 const FOLDED_NS: u64 = 100_000;
@@ -101,10 +101,10 @@ impl Here<'_> {
 
 #[derive(Clone, Default)]
 pub struct Linker {
-    memory: memory::Objects,
+    sync_objects: sync_objects::Objects,
     channels: channels::Channels,
-    lives: lives::Lives,
-    pub ties: Ties,
+    lifecycles: lifecycles::Lifecycles,
+    pub relations: Relations,
     /// Each live thread's latest node.
     latest: FxHashMap<u32, Source>,
 }
@@ -116,9 +116,9 @@ impl Linker {
         for node in &window.nodes {
             self.take(*node, window, &mut links[node.step as usize]);
         }
-        self.memory.tidy();
-        self.channels.tidy();
-        self.lives.tidy();
+        self.sync_objects.trim();
+        self.channels.trim();
+        self.lifecycles.trim();
         links
     }
 
@@ -130,10 +130,10 @@ impl Linker {
         match step.action {
             Action::Mark => {}
             _ if step.is_gpu_call() => {}
-            Action::Begins => *link = self.lives.begin(here, &mut self.ties),
+            Action::Begins => *link = self.lifecycles.begin(here, &mut self.relations),
             Action::Ends => link.needs = self.end(here),
             Action::IsGone => {
-                self.lives.depart(here, self.latest.remove(&step.thread), &mut self.ties);
+                self.lifecycles.depart(here, self.latest.remove(&step.thread), &mut self.relations);
                 return;
             }
             Action::Wakes | Action::WakesAll => link.needs = self.wake(here),
@@ -144,13 +144,13 @@ impl Linker {
     }
 
     fn end(&mut self, here: &Here) -> Vec<Source> {
-        self.lives.end(here);
+        self.lifecycles.end(here);
         if here.step.medium != Medium::Process {
             return Vec::new();
         }
-        let needs = self.lives.take_unjoined(here, &self.ties);
+        let needs = self.lifecycles.take_unjoined(here, &self.relations);
         for needed in &needs {
-            self.ties.depend(here.step.thread, needed.thread);
+            self.relations.depend(here.step.thread, needed.thread);
         }
         needs
     }
@@ -158,23 +158,23 @@ impl Linker {
     fn wake(&mut self, here: &Here) -> Vec<Source> {
         match here.step.medium {
             Medium::Thread | Medium::Process | Medium::Signal => {
-                self.ties.direct_others(here);
-                self.lives.wake(here);
+                self.relations.direct_others(here);
+                self.lifecycles.wake(here);
                 Vec::new()
             }
             Medium::Data | Medium::Counter => {
                 self.channels.write(here);
                 Vec::new()
             }
-            _ => self.memory.wake(here, &mut self.ties),
+            _ => self.sync_objects.wake(here, &mut self.relations),
         }
     }
 
     fn arrive(&mut self, here: &Here) {
-        self.ties.arrive(here);
+        self.relations.arrive(here);
         match here.step.medium {
             Medium::Condition | Medium::Futex | Medium::Semaphore | Medium::Barrier => {
-                self.memory.arrive(here)
+                self.sync_objects.arrive(here)
             }
             Medium::Room => self.channels.await_room(here),
             _ => {}
@@ -183,7 +183,7 @@ impl Linker {
 
     fn leave(&mut self, here: &Here) -> Link {
         let step = here.step;
-        let is_in_memory = matches!(
+        let is_on_sync_object = matches!(
             step.medium,
             Medium::Lock
                 | Medium::FileLock
@@ -192,19 +192,20 @@ impl Linker {
                 | Medium::Semaphore
                 | Medium::Barrier
         );
-        let linked = if is_in_memory { self.memory.leave(here, &mut self.ties) } else { None };
+        let linked =
+            if is_on_sync_object { self.sync_objects.leave(here, &mut self.relations) } else { None };
         let linked = linked.or_else(|| match (step.action, step.medium) {
-            (Action::IsInterrupted, _) | (Action::Waits, Medium::Signal) => self.lives.interrupter(here),
+            (Action::IsInterrupted, _) | (Action::Waits, Medium::Signal) => self.lifecycles.interrupter(here),
             (Action::TimesOut, Medium::Nothing) => self
-                .lives
-                .end_polled_for(here, &self.ties)
-                .or_else(|| self.lives.pool_flag_polled_for(here, &self.latest)),
-            (Action::Waits, Medium::Thread) => self.lives.join(here, &mut self.ties),
-            (Action::Waits, Medium::Process) => self.lives.reap(here, &self.latest),
-            (Action::Waits, Medium::Data | Medium::Counter) => self.channels.read(here, &self.lives),
+                .lifecycles
+                .end_polled_for(here, &self.relations)
+                .or_else(|| self.lifecycles.pool_flag_polled_for(here, &self.latest)),
+            (Action::Waits, Medium::Thread) => self.lifecycles.join(here, &mut self.relations),
+            (Action::Waits, Medium::Process) => self.lifecycles.reap(here, &self.latest),
+            (Action::Waits, Medium::Data | Medium::Counter) => self.channels.read(here, &self.lifecycles),
             (Action::Waits, Medium::Room) => self.channels.get_room(here),
             (Action::Waits, Medium::Descriptors | Medium::DescriptorsForReply) => {
-                self.channels.poll(here, &self.lives)
+                self.channels.poll(here, &self.lifecycles)
             }
             _ => None,
         });
@@ -213,9 +214,9 @@ impl Linker {
             && step.amount == PYTHON_JOIN
             && let Some(wake) = link.wake()
         {
-            link = self.lives.join_python_thread(wake.by, here, &self.ties);
+            link = self.lifecycles.join_python_thread(wake.by, here, &self.relations);
         }
-        self.ties.leave(here, &mut link);
+        self.relations.leave(here, &mut link);
         link
     }
 }

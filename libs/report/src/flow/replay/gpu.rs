@@ -1,6 +1,6 @@
 //! Replays CUDA calls: the time that each was blocked by the GPU, and the rest, which is its own.
 
-use super::lanes::{LANES, Lanes, Part, Standing};
+use super::lanes::{LANES, LaneState, Lanes, Part};
 use super::streams::{Changes, Point, Streams};
 use crate::capped_map::{CappedMap, Foldable};
 use crate::caps::{FOLDED, MAX_WAKE_SUMS, kept_stack};
@@ -53,7 +53,7 @@ pub struct Gpus {
 /// One call, with the lanes that it bears on.
 pub struct Call<'window> {
     pub step: &'window Step,
-    pub meaning: &'window GpuCall,
+    pub effect: &'window GpuCall,
     pub subjects: &'window Subjects,
     /// The subject of each lane.
     pub owners: &'window [Option<Subject>; LANES],
@@ -66,7 +66,7 @@ pub struct Call<'window> {
 impl Call<'_> {
     /// The fix that would do away with the call, and its lane. `None` if it has no lane.
     fn fix(&self) -> Option<(Subject, usize)> {
-        self.meaning.fix.and_then(|fix| Some((fix, self.subjects.lane(fix)?)))
+        self.effect.fix.and_then(|fix| Some((fix, self.subjects.lane(fix)?)))
     }
 
     fn changes_to(&self, piece: &Piece, work: FunctionIndex) -> Changes {
@@ -103,12 +103,12 @@ impl Gpus {
     pub fn limit_to_work_of(&self, pid: u32, time: u64, gain: &mut Lanes) {
         let Some(streams) = self.processes.get(&pid) else { return };
         for end in streams.ended_in(0..=u64::MAX) {
-            gain.limit_to(&end.standing.gain, time.saturating_sub(end.time) as f64);
+            gain.limit_to(&end.state.gain, time.saturating_sub(end.time) as f64);
         }
     }
 
-    /// `now` is the thread's standing at the call's start, and becomes that at its end.
-    pub fn take_call(&mut self, call: &Call, now: &mut Standing) {
+    /// `now` is the thread's state at the call's start, and becomes that at its end.
+    pub fn take_call(&mut self, call: &Call, now: &mut LaneState) {
         let step = call.step;
         if self.processes.len() >= MOST_PROCESSES && !self.processes.contains_key(&step.pid) {
             self.processes.clear();
@@ -126,16 +126,16 @@ impl Gpus {
             Action::OrdersGpuStream => streams.order_after_event(step.amount as u32, step.object),
             _ => {}
         }
-        if let Some((first, _)) = call.meaning.pieces.first() {
+        if let Some((first, _)) = call.effect.pieces.first() {
             self.add_idle_time(streams.of_device(first.device), call, now);
         }
         // Work that a call blocks for, or that begins during a long call, was launched early in it.
         let starts_early =
-            call.meaning.pieces.first().is_some_and(|(first, _)| first.start + RETURN_NS < step.time);
-        let launches_first = call.meaning.blocks || starts_early;
+            call.effect.pieces.first().is_some_and(|(first, _)| first.start + RETURN_NS < step.time);
+        let launches_first = call.effect.blocks || starts_early;
         if launches_first {
             let end = launch(call, &mut streams, since, now);
-            awaited.extend(end.filter(|_| call.meaning.blocks));
+            awaited.extend(end.filter(|_| call.effect.blocks));
         }
         let own_since = self.wait(call, &awaited, since, now);
         spend(call, step.time - own_since, now);
@@ -146,21 +146,21 @@ impl Gpus {
     }
 
     /// Returns when the wait was over.
-    fn wait(&mut self, call: &Call, awaited: &[Point], since: u64, now: &mut Standing) -> u64 {
+    fn wait(&mut self, call: &Call, awaited: &[Point], since: u64, now: &mut LaneState) -> u64 {
         let Some(last) = awaited.iter().max_by_key(|point| point.time) else { return since };
         let until = last.time.clamp(since, call.step.time);
         let blocked_ns = until - since;
         now.gain.add_to_all(blocked_ns as f64);
         let unhindered = now.gain;
         for point in awaited {
-            now.gain.limit_to(&point.standing.gain, until.saturating_sub(point.time) as f64);
+            now.gain.limit_to(&point.state.gain, until.saturating_sub(point.time) as f64);
         }
         if let Some((Subject::Synchronising(_) | Subject::Allocating, lane)) = call.fix() {
             now.gain[lane] = unhindered[lane];
         }
         if blocked_ns != 0 {
-            self.blame_work(call, blocked_ns, &now.path, &last.standing.path);
-            now.path = last.standing.path;
+            self.blame_work(call, blocked_ns, &now.path, &last.state.path);
+            now.path = last.state.path;
         }
         until
     }
@@ -183,12 +183,12 @@ impl Gpus {
     }
 
     /// Divides the time since the device's last work among what has been on the way to this launch since then.
-    fn add_idle_time(&mut self, last_work: Option<&Point>, call: &Call, now: &Standing) {
+    fn add_idle_time(&mut self, last_work: Option<&Point>, call: &Call, now: &LaneState) {
         let Some(last_work) = last_work.filter(|last| last.time + RETURN_NS < call.step.start()) else {
             return;
         };
         let idle_ns = (call.step.start() - last_work.time) as f64;
-        let added = Lanes::from_fn(|lane| (now.path[lane] - last_work.standing.path[lane]).max(0.0));
+        let added = Lanes::from_fn(|lane| (now.path[lane] - last_work.state.path[lane]).max(0.0));
         // A stage's time is its functions' over again.
         let is_apart = |lane: &usize| !matches!(call.owners[*lane], Some(Subject::Stage(_)));
         let all_ns = (0..LANES).filter(is_apart).map(|lane| added[lane]).sum::<f64>().max(idle_ns);
@@ -197,9 +197,9 @@ impl Gpus {
 }
 
 /// Batching launches also does away with what a framework does for each.
-fn save_lead_in(call: &Call, now: &mut Standing) {
+fn save_lead_in(call: &Call, now: &mut LaneState) {
     if let Some((Subject::Launching(_), lane)) = call.fix() {
-        let lead_in_ns = call.meaning.lead_in_ns;
+        let lead_in_ns = call.effect.lead_in_ns;
         let part = if lead_in_ns <= LONGEST_BARE_LOOP_NS { 1.0 } else { call.framework_part };
         now.gain[lane] += lead_in_ns as f64 * part;
     }
@@ -209,11 +209,11 @@ fn save_lead_in(call: &Call, now: &mut Standing) {
 fn awaited_by(call: &Call, streams: &Streams) -> Vec<Point> {
     let step = call.step;
     let all_work = || streams.ended_in(0..=step.time + RETURN_NS);
-    let mut awaited = match (step.action, step.medium, call.meaning.pieces.first()) {
+    let mut awaited = match (step.action, step.medium, call.effect.pieces.first()) {
         (Action::AwaitsGpu, Medium::GpuStream, _) => streams.of_stream(step.object as u32),
         (Action::AwaitsGpu, Medium::GpuEvent, _) => streams.of_event(step.object),
         (Action::AwaitsGpu, ..) => all_work(),
-        (Action::FreesForGpu, ..) if call.meaning.blocks => all_work(),
+        (Action::FreesForGpu, ..) if call.effect.blocks => all_work(),
         (Action::StartsGpuWork, _, Some((first, _))) => {
             let was_slow = step.duration >= u64::from(step.tracing_ns) + LEAST_SLOW_LAUNCH_NS;
             Vec::from_iter(streams.made_room(first.stream, step.time, was_slow))
@@ -231,11 +231,11 @@ fn awaited_by(call: &Call, streams: &Streams) -> Vec<Point> {
 }
 
 /// Returns the end of the call's last piece of work.
-fn launch(call: &Call, streams: &mut Streams, time: u64, now: &Standing) -> Option<Point> {
-    let (first, _) = call.meaning.pieces.first()?;
-    let launch = Point { time: time.min(first.start), standing: Arc::new(*now) };
+fn launch(call: &Call, streams: &mut Streams, time: u64, now: &LaneState) -> Option<Point> {
+    let (first, _) = call.effect.pieces.first()?;
+    let launch = Point { time: time.min(first.start), state: Arc::new(*now) };
     let ends = call
-        .meaning
+        .effect
         .pieces
         .iter()
         .map(|(piece, work)| streams.run(piece, &launch, &call.changes_to(piece, *work)));
@@ -243,7 +243,7 @@ fn launch(call: &Call, streams: &mut Streams, time: u64, now: &Standing) -> Opti
 }
 
 /// Adds the part of a call in which it was not blocked.
-fn spend(call: &Call, own_ns: u64, now: &mut Standing) {
+fn spend(call: &Call, own_ns: u64, now: &mut LaneState) {
     match call.fix() {
         Some((Subject::Pageable(_), lane)) => now.gain[lane] += own_ns as f64 * PART_SAVED_BY_PINNING,
         Some((Subject::Launching(_), lane)) => now.gain[lane] += own_ns.min(LONGEST_LAUNCH_NS) as f64,
@@ -251,7 +251,7 @@ fn spend(call: &Call, own_ns: u64, now: &mut Standing) {
         None => {}
     }
     let only_returns =
-        call.step.action == Action::AwaitsGpu || (call.meaning.blocks && !call.meaning.pieces.is_empty());
+        call.step.action == Action::AwaitsGpu || (call.effect.blocks && !call.effect.pieces.is_empty());
     if only_returns {
         let part = if own_ns <= RETURN_NS { Part::Waking } else { Part::Outside };
         now.add_part(part, own_ns);

@@ -86,14 +86,14 @@ impl Lanes {
 
 /// Where a thread stands at one instant of the real run.
 #[derive(Clone, Copy, Default)]
-pub struct Standing {
+pub struct LaneState {
     /// How much earlier it would have got there without each subject.
     pub gain: Lanes,
     /// Each lane's time on the chain of waits and work that led there.
     pub path: Lanes,
 }
 
-impl Standing {
+impl LaneState {
     pub fn add_part(&mut self, part: Part, ns: u64) {
         self.path[part as usize] += ns as f64;
     }

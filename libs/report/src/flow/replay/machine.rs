@@ -3,7 +3,8 @@
 //! On a full machine, CPU time that one thread no longer needs shortens the others' queueing. And threads that would
 //! no longer wait for each other can gain only as fast as there are processors to run them.
 
-use super::{LANES, Lanes, Runner};
+use super::thread::ReplayedThread;
+use super::{LANES, Lanes};
 use rustc_hash::FxHashMap;
 
 const SLICE_NS: u64 = 50_000_000;
@@ -102,22 +103,23 @@ impl Machine {
         now: u64,
         processors: u32,
         cpu_parts: &[f64; LANES],
-        runners: &mut FxHashMap<u32, Box<Runner>>,
+        threads: &mut FxHashMap<u32, Box<ReplayedThread>>,
     ) {
         let length_ns = (now - self.slice_start) as f64;
         self.slice_start = now;
         let mut awake = Vec::from_iter(
-            runners
+            threads
                 .values_mut()
-                .filter(|runner| runner.load.cpu_ns > 0.0 || runner.load.gain_before.is_some()),
+                .filter(|replayed| replayed.load.cpu_ns > 0.0 || replayed.load.gain_before.is_some()),
         );
-        let is_active =
-            |runner: &Runner| runner.load.cpu_ns >= LEAST_ACTIVE_PART * length_ns && !runner.has_ended;
-        let active = awake.iter().filter(|runner| is_active(runner));
-        let allowed = allowed_processors(active.map(|runner| runner.load.affinity));
+        let is_active = |replayed: &ReplayedThread| {
+            replayed.load.cpu_ns >= LEAST_ACTIVE_PART * length_ns && !replayed.has_ended
+        };
+        let active = awake.iter().filter(|replayed| is_active(replayed));
+        let allowed = allowed_processors(active.map(|replayed| replayed.load.affinity));
         let processors = f64::from(processors.min(allowed).max(1));
 
-        awake.iter().for_each(|runner| self.add_departed(&runner.load));
+        awake.iter().for_each(|replayed| self.add_departed(&replayed.load));
         let all = std::mem::take(&mut self.departed);
         let fullness =
             ((all.cpu_ns / (processors * length_ns) - HALF_FULL) / (FULL - HALF_FULL)).clamp(0.0, 1.0);
@@ -127,30 +129,30 @@ impl Machine {
         }
         let freed = Lanes::from_fn(|lane| all.saved[lane] * cpu_parts[lane]);
         let mut least_gained = None::<Lanes>;
-        for runner in &mut awake {
-            let load = &mut runner.load;
+        for replayed in &mut awake {
+            let load = &mut replayed.load;
             // On a machine that others fill, the processor that we give up goes to them.
             let relief =
                 |lane: usize| (freed[lane] - load.saved[lane] * cpu_parts[lane]) / processors * fullness;
             let offered = Lanes::from_fn(|lane| relief(lane).max(0.0) + load.unmatched[lane].max(0.0));
-            runner.now.gain.add(&load.shorten_queueing(&offered));
-            if is_active(runner)
-                && let Some(before) = runner.load.gain_before
+            replayed.now.gain.add(&load.shorten_queueing(&offered));
+            if is_active(replayed)
+                && let Some(before) = replayed.load.gain_before
             {
-                let gained = Lanes::from_fn(|lane| runner.now.gain[lane] - before[lane]);
+                let gained = Lanes::from_fn(|lane| replayed.now.gain[lane] - before[lane]);
                 least_gained.get_or_insert(gained).limit_to(&gained, 0.0);
             }
         }
 
         let allowance = Lanes::from_fn(|lane| length_ns + (freed[lane] - all.cpu_ns) / processors);
         let excess = self.excess_over(&allowance, &least_gained.unwrap_or_default());
-        for runner in awake {
-            runner.now.gain = Lanes::from_fn(|lane| (runner.now.gain[lane] - excess[lane]).max(0.0));
-            runner.best_gain.raise_to(&runner.now.gain);
-            let gain_before = is_active(runner).then_some(runner.now.gain);
-            runner.load = Load {
-                affinity: runner.load.affinity,
-                unmatched: runner.load.unmatched,
+        for replayed in awake {
+            replayed.now.gain = Lanes::from_fn(|lane| (replayed.now.gain[lane] - excess[lane]).max(0.0));
+            replayed.best_gain.raise_to(&replayed.now.gain);
+            let gain_before = is_active(replayed).then_some(replayed.now.gain);
+            replayed.load = Load {
+                affinity: replayed.load.affinity,
+                unmatched: replayed.load.unmatched,
                 gain_before,
                 ..Load::default()
             };

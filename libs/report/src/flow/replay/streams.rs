@@ -1,9 +1,9 @@
 //! Replays one process's work on the GPU.
 //!
 //! A stream is like a thread that launches wake. All that a piece of work waits for was launched before it, so its
-//! standing can be worked out at its launch, and kept for the calls that will wait for it.
+//! state can be worked out at its launch, and kept for the calls that will wait for it.
 
-use super::lanes::{Lanes, Part, Standing};
+use super::lanes::{LaneState, Lanes, Part};
 use crate::flow::gpu::{Engine, Piece};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -21,11 +21,11 @@ const LAUNCHES_AT_LIMIT: u32 = 32;
 /// The cap on streams, on events and on devices.
 const MOST_KNOWN: usize = 4096;
 
-/// An instant at which something had been done, and the standing then.
+/// An instant at which something had been done, and the state then.
 #[derive(Clone)]
 pub struct Point {
     pub time: u64,
-    pub standing: Arc<Standing>,
+    pub state: Arc<LaneState>,
 }
 
 /// What would happen to a piece of work in some lanes.
@@ -84,7 +84,7 @@ impl Streams {
             .flatten()
             .chain(self.engines.values_mut())
             .chain(self.devices.values_mut());
-        in_streams.chain(others).for_each(|point| Arc::make_mut(&mut point.standing).clear_lane(lane));
+        in_streams.chain(others).for_each(|point| Arc::make_mut(&mut point.state).clear_lane(lane));
     }
 
     /// What a wait for the stream waits for.
@@ -134,7 +134,7 @@ impl Streams {
         let awaited = &mut self.stream(stream).awaited;
         awaited.extend(points);
         awaited.sort_by_key(|point| point.time);
-        awaited.dedup_by(|a, b| Arc::ptr_eq(&a.standing, &b.standing));
+        awaited.dedup_by(|a, b| Arc::ptr_eq(&a.state, &b.state));
         awaited.drain(..awaited.len().saturating_sub(MOST_AWAITED));
     }
 
@@ -147,15 +147,15 @@ impl Streams {
 
     /// Returns the piece's end.
     pub fn run(&mut self, piece: &Piece, launch: &Point, changes: &Changes) -> Point {
-        let mut standing = start_after(&self.needs_of(piece, launch), piece.start, changes.batched);
+        let mut state = start_after(&self.needs_of(piece, launch), piece.start, changes.batched);
         if let Some(lane) = changes.removed {
-            standing.gain[lane] += piece.ns() as f64;
-            standing.path[lane] += piece.ns() as f64;
+            state.gain[lane] += piece.ns() as f64;
+            state.path[lane] += piece.ns() as f64;
         }
         if let Some((lane, ns)) = changes.shortened {
-            standing.gain[lane] += ns;
+            state.gain[lane] += ns;
         }
-        let end = Point { time: piece.end, standing: Arc::new(standing) };
+        let end = Point { time: piece.end, state: Arc::new(state) };
 
         self.stream(piece.stream).add(launch.time, end.clone());
         if self.devices.len() < MOST_KNOWN {
@@ -184,19 +184,19 @@ impl Streams {
 }
 
 /// The latest of `needs` decided the start. Each of the others has as much slack as it came earlier.
-fn start_after(needs: &[Point], start: u64, batched: Option<usize>) -> Standing {
-    let Some(last) = needs.iter().max_by_key(|need| need.time) else { return Standing::default() };
+fn start_after(needs: &[Point], start: u64, batched: Option<usize>) -> LaneState {
+    let Some(last) = needs.iter().max_by_key(|need| need.time) else { return LaneState::default() };
     let usual_start = start.min(last.time + LONGEST_USUAL_DELAY_NS);
     let slack_ns = |need: &Point| usual_start.saturating_sub(need.time);
-    let mut gain: Lanes = last.standing.gain;
+    let mut gain: Lanes = last.state.gain;
     for need in needs {
-        gain.limit_to(&need.standing.gain, slack_ns(need).saturating_sub(GAP_NS) as f64);
+        gain.limit_to(&need.state.gain, slack_ns(need).saturating_sub(GAP_NS) as f64);
     }
     if let Some(lane) = batched {
-        let gains = needs.iter().map(|need| need.standing.gain[lane] + slack_ns(need) as f64);
+        let gains = needs.iter().map(|need| need.state.gain[lane] + slack_ns(need) as f64);
         gain[lane] = gains.fold(f64::INFINITY, f64::min);
     }
-    let mut standing = Standing { gain, path: last.standing.path };
-    standing.add_part(Part::StartingGpuWork, start.saturating_sub(last.time));
-    standing
+    let mut state = LaneState { gain, path: last.state.path };
+    state.add_part(Part::StartingGpuWork, start.saturating_sub(last.time));
+    state
 }

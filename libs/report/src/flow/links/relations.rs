@@ -9,11 +9,11 @@ use std::ops::Range;
 const LEAST_WAKES: u32 = 3;
 /// But one is enough that ends a wait for this part of the run so far.
 const LONG_WAIT_PART: u64 = 10;
-const LEAST_NAPS: u32 = 5;
+const LEAST_TIMEOUTS: u32 = 5;
 /// The two conditions of one queue are no further apart in memory.
 const NEAR_BYTES: u64 = 256;
 /// A new worker says that it is ready within this time.
-const GREETING_NS: u64 = 300_000;
+const READY_WITHIN_NS: u64 = 300_000;
 const MOST_REMEMBERED: usize = 64;
 const MOST_PAIRS: usize = 100_000;
 
@@ -28,13 +28,13 @@ struct Wakes {
 
 /// What one thread has done so far.
 #[derive(Clone, Default)]
-pub struct Habits {
+pub struct History {
     pub began: u64,
     /// How many of its sleeps and waits have timed out.
-    pub naps: u32,
-    pub longest_nap_ns: u64,
+    pub timeouts: u32,
+    pub longest_timeout_ns: u64,
     /// These came at one site, with next to no work between them.
-    pub naps_in_row: u32,
+    pub timeouts_in_row: u32,
     pub lock_wait_ns: u64,
     pub has_been_woken: bool,
     /// The threads that it has woken, or that have woken it.
@@ -45,7 +45,7 @@ pub struct Habits {
     /// The latest thread whose end it needed.
     pub last_joined: u32,
     /// When it said, as a new worker, that it was ready.
-    greeted_at: Option<u64>,
+    ready_at: Option<u64>,
     /// It has started a thread or a process, or sent a signal, so it is no new worker.
     directs_others: bool,
     /// When it first signalled each of the first few addresses.
@@ -63,15 +63,15 @@ pub struct Habits {
     got_room: Option<Source>,
 }
 
-impl Habits {
-    pub fn keeps_napping(&self) -> bool {
-        self.naps >= LEAST_NAPS
+impl History {
+    pub fn keeps_timing_out(&self) -> bool {
+        self.timeouts >= LEAST_TIMEOUTS
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Ties {
-    habits: FxHashMap<u32, Habits>,
+pub struct Relations {
+    histories: FxHashMap<u32, History>,
     /// By waker and waiter.
     wakes: FxHashMap<(u32, u32), Wakes>,
     /// The first of each pair waited long for the second or for its end, or was started by it.
@@ -85,30 +85,31 @@ fn remember(list: &mut Vec<u32>, thread: u32) {
 }
 
 /// A new worker often says that it is ready, and then waits. That hands over no work.
-fn is_greeting(here: &Here, began: u64) -> bool {
-    let is_at_once = here.step.time.saturating_sub(began) < GREETING_NS.saturating_add(here.step.queued_ns);
+fn is_ready_signal(here: &Here, began: u64) -> bool {
+    let is_at_once =
+        here.step.time.saturating_sub(began) < READY_WITHIN_NS.saturating_add(here.step.queued_ns);
     let next = here.window.steps_after(here.index).take(3).find(|next| next.medium != Medium::Lock);
     is_at_once && next.is_some_and(|next| next.is_wait())
 }
 
-impl Ties {
-    pub fn habits(&self, thread: u32) -> Option<&Habits> {
-        self.habits.get(&thread)
+impl Relations {
+    pub fn history(&self, thread: u32) -> Option<&History> {
+        self.histories.get(&thread)
     }
 
-    fn habits_mut(&mut self, thread: u32) -> &mut Habits {
-        self.habits.entry(thread).or_default()
+    fn history_mut(&mut self, thread: u32) -> &mut History {
+        self.histories.entry(thread).or_default()
     }
 
     pub(super) fn begin(&mut self, here: &Here, creator: Option<Source>) {
-        self.habits_mut(here.step.thread).began = here.step.time;
+        self.history_mut(here.step.thread).began = here.step.time;
         if let Some(creator) = creator {
             self.depend(here.step.thread, creator.thread);
         }
     }
 
-    pub(super) fn depart(&mut self, thread: u32) -> Habits {
-        self.habits.remove(&thread).unwrap_or_default()
+    pub(super) fn depart(&mut self, thread: u32) -> History {
+        self.histories.remove(&thread).unwrap_or_default()
     }
 
     pub(super) fn depend(&mut self, thread: u32, on: u32) {
@@ -118,17 +119,17 @@ impl Ties {
     }
 
     pub(super) fn direct_others(&mut self, here: &Here) {
-        self.habits_mut(here.step.thread).directs_others = true;
+        self.history_mut(here.step.thread).directs_others = true;
     }
 
     pub(super) fn signal(&mut self, here: &Here) {
-        let habits = self.habits_mut(here.step.thread);
-        let is_new_worker = habits.site == 0 && !habits.directs_others;
-        if is_new_worker && is_greeting(here, habits.began.saturating_add(habits.lock_wait_ns)) {
-            habits.greeted_at = Some(here.step.time);
+        let history = self.history_mut(here.step.thread);
+        let is_new_worker = history.site == 0 && !history.directs_others;
+        if is_new_worker && is_ready_signal(here, history.began.saturating_add(history.lock_wait_ns)) {
+            history.ready_at = Some(here.step.time);
             return;
         }
-        let signals = &mut habits.first_signals;
+        let signals = &mut history.first_signals;
         if signals.len() < MOST_REMEMBERED / 4
             && signals.iter().all(|(address, _)| *address != here.step.object)
         {
@@ -136,16 +137,16 @@ impl Ties {
         }
     }
 
-    /// When one thread first gave anything to another, by way of this address or one next to it.
-    fn first_gift(&self, giver: u32, taker: u32, address: u64) -> u64 {
-        let signals = self.habits.get(&giver).into_iter().flat_map(|habits| &habits.first_signals);
+    /// When one thread first woke or signalled another, by way of this address or one next to it.
+    fn first_wake_time(&self, waker: u32, waiter: u32, address: u64) -> u64 {
+        let signals = self.histories.get(&waker).into_iter().flat_map(|history| &history.first_signals);
         let near = signals.filter(|(other, _)| other.abs_diff(address) <= NEAR_BYTES).map(|(_, time)| *time);
-        near.chain(self.wakes.get(&(giver, taker)).map(|wakes| wakes.first)).min().unwrap_or(u64::MAX)
+        near.chain(self.wakes.get(&(waker, waiter)).map(|wakes| wakes.first)).min().unwrap_or(u64::MAX)
     }
 
-    /// A queue begins empty, so of two threads, the one that gave first is the one that feeds the other.
+    /// A queue begins empty, so of two threads, the one that signalled first is the one that feeds the other.
     pub(super) fn reason(&self, waiter: u32, waker: u32, address: u64) -> Reason {
-        if self.first_gift(waiter, waker, address) >= self.first_gift(waker, waiter, address) {
+        if self.first_wake_time(waiter, waker, address) >= self.first_wake_time(waker, waiter, address) {
             return Reason::Work;
         }
         let last = |pair| self.wakes.get(&pair).map_or(0, |wakes: &Wakes| wakes.last);
@@ -154,33 +155,33 @@ impl Ties {
 
     /// Whether a thread last waited just where another one waits now.
     pub(super) fn is_peer(&self, thread: u32, waiter: u32) -> bool {
-        let place = |thread| self.habits.get(&thread).map(|habits| (habits.site, habits.object));
+        let place = |thread| self.histories.get(&thread).map(|history| (history.site, history.object));
         place(thread).is_some() && place(thread) == place(waiter)
     }
 
     /// Taking from a full queue does not block, but it does need what the thread that waits for room put there.
     pub(super) fn last_put(&self, waiter: u32) -> Option<Source> {
-        self.habits.get(&waiter)?.got_room
+        self.histories.get(&waiter)?.got_room
     }
 
     pub(super) fn arrive(&mut self, here: &Here) {
-        let habits = self.habits_mut(here.step.thread);
-        habits.arrival = Some(here.source);
-        let has_worked = here.source.time.saturating_sub(habits.last_wait_end) > here.step.duration / 10;
-        if habits.site != here.step.site || has_worked {
-            habits.naps_in_row = 0;
+        let history = self.history_mut(here.step.thread);
+        history.arrival = Some(here.source);
+        let has_worked = here.source.time.saturating_sub(history.last_wait_end) > here.step.duration / 10;
+        if history.site != here.step.site || has_worked {
+            history.timeouts_in_row = 0;
         }
         if here.step.medium != Medium::Lock {
-            habits.site = here.step.site;
-            habits.object = here.step.object;
+            history.site = here.step.site;
+            history.object = here.step.object;
         }
     }
 
     pub(super) fn leave(&mut self, here: &Here, link: &mut Link) {
         let step = here.step;
         if let Outcome::Woken(wake) = &mut link.outcome {
-            let waker = self.habits.get(&wake.by.thread);
-            let keeps_own_time = waker.is_some_and(|waker| waker.keeps_napping() && !waker.has_been_woken);
+            let waker = self.histories.get(&wake.by.thread);
+            let keeps_own_time = waker.is_some_and(|waker| waker.keeps_timing_out() && !waker.has_been_woken);
             let is_repeated = self.wakes.contains_key(&(wake.by.thread, step.thread));
             wake.is_by_clock = keeps_own_time && is_repeated && wake.reason == Reason::Work;
             let Wake { by, reason, .. } = *wake;
@@ -199,61 +200,63 @@ impl Ties {
                 self.depend(step.thread, source.thread);
             }
         }
-        let habits = self.habits_mut(step.thread);
-        habits.arrival = None;
+        let history = self.history_mut(step.thread);
+        history.arrival = None;
         if step.medium != Medium::Lock {
-            habits.last_waker = link.sources().next().map_or(0, |source| source.thread);
+            history.last_waker = link.sources().next().map_or(0, |source| source.thread);
         }
         if is_joined && link.wake().is_some() {
-            habits.last_join = step.start()..step.time;
+            history.last_join = step.start()..step.time;
         }
-        habits.last_wait_end = step.time;
+        history.last_wait_end = step.time;
         if is_joined && let Some(end) = link.sources().next() {
-            habits.last_joined = end.thread;
+            history.last_joined = end.thread;
         }
         if step.action == Action::TimesOut {
-            habits.naps = habits.naps.saturating_add(1);
-            habits.naps_in_row = habits.naps_in_row.saturating_add(1);
-            habits.longest_nap_ns = habits.longest_nap_ns.max(step.duration);
+            history.timeouts = history.timeouts.saturating_add(1);
+            history.timeouts_in_row = history.timeouts_in_row.saturating_add(1);
+            history.longest_timeout_ns = history.longest_timeout_ns.max(step.duration);
         }
     }
 
     /// Only the last helper to finish wakes the thread that handed out the work, but that needed all of them.
     fn other_helpers(&mut self, thread: u32, last: Source) -> Vec<Source> {
-        let helpers = std::mem::take(&mut self.habits_mut(thread).helpers);
-        let Some(site) = self.habits.get(&last.thread).map(|habits| habits.site) else { return Vec::new() };
+        let helpers = std::mem::take(&mut self.history_mut(thread).helpers);
+        let Some(site) = self.histories.get(&last.thread).map(|history| history.site) else {
+            return Vec::new();
+        };
         let others = helpers
             .iter()
             .filter(|helper| **helper != last.thread)
-            .filter_map(|helper| self.habits.get(helper));
+            .filter_map(|helper| self.histories.get(helper));
         // One that has timed out since, or served another thread, finished its part before that.
-        let still_helping = others.filter(|habits| habits.site == site && habits.last_waker == thread);
-        let arrivals = still_helping.filter_map(|habits| habits.arrival);
+        let still_helping = others.filter(|history| history.site == site && history.last_waker == thread);
+        let arrivals = still_helping.filter_map(|history| history.arrival);
         arrivals.filter(|arrival| arrival.time <= last.time).collect()
     }
 
     fn count_wake(&mut self, by: Source, reason: Reason, here: &Here) {
         let waiter = here.step.thread;
-        let greeted_at = self.habits.get(&by.thread).and_then(|waker| waker.greeted_at);
-        if greeted_at.is_some_and(|time| by.time < time + GREETING_NS) {
+        let ready_at = self.histories.get(&by.thread).and_then(|waker| waker.ready_at);
+        if ready_at.is_some_and(|time| by.time < time + READY_WITHIN_NS) {
             return;
         }
-        let habits = self.habits_mut(waiter);
+        let history = self.history_mut(waiter);
         match reason {
             // Threads that have nothing else to do with each other share it.
             Reason::Lock if here.is_for_gil() => return,
             Reason::Lock => {
-                habits.lock_wait_ns = habits.lock_wait_ns.saturating_add(here.step.duration);
+                history.lock_wait_ns = history.lock_wait_ns.saturating_add(here.step.duration);
                 return;
             }
             Reason::End | Reason::Signal => return,
-            Reason::Room => habits.got_room = Some(here.source),
+            Reason::Room => history.got_room = Some(here.source),
             _ => {}
         }
-        habits.has_been_woken = true;
-        if let Some(waker) = self.habits.get_mut(&by.thread) {
+        history.has_been_woken = true;
+        if let Some(waker) = self.histories.get_mut(&by.thread) {
             // A thread that wakes another between its timeouts does more than poll.
-            waker.naps_in_row = 0;
+            waker.timeouts_in_row = 0;
             if reason == Reason::Work {
                 remember(&mut waker.helpers, waiter);
             }
@@ -267,8 +270,8 @@ impl Ties {
         wakes.last = by.time;
         wakes.made_room |= reason == Reason::Room;
         if wakes.count == LEAST_WAKES {
-            remember(&mut self.habits_mut(waiter).partners, by.thread);
-            if let Some(waker) = self.habits.get_mut(&by.thread) {
+            remember(&mut self.history_mut(waiter).partners, by.thread);
+            if let Some(waker) = self.histories.get_mut(&by.thread) {
                 remember(&mut waker.partners, waiter);
             }
         }

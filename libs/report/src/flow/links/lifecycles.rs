@@ -1,28 +1,28 @@
 //! The starts and ends of threads and processes, and signals between them.
 
-use super::ties::Habits;
-use super::{Here, Link, Outcome, Reason, Source, Ties};
-use crate::flow::window::{Moment, Window};
+use super::relations::History;
+use super::{Here, Link, Outcome, Reason, Relations, Source};
+use crate::flow::window::{Window, WindowSample};
 use crate::tally::total;
 use jtrace_trace::{Action, Medium, PYTHON_JOIN, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
 const MOST_KEPT: usize = 10_000;
-/// A thread that is told to stop does so within this part of its life, and a nap.
+/// A thread that is told to stop does so within this part of its life, and one sleep.
 const STOPPING_PART: u64 = 33;
 /// A process that is killed ends within this time.
 const LONGEST_DYING_NS: u64 = 1_000_000_000;
-const LEAST_NAPS_IN_ROW: u32 = 2;
-const STEPS_AFTER_NAPS: usize = 8;
+const LEAST_TIMEOUTS_IN_ROW: u32 = 2;
+const STEPS_AFTER_TIMEOUT: usize = 8;
 const LATEST_ENDS: usize = 8;
 const MOST_UNJOINED: usize = 64;
 
 #[derive(Clone)]
 struct EndedThread {
     end: Source,
-    /// `None` until the thread is gone. Before that, [`Ties`] has it.
-    habits: Option<Habits>,
+    /// `None` until the thread is gone. Before that, [`Relations`] has it.
+    history: Option<History>,
 }
 
 #[derive(Clone, Default)]
@@ -43,7 +43,7 @@ struct Process {
 }
 
 #[derive(Clone, Default)]
-pub struct Lives {
+pub struct Lifecycles {
     /// By pid and token.
     creators: FxHashMap<(u32, u64), Source>,
     /// The handle by which each living thread is joined.
@@ -58,9 +58,9 @@ pub struct Lives {
     joined_early: FxHashSet<u32>,
 }
 
-impl Lives {
+impl Lifecycles {
     /// Keeps memory bounded.
-    pub fn tidy(&mut self) {
+    pub fn trim(&mut self) {
         if self.processes.len() > MOST_KEPT {
             self.processes.retain(|_, process| process.end.or(process.last_seen).is_none());
         }
@@ -90,7 +90,7 @@ impl Lives {
         }
     }
 
-    pub fn begin(&mut self, here: &Here, ties: &mut Ties) -> Link {
+    pub fn begin(&mut self, here: &Here, relations: &mut Relations) -> Link {
         let step = here.step;
         let creator = if step.medium == Medium::Thread {
             self.handles.insert(step.thread, step.amount);
@@ -105,7 +105,7 @@ impl Lives {
                 .insert(step.pid, Process { parent, first_thread: step.thread, ..Process::default() });
             creator
         };
-        ties.begin(here, creator);
+        relations.begin(here, creator);
         Link { needs: Vec::from_iter(creator), ..Link::of(Outcome::Ready) }
     }
 
@@ -114,7 +114,7 @@ impl Lives {
         self.latest_ends.push_front(source);
         if step.medium == Medium::Thread {
             if let Some(handle) = self.handles.get(&step.thread) {
-                self.ended.insert((step.pid, *handle), EndedThread { end: source, habits: None });
+                self.ended.insert((step.pid, *handle), EndedThread { end: source, history: None });
                 let unjoined = &mut self.processes.entry(step.pid).or_default().unjoined;
                 if step.amount == PYTHON_JOIN
                     && !self.joined_early.contains(&step.thread)
@@ -134,14 +134,14 @@ impl Lives {
         }
     }
 
-    pub fn depart(&mut self, here: &Here, last: Option<Source>, ties: &mut Ties) {
+    pub fn depart(&mut self, here: &Here, last: Option<Source>, relations: &mut Relations) {
         let step = here.step;
-        let habits = ties.depart(step.thread);
+        let history = relations.depart(step.thread);
         self.joined_early.remove(&step.thread);
         let ended =
             self.handles.remove(&step.thread).and_then(|handle| self.ended.get_mut(&(step.pid, handle)));
         if let Some(ended) = ended.filter(|ended| ended.end.thread == step.thread) {
-            ended.habits = Some(habits);
+            ended.history = Some(history);
         }
         if let Some(process) = self.processes.get_mut(&step.pid)
             && process.first_thread == step.thread
@@ -150,49 +150,50 @@ impl Lives {
         }
     }
 
-    pub fn join(&mut self, here: &Here, ties: &mut Ties) -> Option<Link> {
+    pub fn join(&mut self, here: &Here, relations: &mut Relations) -> Option<Link> {
         let step = here.step;
         let ended = self.ended.remove(&(step.pid, step.object))?;
         if is_openmp_worker(ended.end.thread, here.window) {
             return Some(Link::of(Outcome::Fixed));
         }
-        let habits = ended.habits.as_ref().or(ties.habits(ended.end.thread));
-        if habits.is_some_and(|habits| was_told_to_stop(habits, ended.end, here, ties)) {
+        let history = ended.history.as_ref().or(relations.history(ended.end.thread));
+        if history.is_some_and(|history| was_told_to_stop(history, ended.end, here, relations)) {
             return Some(Link::of(Outcome::Fixed));
         }
         Some(Link::to(ended.end, Reason::End, step))
     }
 
     /// `end` is the wake by which a Python thread lets its joiner go on.
-    pub fn join_python_thread(&mut self, end: Source, here: &Here, ties: &Ties) -> Link {
+    pub fn join_python_thread(&mut self, end: Source, here: &Here, relations: &Relations) -> Link {
         self.joined_early.insert(end.thread);
-        let habits = ties.habits(end.thread).or_else(|| self.habits_of_unjoined(here.step.pid, end.thread));
-        let mut link = match habits {
-            Some(habits) if was_told_to_stop(habits, end, here, ties) => Link::of(Outcome::Fixed),
+        let history =
+            relations.history(end.thread).or_else(|| self.history_of_unjoined(here.step.pid, end.thread));
+        let mut link = match history {
+            Some(history) if was_told_to_stop(history, end, here, relations) => Link::of(Outcome::Fixed),
             _ => Link::to(end, Reason::End, here.step),
         };
-        link.needs.extend(self.take_unjoined(here, ties));
+        link.needs.extend(self.take_unjoined(here, relations));
         link
     }
 
     /// A thread may be gone by the time that its joiner runs.
-    fn habits_of_unjoined(&self, pid: u32, thread: u32) -> Option<&Habits> {
+    fn history_of_unjoined(&self, pid: u32, thread: u32) -> Option<&History> {
         let handles = &self.processes.get(&pid)?.unjoined;
         let mut ended = handles.iter().filter_map(|handle| self.ended.get(&(pid, *handle)));
-        ended.find(|ended| ended.end.thread == thread)?.habits.as_ref()
+        ended.find(|ended| ended.end.thread == thread)?.history.as_ref()
     }
 
     /// A program that joins one Python thread, or exits, is taken to need those that have ended before.
-    pub fn take_unjoined(&mut self, here: &Here, ties: &Ties) -> Vec<Source> {
+    pub fn take_unjoined(&mut self, here: &Here, relations: &Relations) -> Vec<Source> {
         let pid = here.step.pid;
         let handles = self.processes.get_mut(&pid).map(|process| std::mem::take(&mut process.unjoined));
         let ended = handles.into_iter().flatten().filter_map(|handle| self.ended.get(&(pid, handle)));
         let is_needed = |ended: &&EndedThread| {
-            let habits = ended.habits.as_ref().or(ties.habits(ended.end.thread));
-            habits.is_none_or(|habits| {
+            let history = ended.history.as_ref().or(relations.history(ended.end.thread));
+            history.is_none_or(|history| {
                 // A Python thread ends a while after its code does, and only its code could have seen a flag.
-                was_joiner_waiting(habits.last_wait_end, leeway_ns(habits, ended.end), here, ties)
-                    || !was_told_to_stop(habits, ended.end, here, ties)
+                was_joiner_waiting(history.last_wait_end, leeway_ns(history, ended.end), here, relations)
+                    || !was_told_to_stop(history, ended.end, here, relations)
             })
         };
         ended.filter(is_needed).map(|ended| ended.end).collect()
@@ -227,92 +228,96 @@ impl Lives {
         (by.time >= here.step.start()).then(|| Link::to(by, reason, here.step))
     }
 
-    /// A thread that does nothing but nap, and that stops as soon as another has ended, was waiting for that one.
-    pub fn end_polled_for(&self, here: &Here, ties: &Ties) -> Option<Link> {
+    /// A thread that does nothing but sleep, and that stops as soon as another has ended, was waiting for that one.
+    pub fn end_polled_for(&self, here: &Here, relations: &Relations) -> Option<Link> {
         let step = here.step;
         // Others may stop for the same reason just after it.
         let end = *self.latest_ends.iter().rfind(|end| end.time + step.duration / 2 >= step.start())?;
         // A child can be collected only a little after its end.
         let end = Source { time: end.time.max(step.start()), ..end };
-        let habits = ties.habits(step.thread).filter(|habits| habits.naps_in_row >= LEAST_NAPS_IN_ROW)?;
+        let history = relations
+            .history(step.thread)
+            .filter(|history| history.timeouts_in_row >= LEAST_TIMEOUTS_IN_ROW)?;
         let next = here.window.steps_after(here.index).find(|next| next.action != Action::Mark)?;
         // A thread that stops altogether may as well have been told to.
         let stops = next.action == Action::Ends && next.medium == Medium::Thread;
-        (!naps_on(here) && !stops && habits.began <= end.time).then(|| Link::to(end, Reason::End, step))
+        (!waits_here_again(here) && !stops && history.began <= end.time)
+            .then(|| Link::to(end, Reason::End, step))
     }
 
-    /// Before Python 3.8, a pool's own thread naps until the program sets a flag, and the pool's end waits for that thread.
+    /// Before Python 3.8, a pool's own thread polls until the program sets a flag, and the pool's end waits for
+    /// that thread.
     pub fn pool_flag_polled_for(&self, here: &Here, latest: &FxHashMap<u32, Source>) -> Option<Link> {
         let step = here.step;
         let setter = *latest.get(&self.processes.get(&step.pid)?.first_thread)?;
-        let is_in_pool = here.window.meaning_of_step(here.index).is_in_multiprocessing;
+        let is_in_pool = here.window.info_of_step(here.index).is_in_multiprocessing;
         let is_during = setter.thread != step.thread && setter.time >= step.start();
-        (is_in_pool && is_during && !naps_on(here)).then(|| Link::to(setter, Reason::Signal, step))
+        (is_in_pool && is_during && !waits_here_again(here)).then(|| Link::to(setter, Reason::Signal, step))
     }
 }
 
 /// Whether the thread soon waits at the same place again.
-fn naps_on(here: &Here) -> bool {
-    let mut later = here.window.steps_after(here.index).take(STEPS_AFTER_NAPS);
+fn waits_here_again(here: &Here) -> bool {
+    let mut later = here.window.steps_after(here.index).take(STEPS_AFTER_TIMEOUT);
     later.any(|next| next.site == here.step.site && next.is_wait() && next.stack == here.step.stack)
 }
 
 /// Guesses whether a flag, which is not seen, told a thread to stop. Such a thread worked for nobody whom its joiner
 /// needs, and ended just as the joiner came.
-fn was_told_to_stop(habits: &Habits, end: Source, here: &Here, ties: &Ties) -> bool {
+fn was_told_to_stop(history: &History, end: Source, here: &Here, relations: &Relations) -> bool {
     let join = here.step;
-    let life_ns = end.time.saturating_sub(habits.began);
-    let is_needed = |partner: &u32| *partner == join.thread || ties.has_joined(join.thread, *partner);
-    if habits.partners.iter().any(is_needed)
-        || habits.lock_wait_ns > life_ns / 10
+    let life_ns = end.time.saturating_sub(history.began);
+    let is_needed = |partner: &u32| *partner == join.thread || relations.has_joined(join.thread, *partner);
+    if history.partners.iter().any(is_needed)
+        || history.lock_wait_ns > life_ns / 10
         || has_spun(end.thread, here.window)
     {
         return false;
     }
-    let leeway_ns = leeway_ns(habits, end);
+    let leeway_ns = leeway_ns(history, end);
     let is_near = end.time.abs_diff(join.start()) < leeway_ns;
-    let last_joined = ties.habits(join.thread).map_or(0, |joiner| joiner.last_joined);
+    let last_joined = relations.history(join.thread).map_or(0, |joiner| joiner.last_joined);
     let is_sibling = |other| is_like(end.thread, other, here.window);
     is_near
-        && !was_joiner_waiting(end.time, leeway_ns, here, ties)
+        && !was_joiner_waiting(end.time, leeway_ns, here, relations)
         && !is_sibling(join.thread)
         && !is_sibling(last_joined)
 }
 
 /// How long a thread may take to stop once it is told to.
-fn leeway_ns(habits: &Habits, end: Source) -> u64 {
-    let nap_ns = if habits.keeps_napping() { habits.longest_nap_ns } else { 0 };
-    nap_ns + nap_ns / 2 + end.time.saturating_sub(habits.began) / STOPPING_PART
+fn leeway_ns(history: &History, end: Source) -> u64 {
+    let timeout_ns = if history.keeps_timing_out() { history.longest_timeout_ns } else { 0 };
+    timeout_ns + timeout_ns / 2 + end.time.saturating_sub(history.began) / STOPPING_PART
 }
 
 /// A joiner that had long been waiting for another thread at this time cannot have told this one anything.
-fn was_joiner_waiting(time: u64, leeway_ns: u64, here: &Here, ties: &Ties) -> bool {
-    ties.habits(here.step.thread).is_some_and(|Habits { last_join, .. }| {
+fn was_joiner_waiting(time: u64, leeway_ns: u64, here: &Here, relations: &Relations) -> bool {
+    relations.history(here.step.thread).is_some_and(|History { last_join, .. }| {
         (last_join.start.saturating_add(leeway_ns)..last_join.end).contains(&time)
     })
 }
 
 /// A thread that spins is waiting for another, by means that are not seen.
 fn has_spun(thread: u32, window: &Window) -> bool {
-    let moments = window.moments_of(thread);
-    let spinning = moments.iter().filter(|moment| window.meaning(moment).spins);
-    total(spinning.map(Moment::ns)) > total(moments.iter().map(Moment::ns)) / 20
+    let samples = window.samples_of(thread);
+    let spinning = samples.iter().filter(|sample| window.info_of(sample).spins);
+    total(spinning.map(WindowSample::ns)) > total(samples.iter().map(WindowSample::ns)) / 20
 }
 
 /// Whether two threads lately ran the same functions. Threads that share one job end together anyway.
 fn is_like(thread: u32, other: u32, window: &Window) -> bool {
     const LATEST: usize = 64;
-    let latest = |thread| window.moments_of(thread).iter().rev().take(LATEST);
+    let latest = |thread| window.samples_of(thread).iter().rev().take(LATEST);
     let others = FxHashSet::from_iter(
-        latest(other).filter(|moment| moment.wait != Wait::Idle).map(|moment| window.meaning(moment).owner),
+        latest(other).filter(|sample| sample.wait != Wait::Idle).map(|sample| window.info_of(sample).owner),
     );
-    let in_common = latest(thread).filter(|moment| others.contains(&window.meaning(moment).owner));
-    total(in_common.map(Moment::busy_ns)) > total(latest(thread).map(Moment::busy_ns)) / 2
+    let in_common = latest(thread).filter(|sample| others.contains(&window.info_of(sample).owner));
+    total(in_common.map(WindowSample::busy_ns)) > total(latest(thread).map(WindowSample::busy_ns)) / 2
 }
 
 /// Its library stops it at exit. What it holds back is in the time that the first thread spends in constructs.
 fn is_openmp_worker(thread: u32, window: &Window) -> bool {
-    let moments = window.moments_of(thread);
-    let is_workers = |moment: &&Moment| window.meaning(moment).is_openmp_worker;
-    moments.iter().filter(is_workers).count() > moments.len() / 2
+    let samples = window.samples_of(thread);
+    let is_workers = |sample: &&WindowSample| window.info_of(sample).is_openmp_worker;
+    samples.iter().filter(is_workers).count() > samples.len() / 2
 }

@@ -1,7 +1,7 @@
 //! Waits on locks, conditions, semaphores, futexes and barriers.
 
 use super::backlog::Backlog;
-use super::{FOLDED_NS, Here, Link, Outcome, Reason, Source, Ties};
+use super::{FOLDED_NS, Here, Link, Outcome, Reason, Relations, Source};
 use jtrace_trace::{Action, Medium, Step};
 use rustc_hash::FxHashMap;
 
@@ -64,7 +64,7 @@ impl Objects {
     }
 
     /// Keeps memory bounded.
-    pub fn tidy(&mut self) {
+    pub fn trim(&mut self) {
         if self.objects.len() > MOST_OBJECTS {
             self.objects.retain(|_, object| !object.waiters.is_empty());
         }
@@ -75,7 +75,7 @@ impl Objects {
     }
 
     /// Returns what the wake itself needed.
-    pub fn wake(&mut self, here: &Here, ties: &mut Ties) -> Vec<Source> {
+    pub fn wake(&mut self, here: &Here, relations: &mut Relations) -> Vec<Source> {
         let Here { step, source, .. } = *here;
         let key = self.key(step, step.object);
         self.latest_by_offset.insert(step.object & PAGE_MASK, (key, source));
@@ -85,10 +85,10 @@ impl Objects {
             self.last_lock.insert(step.thread, (key, step.time));
             return Vec::new();
         }
-        ties.signal(here);
+        relations.signal(here);
         let has_waited_here = object.latest_taker.is_some_and(|(taker, _)| taker == step.thread);
         if step.medium == Medium::Semaphore {
-            object.posts.give(source, step.amount);
+            object.posts.add(source, step.amount);
             object.is_used_as_lock |= has_waited_here;
         }
         let mut unwoken = Vec::from_iter(object.waiters.iter_mut().filter(|waiter| waiter.woken.is_none()));
@@ -98,20 +98,20 @@ impl Objects {
         // The last to come to a barrier that is built on a condition wakes all the others.
         let is_barrier = unwoken.len() > 1
             && step.medium != Medium::Semaphore
-            && ties.is_peer(step.thread, unwoken[0].arrival.thread);
+            && relations.is_peer(step.thread, unwoken[0].arrival.thread);
         let mut needs = Vec::new();
         for waiter in unwoken {
             let reason = match step.medium {
                 Medium::Semaphore if object.is_used_as_lock => Reason::Lock,
                 Medium::Semaphore if object.has_initial_value => Reason::Room,
                 _ if is_barrier => Reason::Barrier,
-                _ => ties.reason(waiter.arrival.thread, step.thread, step.object),
+                _ => relations.reason(waiter.arrival.thread, step.thread, step.object),
             };
             waiter.woken = Some((source, reason));
             match reason {
                 Reason::Barrier => needs.push(waiter.arrival),
                 Reason::Room if step.medium != Medium::Semaphore => {
-                    needs.extend(ties.last_put(waiter.arrival.thread))
+                    needs.extend(relations.last_put(waiter.arrival.thread))
                 }
                 _ => {}
             }
@@ -137,7 +137,7 @@ impl Objects {
         }
     }
 
-    pub fn leave(&mut self, here: &Here, ties: &mut Ties) -> Option<Link> {
+    pub fn leave(&mut self, here: &Here, relations: &mut Relations) -> Option<Link> {
         let step = here.step;
         if step.action != Action::Waits {
             return None;
@@ -145,9 +145,9 @@ impl Objects {
         let key = self.key(step, step.object);
         let link = match step.medium {
             Medium::Barrier => self.leave_barrier(key, here),
-            _ => self.leave_object(key, here, ties),
+            _ => self.leave_object(key, here, relations),
         };
-        let mut link = link.or_else(|| self.find_in_other_process(key, here, ties));
+        let mut link = link.or_else(|| self.find_in_other_process(key, here, relations));
         if let Some(link) = &mut link {
             self.allow_for_lock(link, key, here);
         }
@@ -178,7 +178,7 @@ impl Objects {
         }
     }
 
-    fn leave_object(&mut self, key: Key, here: &Here, ties: &Ties) -> Option<Link> {
+    fn leave_object(&mut self, key: Key, here: &Here, relations: &Relations) -> Option<Link> {
         let step = here.step;
         let object = self.objects.entry(key).or_default();
         let place = object.waiters.iter().position(|waiter| waiter.arrival.thread == step.thread);
@@ -196,7 +196,8 @@ impl Objects {
         let leeway_ns = if is_lock { 0 } else { FOLDED_NS };
         let is_recent = |wake: &Source| wake.time + leeway_ns >= step.start() && wake.thread != step.thread;
         let by = post.or(object.latest_wake.filter(is_recent))?;
-        let reason = if is_lock { Reason::Lock } else { ties.reason(step.thread, by.thread, step.object) };
+        let reason =
+            if is_lock { Reason::Lock } else { relations.reason(step.thread, by.thread, step.object) };
         // A wake that was folded into this one came later.
         let is_folded = post.is_none() && step.duration >= LEAST_SHARED_WAIT_NS;
         let by = if is_folded { Source { time: by.time.max(step.start()), ..by } } else { by };
@@ -243,7 +244,7 @@ impl Objects {
         self.released.remove(&step.thread)
     }
 
-    fn find_in_other_process(&mut self, key: Key, here: &Here, ties: &Ties) -> Option<Link> {
+    fn find_in_other_process(&mut self, key: Key, here: &Here, relations: &Relations) -> Option<Link> {
         let step = here.step;
         let &(other, by) = self.latest_by_offset.get(&(step.object & PAGE_MASK))?;
         let is_in_other_process = key.pid != 0 && other.pid != key.pid;
@@ -255,7 +256,7 @@ impl Objects {
         let reason = match step.medium {
             Medium::Lock => Reason::Lock,
             Medium::Barrier => Reason::Barrier,
-            _ => ties.reason(step.thread, by.thread, step.object),
+            _ => relations.reason(step.thread, by.thread, step.object),
         };
         Some(Link::to(by, reason, step))
     }
