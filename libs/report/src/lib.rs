@@ -15,6 +15,7 @@ mod formats;
 mod frameworks;
 pub mod interner;
 mod kernel_labels;
+mod lock_wrappers;
 pub mod memory;
 mod missing_names;
 pub mod nvprof;
@@ -41,7 +42,6 @@ pub mod times;
 pub mod timing;
 mod view;
 pub mod wait_kinds;
-mod wrappers;
 
 pub use definitions::Definitions;
 pub use filter::{Filter, Selection};

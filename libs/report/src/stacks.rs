@@ -2,11 +2,11 @@
 
 use crate::caps::{MAX_STACKS, OTHER_STACKS};
 use crate::definitions::{Definitions, LOST, NamedFrame};
+use crate::lock_wrappers::{drop_wrappers, is_meeting_call};
 use crate::python::{self, Import, Origin};
 use crate::spins::is_openmp;
 use crate::text::file_name;
 use crate::view::View;
-use crate::wrappers::{drop_wrappers, is_meeting_call};
 use jtrace_trace::{NOT_READABLE, NOT_SAMPLED, PAGE_FAULTS, UNKNOWN_CODE};
 
 /// Deeper than any stack that jtrace records.

@@ -28,7 +28,7 @@ fn entry(finding: &Finding, number: usize, savings: &Savings, has_column: bool, 
 
 /// For a finding that costs much and would save nothing.
 fn aside(finding: &Finding, width: usize) -> Vec<String> {
-    let deed = match finding.kind {
+    let verb = match finding.kind {
         "cpu" => "computed for",
         "sleep" => "slept",
         "lock" => "waited for locks for",
@@ -37,7 +37,7 @@ fn aside(finding: &Finding, width: usize) -> Vec<String> {
     };
     let is_of_workers = finding.place.name.module.is_empty() && !matches!(finding.kind, "kernel" | "copy");
     let name = if is_of_workers { "Worker threads" } else { finding.place.name.function };
-    let text = format!("{name} {deed} {}, but fixing that alone saves no wall time.", duration(finding.ns));
+    let text = format!("{name} {verb} {}, but fixing that alone saves no wall time.", duration(finding.ns));
     wrapped(&text, width, INDENT, INDENT)
 }
 

@@ -1,22 +1,23 @@
 //! The first screen. It fits the terminal, and what matters most comes last, next to the prompt.
 
 mod advice;
+mod footer;
 mod hang;
+mod hot_functions;
 mod memory;
 mod notes;
+mod open_calls;
 mod section;
-mod sections;
 mod threads;
-mod verdict;
 
 use crate::reports::{allocator, calls, cuda, functions, nvtx, ranks, wall};
 use crate::summary::Summary;
 use crate::times::Times;
 use crate::view::View;
 pub use advice::{all_findings, preamble};
+pub use footer::last_lines;
 pub use hang::{Hang, find_hang, thread_stacks};
 use section::Section;
-pub use verdict::last_lines;
 
 /// With less than this to go by, samples say nothing.
 const LEAST_SAMPLED_NS: u64 = 10_000_000;
@@ -52,12 +53,12 @@ pub fn first_screen(runs: &[Summary], view: &View) -> String {
     ];
     let mut sections = Vec::from_iter(tables.into_iter().flatten());
     if has_samples {
-        sections.extend(sections::functions(runs, function_rows, sampled.busy() - sampled.spin, width));
+        sections.extend(hot_functions::functions(runs, function_rows, sampled.busy() - sampled.spin, width));
         sections.extend(threads::threads(runs, width));
     }
     sections.extend(memory::holders(runs, view, width));
-    sections.extend(sections::where_threads_stood(runs, view, width));
-    let last_lines = verdict::fitted(runs, width);
+    sections.extend(open_calls::where_threads_stood(runs, view, width));
+    let last_lines = footer::fitted(runs, width);
     let for_tables = 6 * sections.len().saturating_sub(2).max(1);
     let for_advice = MOST_LINES.saturating_sub(last_lines.len() + for_tables).clamp(7, MOST_LINES_OF_ADVICE);
     let advice = advice::what_to_fix(runs, view, for_advice);

@@ -81,7 +81,7 @@ impl Chosen {
         self.edges.sum_for(edge).merge(&EdgeSum { calls: total.calls, ns: total.ns, subjects: total.amount });
     }
 
-    pub fn replay(&self, emit: &mut dyn FnMut(Totals)) {
+    pub fn emit_totals(&self, emit: &mut dyn FnMut(Totals)) {
         for (&Edge { parent, caller, function }, &EdgeSum { calls, ns, subjects }) in self.edges.iter() {
             let total =
                 CallsTotal { function, caller, parent, calls, ns, amount: subjects, ..CallsTotal::default() };

@@ -102,7 +102,7 @@ impl Files {
         );
     }
 
-    pub fn replay(&self, emit: &mut dyn FnMut(Totals)) {
+    pub fn emit_totals(&self, emit: &mut dyn FnMut(Totals)) {
         for (key, sum) in self.sums.iter() {
             let total = CallsTotal {
                 function: key.function,

@@ -198,7 +198,7 @@ impl Gpu {
         }
     }
 
-    pub fn replay(&self, emit: &mut dyn FnMut(Totals)) {
+    pub fn emit_totals(&self, emit: &mut dyn FnMut(Totals)) {
         let shares = |tally: &Tally<u32>| tally.iter().map(|(function, ns)| Share { function, ns }).collect();
         for (key, sum) in self.work.iter() {
             let total = WorkTotal {

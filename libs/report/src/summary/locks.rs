@@ -73,7 +73,7 @@ impl Locks {
         wait.holder_calls.iter().take(MAX_HOLDER_CALLS).for_each(|share| sum.add_holder_call(share));
     }
 
-    pub fn replay(&self, emit: &mut dyn FnMut(Totals)) {
+    pub fn emit_totals(&self, emit: &mut dyn FnMut(Totals)) {
         for (key, sum) in self.sums.iter() {
             let wait = LockWait {
                 lock: key.lock,

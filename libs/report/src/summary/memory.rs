@@ -123,7 +123,7 @@ impl Memory {
         Bytes { at_peak, ..holder.bytes }
     }
 
-    pub fn replay(&self, sink: &mut dyn Sink) {
+    pub fn emit_totals(&self, sink: &mut dyn Sink) {
         for (key, holder) in self.holders.iter() {
             let Bytes { live, at_peak, allocated, freed_at_exit } = self.bytes_of(key, holder);
             let (times, levels) = holder.levels.points().iter().copied().unzip();

@@ -64,7 +64,7 @@ impl Ranges {
         grow(&mut sum.gpu_ns, total.gpu_ns);
     }
 
-    pub fn replay(&self, emit: &mut dyn FnMut(Totals)) {
+    pub fn emit_totals(&self, emit: &mut dyn FnMut(Totals)) {
         for (name, sum) in self.sums.iter() {
             let total = RangeTotal {
                 name: *name,

@@ -78,7 +78,7 @@ impl Samples {
         self.unfinished.extend(totals.unfinished.clone());
     }
 
-    pub fn replay(&self, emit: &mut dyn FnMut(Totals)) {
+    pub fn emit_totals(&self, emit: &mut dyn FnMut(Totals)) {
         for (key, sum) in self.sums.iter() {
             let sample = Sample {
                 thread: key.thread,

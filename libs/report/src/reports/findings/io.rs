@@ -63,8 +63,8 @@ pub fn files<'run>(evidence: &Evidence<'run, '_>) -> Vec<Finding<'run>> {
     let findings = groups.into_iter().filter_map(|((_, function), group)| {
         let place = group.by_line.top()?;
         let ns = group.sampled_ns.min(group.sum.ns).saturating_sub((bias_ns * group.sum.calls as f64) as u64);
-        let (deed, advice) = group.describe(function, ns);
-        Some(Finding::new("file", place, ns, vec![format!("{} {deed}", place.describe())], advice))
+        let (clause, advice) = group.describe(function, ns);
+        Some(Finding::new("file", place, ns, vec![format!("{} {clause}", place.describe())], advice))
     });
     findings.collect()
 }
@@ -99,11 +99,11 @@ impl<'run> FileCalls<'run> {
             let error =
                 std::io::Error::from_raw_os_error(self.by_errno.top().unwrap_or(0).into()).to_string();
             let cause = error.split(" (").next().unwrap_or_default();
-            let deed = format!(
+            let clause = format!(
                 "called {function} on {file} {times}, in {time}, and {} failed: {cause}",
                 grouped(sum.errors)
             );
-            return (deed, "Remember the answer, or wait for a change, instead of asking again.");
+            return (clause, "Remember the answer, or wait for a change, instead of asking again.");
         }
         let verb = match self.transfer {
             Transfer::None => {
@@ -118,18 +118,19 @@ impl<'run> FileCalls<'run> {
         let successes = sum.calls.saturating_sub(sum.errors).max(1);
         let bytes_each = (sum.results as f64 / successes as f64).round() as u64;
         if sum.calls >= MANY_CALLS && (1..=TINY_BYTES).contains(&bytes_each) {
-            let deed = format!("{verb} {file} {times}, {} each, in {time}", counted(bytes_each, "byte"));
+            let clause = format!("{verb} {file} {times}, {} each, in {time}", counted(bytes_each, "byte"));
             let is_socket = self.by_file.top().is_some_and(|file| file.starts_with("socket"));
             let advice = if is_socket {
                 "Move several messages at once, if the protocol allows."
             } else {
                 "Use a buffer, so that each call moves more."
             };
-            return (deed, advice);
+            return (clause, advice);
         }
         let bytes = counted(sum.results, "byte");
-        let deed = format!("spent {time} in {function} on {file}: {bytes} in {}", counted(sum.calls, "call"));
-        (deed, "Move less data, or move it while other work goes on.")
+        let clause =
+            format!("spent {time} in {function} on {file}: {bytes} in {}", counted(sum.calls, "call"));
+        (clause, "Move less data, or move it while other work goes on.")
     }
 }
 

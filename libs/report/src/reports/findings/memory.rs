@@ -92,10 +92,10 @@ impl<'run> Case<'run, '_> {
         holding: &Holding<'run>,
         problem: Problem,
         bytes: u64,
-        deed: String,
+        clause: String,
         advice: &str,
     ) -> Candidate<'run> {
-        let mut lines = vec![format!("{} {deed}", holding.place.describe())];
+        let mut lines = vec![format!("{} {clause}", holding.place.describe())];
         if !holding.callers.is_empty() {
             lines.push(format!("mostly called from {}", describe_callers(&holding.callers)));
         }
@@ -139,7 +139,7 @@ impl<'run> Case<'run, '_> {
         }
         let rate = growth_rate(growth.bytes_per_s());
         let bytes = &holding.bytes;
-        let deed = if growth.is_freed_at_end {
+        let clause = if growth.is_freed_at_end {
             format!("grew steadily by {rate}, to about {}", size(growth.to_bytes))
         } else {
             format!("holds {}, and grows steadily by {rate}", amount(&bytes.live, holding.kind))
@@ -149,7 +149,7 @@ impl<'run> Case<'run, '_> {
         } else {
             "Free it when it is no longer needed, or limit whatever keeps it."
         };
-        Some(self.about(holding, Problem::Leak, growth.to_bytes, deed, advice))
+        Some(self.about(holding, Problem::Leak, growth.to_bytes, clause, advice))
     }
 
     /// For a process in which no one function grows steadily.
@@ -189,7 +189,7 @@ impl<'run> Case<'run, '_> {
         let Bytes { live, at_peak, .. } = &holding.bytes;
         Some(match holding.trend.pattern? {
             Pattern::Peak(ns) if is_large(at_peak) => {
-                let deed = format!(
+                let clause = format!(
                     "held {} at the peak, for about {}",
                     amount(at_peak, holding.kind),
                     rough_duration(ns)
@@ -198,7 +198,7 @@ impl<'run> Case<'run, '_> {
                     holding,
                     Problem::Peak,
                     at_peak.bytes,
-                    deed,
+                    clause,
                     "It is freed again. To lower the peak, work in smaller pieces.",
                 )
             }
@@ -209,22 +209,22 @@ impl<'run> Case<'run, '_> {
                 } else {
                     format!("after {after}")
                 };
-                let deed = format!("holds {}, which stays level {when}", amount(live, holding.kind));
+                let clause = format!("holds {}, which stays level {when}", amount(live, holding.kind));
                 self.about(
                     holding,
                     Problem::Cache,
                     live.bytes,
-                    deed,
+                    clause,
                     "It does not grow. Make it smaller if memory is short.",
                 )
             }
             Pattern::Held if is_large(live) => {
-                let deed = format!("holds {}, which came late or by jumps", amount(live, holding.kind));
+                let clause = format!("holds {}, which came late or by jumps", amount(live, holding.kind));
                 self.about(
                     holding,
                     Problem::Cache,
                     live.bytes,
-                    deed,
+                    clause,
                     "A longer run would show whether it goes on growing.",
                 )
             }

@@ -11,6 +11,7 @@ mod mpi;
 mod parallel;
 mod python;
 mod ranking;
+mod spinning;
 mod unnamed;
 mod waiting;
 
@@ -78,7 +79,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     };
     let mut findings = Vec::from_iter(RULES.iter().flat_map(|rule| rule(evidence)).filter(is_worth_fixing));
     findings.iter_mut().for_each(|finding| ranking::add_saving(finding, evidence));
-    parallel::add_spinning(&mut findings, evidence);
+    spinning::add_spinning(&mut findings, evidence);
     ranking::keep_one_for_each_cause(&mut findings, evidence);
     gpu::drop_computing_that_is_launching(&mut findings);
     python::add_gil(&mut findings, evidence);
@@ -92,7 +93,7 @@ pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     findings.splice(..0, mpi::slow_rank(runs));
     findings.truncate(MOST);
     for finding in &mut findings {
-        unnamed::add_way_in(finding, evidence);
+        unnamed::add_named_caller(finding, evidence);
         gpu::add_idle_gpu(finding, evidence);
         python::add_blocked_event_loop(finding, evidence);
     }
