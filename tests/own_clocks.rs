@@ -12,7 +12,11 @@ fn with_each_sampler(scene: &str, options: &[&str], check: impl Fn(&Reports, Spe
         let truth = sandbox.trace(&[&["--sample", sampler], options].concat(), &[&program, scene]).stdout;
         let reports = sandbox.reports(&["--report", "wall_sum,thread_sum,call_tree,run_info"]);
         let (ns, by_tick_ns) = truth.trim().split_once(' ').unwrap();
-        let spent = Spent { ns: ns.parse().unwrap(), by_tick_ns: by_tick_ns.parse().unwrap(), was_machine_busy: load.was_busy() };
+        let spent = Spent {
+            ns: ns.parse().unwrap(),
+            by_tick_ns: by_tick_ns.parse().unwrap(),
+            was_machine_busy: load.was_busy(),
+        };
         check(&reports, spent, sampler);
     }
 }

@@ -335,7 +335,9 @@ impl Spent {
         if sampler == "timer" {
             if self.by_tick_ns <= self.ns / 4.0 {
                 assert!(self.was_machine_busy, "the tick missed nearly all of it: {self:?}");
-                return not_tested("the timer's figure, since the tick missed the program on this busy machine");
+                return not_tested(
+                    "the timer's figure, since the tick missed the program on this busy machine",
+                );
             }
             truth = measured.clamp(self.ns.min(self.by_tick_ns), self.ns.max(self.by_tick_ns));
         }

@@ -44,7 +44,11 @@ fn the_pipelines_planted_problems_are_found_and_sized() {
         let (reports, ms) = (sandbox.reports(&["--report", REPORTS]), |value: &Value| number(value) * 1e6);
         let gamma = reports.row("wall_sum", "isp::gamma_correct");
         let in_gamma = &truth["a_gamma_correct"];
-        let spent = Spent { ns: ms(&in_gamma["cpu_ms"]), by_tick_ns: ms(&in_gamma["by_tick_ms"]), was_machine_busy: load.was_busy() };
+        let spent = Spent {
+            ns: ms(&in_gamma["cpu_ms"]),
+            by_tick_ns: ms(&in_gamma["by_tick_ms"]),
+            was_machine_busy: load.was_busy(),
+        };
         spent.assert_sampled_within(10.0, number(&gamma["cpu_ns"]), sampler);
         assert!(gamma["source"].as_str().unwrap().contains("pipeline.cpp:7"), "{gamma}");
         let is_planted = |row: &Value| {

@@ -90,6 +90,8 @@ fn restart_to_stand_by(program: Pid) {
 
 pub fn stand_by(arguments: &[OsString]) -> anyhow::Result<i32> {
     let pid = arguments.first().and_then(|pid| pid.to_str()?.parse().ok());
+    // Signals are passed on to it, and any other number would stand for many processes.
+    let pid = pid.filter(|pid| *pid > 0);
     let program = Pid::from_raw(pid.context("this command is for jtrace alone")?);
     _ = nix::sys::prctl::set_name(c"jtrace");
     // SAFETY: this command starts no thread.

@@ -96,27 +96,29 @@ pub fn draw_sheets(picture: &Picture, selection: Option<&Selection>, area: Rect,
     }
 }
 
-fn draw_text(title: &str, lines: &[String], scroll: usize, area: Rect, buffer: &mut Buffer) {
+/// Also keeps `scroll` within the text, whose length is known only once it is wrapped.
+fn draw_text(title: &str, lines: &[String], scroll: &mut usize, area: Rect, buffer: &mut Buffer) {
     let lines =
         Vec::from_iter(lines.iter().flat_map(|line| wrapped(line, area.width.into(), " ", "       ")));
-    let skipped = scroll.min(lines.len().saturating_sub(usize::from(area.height.saturating_sub(1))));
-    let body = lines.into_iter().skip(skipped).map(Line::from);
+    *scroll = (*scroll).min(lines.len().saturating_sub(usize::from(area.height.saturating_sub(1))));
+    let body = lines.into_iter().skip(*scroll).map(Line::from);
     Paragraph::new(Text::from_iter([Line::from(title).bold()].into_iter().chain(body))).render(area, buffer);
 }
 
-pub fn draw(picture: &Picture, selection: &Selection, area: Rect, buffer: &mut Buffer) {
+pub fn draw(picture: &Picture, selection: &mut Selection, area: Rect, buffer: &mut Buffer) {
     let [top, body, bottom] =
         Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(area);
     let pause = if selection.is_paused { "PAUSED  " } else { "" };
     Line::from(format!("{pause}{}", picture.heading)).bold().render(top, buffer);
-    let scroll = selection.overlay_scroll;
     match &selection.overlay {
         None => draw_sheets(picture, Some(selection), body, buffer),
-        Some(Overlay::Notes) => draw_text("Notes", &picture.notes, scroll, body, buffer),
+        Some(Overlay::Notes) => {
+            draw_text("Notes", &picture.notes, &mut selection.overlay_scroll, body, buffer)
+        }
         Some(Overlay::Detail(title)) => {
             let gone = ["It has had no time in the last few seconds.".into()];
             let lines = selection.detail(title, picture).map_or(&gone[..], |detail| &detail.lines);
-            draw_text(title, lines, scroll, body, buffer);
+            draw_text(title, lines, &mut selection.overlay_scroll, body, buffer);
         }
     }
     let keys = match selection.overlay {

@@ -87,7 +87,7 @@ pub fn show(feed: &Feed) -> anyhow::Result<()> {
     let mut has_changed = true;
     while !selection.wants_to_quit && !feed.is_over() {
         if std::mem::take(&mut has_changed) {
-            screen.terminal.draw(|frame| draw(&picture, &selection, frame.area(), frame.buffer_mut()))?;
+            screen.terminal.draw(|frame| draw(&picture, &mut selection, frame.area(), frame.buffer_mut()))?;
         }
         if has_hung_up_while_waiting() {
             break;

@@ -111,6 +111,20 @@ pub fn lives(run: &Summary) -> impl Iterator<Item = (u32, Life)> {
     })
 }
 
+/// Roughly how long the run would have been if other programs had left the processors free.
+pub fn length_on_idle_machine(run: &Summary) -> u64 {
+    let mut longest_queued_ns = 0;
+    let mut cpu_ns = 0;
+    for (_, life) in lives(run) {
+        longest_queued_ns = longest_queued_ns.max(life.account_or_zero().queued_ns);
+        grow(&mut cpu_ns, life.cpu_ns);
+    }
+    let length_ns = run.recorded_ns();
+    // Threads that outnumber the processors would still queue behind each other.
+    let shortest_ns = cpu_ns / u64::from(run.definitions.run.processors.max(1));
+    length_ns.saturating_sub(longest_queued_ns).max(shortest_ns).min(length_ns)
+}
+
 /// All the threads of some runs.
 #[derive(Default)]
 pub struct AllThreads {

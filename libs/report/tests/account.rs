@@ -122,6 +122,20 @@ fn an_estimate_is_no_finding_and_blocking_outside_libc_is_one() {
 }
 
 #[test]
+fn a_busy_machine_hides_no_finding() {
+    let findings = |queued_ms| {
+        let mut run = MadeUp::new("perf");
+        let work = run.stack(0, "work");
+        run.compute(0..400, at(work));
+        let account = Account { queued_ns: queued_ms * MS, ..Account::default() };
+        let events = run.end(10_000 * MS, 400 * MS, Some(account));
+        column(&reports(&summary(&events))["findings"], "function")
+    };
+    assert_eq!(findings(9_600), json!(["work"]));
+    assert_eq!(findings(0), json!([]));
+}
+
+#[test]
 fn borrowed_stacks_are_no_evidence() {
     let mut run = MadeUp::new("timer");
     let work = run.stack(0, "work");

@@ -306,6 +306,33 @@ fn a_service_thread_that_is_stopped_at_exit_takes_no_saving_away() {
 }
 
 #[test]
+fn savings_are_the_same_late_in_a_long_run_and_are_withheld_past_the_limit() {
+    let reports_after = |hours: u64| {
+        let program = Program {
+            threads: vec![vec![Work("solve", 1000), Join(2)], vec![Work("load", 600)]],
+            initial: Vec::new(),
+        };
+        let (_, mut events) = program.run("");
+        let delay = hours * 3_600_000 * MS;
+        for event in &mut events {
+            match event {
+                Event::Thread(thread) => thread.start += delay,
+                Event::Sample(sample) => sample.time += delay,
+                Event::Steps(batch) => batch.steps.iter_mut().for_each(|step| step.time += delay),
+                Event::ThreadEnd(end) => end.time += delay,
+                Event::RunEnd(end) => end.duration_ns += delay,
+                _ => {}
+            }
+        }
+        reports(&summary(&events))
+    };
+    for hours in [0, 70] {
+        assert_eq!(row(&reports_after(hours)["critical_path"], "name", "solve")["saves_ns"], 400 * MS);
+    }
+    assert_says(reports_after(80)["run_info"][0]["no_savings_because"].as_str().unwrap(), "78 hours");
+}
+
+#[test]
 fn a_file_without_steps_gives_savings_for_one_thread_and_says_why_not_for_more() {
     let without_steps = |threads| {
         let mut run = MadeUp::new("perf");

@@ -69,8 +69,8 @@ impl File {
 
     /// For a file that has been opened by its name, which may be that of a named pipe or a message queue.
     pub fn opened(mut self, tables: &Tables) -> Self {
-        let is_pipe =
-            may_be_named_pipe(&self.name) && std::fs::metadata(&*self.name).is_ok_and(|status| status.file_type().is_fifo());
+        let is_pipe = may_be_named_pipe(&self.name)
+            && std::fs::metadata(&*self.name).is_ok_and(|status| status.file_type().is_fifo());
         if is_pipe || self.name.starts_with("mq:") {
             let ends = tables.channels.of_name(self.usage.text);
             self.usage = FileUse { brings_work: true, is_stream: true, ends, ..self.usage };

@@ -54,8 +54,8 @@ use std::sync::OnceLock;
 pub use subjects::Subject;
 use verdict::GpuWait;
 pub use verdict::{Ending, Saving, Verdict};
-pub use window::Span;
 use window::{Gathered, Window};
+pub use window::{LATEST_NS, Span};
 
 /// What is carried from one window to the next.
 #[derive(Clone, Default)]

@@ -13,6 +13,8 @@ const MOST: usize = 1 << 15;
 /// A window may grow this many times while names are still being looked up.
 const GROWTH_FOR_NAMES: usize = 4;
 const USUAL_PERIOD_NS: u64 = 4_000_000;
+/// About 78 hours. Later times count as this one, so that sums of a damaged file's times cannot overflow.
+pub const LATEST_NS: u64 = MAX_TIME >> 8;
 
 /// One call of a chosen function, or one NVTX range.
 #[derive(Clone, Copy)]
@@ -123,9 +125,8 @@ pub struct Window<'run> {
     earlier_steps: u64,
 }
 
-/// A damaged file's times may be wild.
 fn clamped(step: &Step) -> Step {
-    let time = step.time.min(MAX_TIME >> 8);
+    let time = step.time.min(LATEST_NS);
     let queued_ns = step.queued_ns.min(time);
     let takes_time = step.is_wait() || step.is_gpu_call();
     Step { time, duration: if takes_time { step.duration.min(time) } else { 0 }, queued_ns, ..*step }
@@ -155,8 +156,8 @@ impl<'run> Window<'run> {
         // An older file has no steps, and then only the samples of chosen functions and ranges matter.
         let samples = if steps.is_empty() && gathered.spans.is_empty() { &[] } else { &gathered.samples[..] };
         for (sample, number) in samples.iter().zip(0..) {
-            let [time, cpu_ns, wait_ns] =
-                [sample.time, sample.cpu_ns, sample.wait_ns].map(|ns| ns.min(MAX_TIME >> 10));
+            let time = sample.time.min(LATEST_NS);
+            let [cpu_ns, wait_ns] = [sample.cpu_ns, sample.wait_ns].map(|ns| ns.min(LATEST_NS / 4));
             let info_index = spot_infos.index(Spot::new(sample.stack, sample.function), functions, run);
             let looked_up = WindowSample { time, cpu_ns, wait_ns, wait: sample.wait(), info_index, number };
             timelines.entry(sample.thread).or_default().samples.push(looked_up);

@@ -3,7 +3,7 @@
 use super::{cuda, wall};
 use crate::definitions::Definitions;
 use crate::flow::gpu::GPU;
-use crate::flow::{Ending, Part, Saving, Subject, Verdict};
+use crate::flow::{Ending, LATEST_NS, Part, Saving, Subject, Verdict};
 use crate::report::Report;
 use crate::stacks::{Name, Place};
 use crate::summary::Summary;
@@ -67,6 +67,8 @@ fn obstacle(summary: &Summary) -> Option<&'static str> {
     let is_in_mpi = |function: &u32| run.is_in_domain(*function, Domain::Mpi);
     if run.has_totals && run.run.has_steps {
         Some("--max-size dropped a part of who woke whom")
+    } else if run.run.has_steps && summary.duration_ns() > LATEST_NS {
+        Some("the run lasted more than 78 hours")
     } else if !follows_gpu(summary) {
         Some("the launches of much of its GPU work were not recorded")
     } else if run.run.rank.is_some()

@@ -94,7 +94,7 @@ fn work_table(rows: Vec<WorkRow>) -> Table {
 pub fn note_on_queries(summary: &Summary) -> Option<String> {
     let functions = summary.definitions.functions.values().filter(|function| function.is_cut_short);
     let example = functions.max_by_key(|function| {
-        (summary.timing_of(function.id).map_or(0, Timing::calls), Reverse(function.id))
+        (super::slow_calls::timing_of(function.id, summary).calls(), Reverse(function.id))
     })?;
     Some(format!(
         "frequent CUDA queries, such as {}, were traced only at first, so their counts are lower bounds. \

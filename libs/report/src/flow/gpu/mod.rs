@@ -7,11 +7,11 @@ pub mod held;
 use super::links::{Link, Reason};
 use super::spots::{FunctionIndex, Functions};
 use super::subjects::Subject;
-use super::window::Window;
+use super::window::{LATEST_NS, Window};
 use crate::caps::{OTHER_KERNELS, kept_stack};
 use crate::stacks::Name;
 use crate::tally::{Tally, grow, total};
-use jtrace_trace::{Action, GpuKind, GpuWork, MAX_TIME, Medium, Step};
+use jtrace_trace::{Action, GpuKind, GpuWork, Medium, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// In place of a module, for a kernel or a kind of copy.
@@ -70,7 +70,8 @@ impl Piece {
             _ => None,
         };
         // A damaged file's times may be wild.
-        let [start, duration] = [work.start, work.duration].map(|ns| ns.min(MAX_TIME >> 9));
+        let start = work.start.min(LATEST_NS);
+        let duration = work.duration.min(LATEST_NS - start);
         Self {
             start,
             end: start + duration,

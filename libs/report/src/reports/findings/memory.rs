@@ -32,6 +32,8 @@ enum Problem {
 
 struct Candidate<'run> {
     problem: Problem,
+    /// `None` if it is about a whole process.
+    memory_kind: Option<MemoryKind>,
     bytes: u64,
     finding: Finding<'run>,
     /// How many smaller ones it stands for.
@@ -64,7 +66,7 @@ fn candidate<'run>(
         Problem::Cache => "cache",
     };
     let finding = Finding { is_about_memory: true, ..Finding::new(kind, place, 0, lines, advice) };
-    Candidate { problem, bytes, finding, others_alike: 0 }
+    Candidate { problem, memory_kind: None, bytes, finding, others_alike: 0 }
 }
 
 /// `40 MB (±14%) of device memory`.
@@ -102,7 +104,10 @@ impl<'run> Case<'run, '_> {
         if !self.is_only_process {
             lines.push(format!("in {}", self.program()));
         }
-        candidate(problem, bytes, holding.place, lines, advice)
+        Candidate {
+            memory_kind: Some(holding.kind),
+            ..candidate(problem, bytes, holding.place, lines, advice)
+        }
     }
 
     fn real_holdings(&self) -> impl Iterator<Item = &Holding<'run>> {
@@ -252,7 +257,7 @@ impl<'run> Case<'run, '_> {
     }
 }
 
-/// The gravest first, with one for each function or program.
+/// The gravest first, with one for each function and kind of memory, or for each program.
 pub fn findings<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     let mut candidates = Vec::new();
     for run in runs {
@@ -283,7 +288,9 @@ fn gravest<'run>(mut candidates: Vec<Candidate<'run>>) -> Vec<Finding<'run>> {
     let mut kept = Vec::<Candidate>::new();
     for candidate in candidates {
         let is_alike = |other: &Candidate| {
-            other.problem == candidate.problem && other.finding.place.name == candidate.finding.place.name
+            other.problem == candidate.problem
+                && other.memory_kind == candidate.memory_kind
+                && other.finding.place.name == candidate.finding.place.name
         };
         match kept.iter().position(is_alike) {
             Some(index) => kept[index].others_alike += 1,

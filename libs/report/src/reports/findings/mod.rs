@@ -16,6 +16,7 @@ mod unnamed;
 mod waiting;
 
 use super::critical_path::Savings;
+use crate::account;
 use crate::profile;
 use crate::report::Report;
 use crate::summary::Summary;
@@ -25,7 +26,8 @@ use crate::view::View;
 use finding::Evidence;
 pub use finding::{Finding, Worth};
 
-/// A finding must cost this much, and a twentieth of the run.
+/// A finding must cost this much, and a twentieth of the run. Other programs' load must not hide it, so the run
+/// counts as long as it would be on an idle machine.
 const LEAST_NS: u64 = 20_000_000;
 const MOST: usize = 8;
 
@@ -65,7 +67,7 @@ pub const FINDINGS: Report = Report {
 pub fn rows<'run>(runs: &'run [Summary], view: &View) -> Vec<Finding<'run>> {
     // The advice is about the user's functions, whichever frames the other reports show.
     let view = &View { runtime_frames: false, ..view.clone() };
-    let least_ns = LEAST_NS.max(total(runs.iter().map(|run| run.recorded_ns() / 20)));
+    let least_ns = LEAST_NS.max(total(runs.iter().map(|run| account::length_on_idle_machine(run) / 20)));
     let (in_mpi, own_times) =
         profile::own_times(runs, view).into_iter().partition(|row| row.mpi_call().is_some());
     let evidence = &Evidence { runs, view, own_times, in_mpi, least_ns, savings: Savings::of(runs) };
