@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let numbers = |version: &str| version.split('.').filter_map(|part| part.parse().ok()).collect();
     let versions: BTreeSet<(Vec<u32>, &str)> = jtrace_table::exports(&processor)
         .filter_map(|export| export.version)
-        .map(|v| (numbers(v), v))
+        .map(|version| (numbers(version), version))
         .collect();
     let mut script: String = versions.iter().map(|(_, version)| format!("GLIBC_{version} {{}};\n")).collect();
     script += "JTRACE_PRIVATE { local: _ZN*; _R*; rust_*; __rust*; anon.*; DW.ref.*; jtrace_versioned_*; jtrace_host; _end; };\n";

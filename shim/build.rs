@@ -1,6 +1,6 @@
 //! Turns the table into one assembly export and one `Entry` for each symbol version.
 
-use jtrace_table::{FUNCTIONS, Hook, Launch, symbols};
+use jtrace_table::{Export, FUNCTIONS, Hook, Launch, symbols};
 use std::{env, error::Error, fmt::Write, fs, path::PathBuf};
 
 fn stub(hook: Hook) -> &'static str {
@@ -25,20 +25,23 @@ fn stub(hook: Hook) -> &'static str {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (mut assembly, mut entries) = (String::new(), String::new());
+    let mut assembly = String::new();
+    let mut entries = String::new();
     let mut count = 0;
     for export in symbols(&env::var("CARGO_CFG_TARGET_ARCH")?) {
-        let (symbol, stub) = (export.symbol, stub(FUNCTIONS[export.function].hook));
-        match export.version {
-            _ if !FUNCTIONS[export.function].hook.is_exported() => {}
-            None => writeln!(assembly, "jtrace_export {symbol}, {count}, {stub}")?,
-            Some(version) => {
-                writeln!(assembly, "jtrace_export jtrace_versioned_{count}, {count}, {stub}")?;
-                writeln!(assembly, ".symver jtrace_versioned_{count}, {symbol}@GLIBC_{version}")?;
+        let Export { function, symbol, version } = export;
+        let hook = FUNCTIONS[function].hook;
+        if hook.is_exported() {
+            let stub = stub(hook);
+            match version {
+                None => writeln!(assembly, "jtrace_export {symbol}, {count}, {stub}")?,
+                Some(version) => {
+                    writeln!(assembly, "jtrace_export jtrace_versioned_{count}, {count}, {stub}")?;
+                    writeln!(assembly, ".symver jtrace_versioned_{count}, {symbol}@GLIBC_{version}")?;
+                }
             }
         }
-        let (function, target, version) = (export.function, export.target(), export.version.unwrap_or(""));
-        writeln!(entries, "Entry::new({function}, c\"{target}@{version}\"),")?;
+        writeln!(entries, "Entry::new({function}, c\"{}@{}\"),", export.target(), version.unwrap_or(""))?;
         count += 1;
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -1,4 +1,6 @@
-//! `LD_PRELOAD=libjtrace.so ./app`: starts a detached collector, and holds the exit until it has printed.
+//! A run "by hand" is one with no launcher: `LD_PRELOAD=libjtrace.so ./app`.
+//!
+//! The first process, called the root, starts a detached collector, and holds its own exit until that has printed.
 
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::*;
@@ -20,10 +22,7 @@ pub fn start_collector(
     spare: &mut [u8],
 ) -> Option<usize> {
     if !loader::is_glibc() {
-        sys::write(
-            2,
-            b"jtrace: not tracing: this program does not use glibc. Build it with glibc to trace it.\n",
-        );
+        sys::write(2, NOT_GLIBC);
         return None;
     }
     let length = find_collector(library, environment, spare).and_then(|path| run(path, environment, answer));
@@ -35,6 +34,8 @@ pub fn start_collector(
     length
 }
 
+const NOT_GLIBC: &[u8] =
+    b"jtrace: not tracing: this program does not use glibc. Build it with glibc to trace it.\n";
 const NOT_FOUND: &[u8] = b"jtrace: not tracing: cannot start the jtrace program of this libjtrace.so. \
     Put it beside the library or on PATH, or name it in JTRACE_BIN.\n";
 
@@ -57,16 +58,20 @@ fn find_collector<'buffer>(
 
 /// Forks twice, so that the collector is no child of the program, and reads its answer from a pipe.
 fn run(collector: &CStr, environment: List, answer: &mut [u8]) -> Option<usize> {
-    let (root, mut pipe) = (sys::getpid(), [0_i32; 2]);
-    // SAFETY: the kernel fills the pair. The first child sends no signal when it ends and the second is
-    // orphaned at once; both make only raw system calls.
+    let root = sys::getpid();
+    let mut pipe = [0_i32; 2];
+    // SAFETY: the kernel fills the pair.
+    if unsafe { sys::raw(libc::SYS_pipe2, [pipe.as_mut_ptr() as usize, libc::O_CLOEXEC as usize]) } != 0 {
+        return None;
+    }
+    let [read_end, write_end] = pipe;
+    // SAFETY: the first child sends no signal when it ends and the second is orphaned at once. Both make only raw
+    // system calls, and the second has its own copy of the environment.
     unsafe {
-        (sys::raw(libc::SYS_pipe2, [pipe.as_mut_ptr() as usize, libc::O_CLOEXEC as usize]) == 0)
-            .then_some(())?;
         let child = sys::raw(libc::SYS_clone, [0]);
         if child == 0 {
             if sys::raw(libc::SYS_clone, [libc::SIGCHLD as usize]) == 0 {
-                become_collector(collector, environment, root, pipe[1]);
+                become_collector(collector, environment, root, write_end);
             }
             sys::exit(0);
         }
@@ -74,26 +79,25 @@ fn run(collector: &CStr, environment: List, answer: &mut [u8]) -> Option<usize> 
             sys::raw(libc::SYS_wait4, [child as usize, 0, libc::__WALL as usize]);
         }
     }
-    sys::close(pipe[1]);
-    let length = sys::read(pipe[0], answer);
-    sys::close(pipe[0]);
+    sys::close(write_end);
+    let length = sys::read(read_end, answer);
+    sys::close(read_end);
     length.filter(|length| *length != 0)
 }
 
-fn become_collector(collector: &CStr, environment: List, root: u32, answer_fd: i32) -> Option<()> {
+/// It returns only if the collector cannot be started.
+///
+/// # Safety
+/// It overwrites the environment's strings, so this must be a forked child that has no other use for them.
+unsafe fn become_collector(collector: &CStr, environment: List, root: u32, answer_fd: i32) -> Option<()> {
     let mut buffer = [0; 96];
-    let (mut arguments, mut rest) = ([collector.as_ptr(), 0 as _, 0 as _, 0 as _, 0 as _], &mut buffer[..]);
-    let numbers = [None, Some(build_id(jtrace_table::FINGERPRINT)), Some(root.into())];
-    for (place, number) in arguments.iter_mut().skip(1).zip(numbers) {
-        let mut argument = Builder::new(rest);
-        match number {
-            None => argument.push(COLLECT_COMMAND.as_bytes()),
-            Some(number) => argument.push_number(number),
-        };
-        let (argument, after) = argument.split()?;
-        (*place, rest) = (argument.as_ptr(), after);
-    }
-    // SAFETY: this process has its own copy of the environment, and is about to be replaced.
+    let mut command = Builder::new(&mut buffer);
+    command.push(COLLECT_COMMAND.as_bytes());
+    let (command, rest) = command.split()?;
+    let (build, rest) = number_argument(build_id(jtrace_table::FINGERPRINT), rest)?;
+    let (root, _) = number_argument(root.into(), rest)?;
+    let arguments = [collector.as_ptr(), command.as_ptr(), build.as_ptr(), root.as_ptr(), core::ptr::null()];
+    // SAFETY: the caller's promise.
     unsafe {
         for (entry, pointer) in environment.strings().zip(environment.pointers()) {
             if value_of(entry, "LD_PRELOAD").is_some() {
@@ -108,6 +112,13 @@ fn become_collector(collector: &CStr, environment: List, root: u32, answer_fd: i
         sys::raw(libc::SYS_execve, [collector.as_ptr() as usize, arguments.as_ptr() as usize, environment]);
     }
     None
+}
+
+/// Returns the number as a C string, and the unused rest of the buffer.
+fn number_argument(number: u64, buffer: &mut [u8]) -> Option<(&CStr, &mut [u8])> {
+    let mut argument = Builder::new(buffer);
+    argument.push_number(number);
+    argument.split()
 }
 
 /// In the root, makes a death by Ctrl-C or a crash wait for the summaries too.

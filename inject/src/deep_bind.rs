@@ -1,6 +1,6 @@
 //! A library opened with `RTLD_DEEPBIND` binds straight to glibc. This points those bindings at our stubs.
 
-use crate::imports;
+use crate::imports::{self, Destination};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use jtrace_shim::{loader, thread};
 
@@ -15,7 +15,7 @@ pub fn notice_new_objects() {
         let late = || loader::objects().skip(INITIAL.load(Relaxed));
         let is_defined_late = |name: &[u8]| late().any(|late| late.definition(name, b"").is_some());
         for object in late() {
-            imports::rebind(object, &|import| (!is_defined_late(import.name)).then_some(import.stub));
+            imports::rebind(object, Destination::Stub, &|name| !is_defined_late(name));
         }
     }
 }

@@ -14,7 +14,7 @@ pub fn initial() -> Option<(List<'static>, *mut *const c_char)> {
     // SAFETY: `_dl_argv` points to the arguments, which the kernel put right before the environment.
     unsafe {
         let Some(arguments) = loader::glibc::<*const *mut *const c_char>("_dl_argv") else {
-            return Some((List::at(core::ptr::null()), environ)).filter(|_| !environ.is_null());
+            return if environ.is_null() { None } else { Some((List::at(core::ptr::null()), environ)) };
         };
         let list = List::at(*arguments);
         Some((list, if environ.is_null() { (*arguments).add(list.pointers().len() + 1) } else { environ }))
@@ -22,12 +22,20 @@ pub fn initial() -> Option<(List<'static>, *mut *const c_char)> {
 }
 
 /// Removes the session variable and our part of `LD_PRELOAD`. Copies the session's value into `buffer` and
-/// returns its length, or `None` for a process that was preloaded by hand.
-pub fn take_session(environment: *mut *const c_char, library: &[u8], buffer: &mut [u8]) -> Option<usize> {
-    // SAFETY: this is the only thread, and the list is not used after the loop begins to change it.
+/// returns its length, or `None` if there is no session yet.
+///
+/// # Safety
+/// `environment` must come from [`initial`], and this must be the only thread.
+pub unsafe fn take_session(
+    environment: *mut *const c_char,
+    library: &[u8],
+    buffer: &mut [u8],
+) -> Option<usize> {
+    // SAFETY: the caller's promise, and the list is not used after the loop begins to change it.
     let list = unsafe { List::at(environment) };
     let length = Builder::new(buffer).push(list.variable(SESSION_VARIABLE)?).bytes().len();
-    let (count, mut kept) = (list.pointers().len(), 0);
+    let count = list.pointers().len();
+    let mut kept = 0;
     for at in 0..count {
         // SAFETY: both places are within the list, whose strings are on the writable initial stack.
         unsafe {
@@ -50,7 +58,8 @@ pub fn take_session(environment: *mut *const c_char, library: &[u8], buffer: &mu
 unsafe fn restore_preload(entry: *mut c_char, library: &[u8]) -> bool {
     // SAFETY: the caller's promise.
     let text = unsafe { bytes_at(entry) };
-    let (length, start) = (text.len(), "LD_PRELOAD=".len());
+    let length = text.len();
+    let start = "LD_PRELOAD=".len();
     let theirs = match value_of(text, "LD_PRELOAD").and_then(|value| value.strip_prefix(library)) {
         Some([]) => return false,
         Some([b':', theirs @ ..]) => theirs.len(),

@@ -36,20 +36,18 @@ struct NeededVersion {
     next_offset: u32,
 }
 
-/// A function that a library imports from glibc, and that we have a stub for.
-pub struct Import<'name> {
-    pub name: &'name [u8],
-    pub stub: usize,
-    pub real: usize,
+#[derive(Clone, Copy)]
+pub enum Destination {
+    Stub,
+    Glibc,
 }
 
-/// `choose` gives one of the import's two addresses, or `None` to leave it alone.
-pub fn rebind(object: &Object, choose: &dyn Fn(&Import) -> Option<usize>) {
+/// It touches only the imports that we have a stub for, and whose name `is_chosen`.
+pub fn rebind(object: &Object, destination: Destination, is_chosen: &dyn Fn(&[u8]) -> bool) {
     let Some(ours) = loader::objects().find(|object| object.is_ours()) else { return };
     for (table, size) in [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)] {
-        let (Some(start), Some(bytes)) = (object.table::<Relocation>(table), object.value(size)) else {
-            continue;
-        };
+        let Some(start) = object.table::<Relocation>(table) else { continue };
+        let Some(bytes) = object.value(size) else { continue };
         // SAFETY: the loader has just applied these relocations.
         let relocations = unsafe { core::slice::from_raw_parts(start, bytes / size_of::<Relocation>()) };
         for relocation in relocations.iter().filter(|entry| arch::GOT_RELOCATIONS.contains(&entry.kind)) {
@@ -63,8 +61,12 @@ pub fn rebind(object: &Object, choose: &dyn Fn(&Import) -> Option<usize>) {
                 && let Some((real, next)) = loader::next_definition(name, version)
                 && next.is_glibc()
                 && !earlier_objects.any(|early| early.definition(name, b"").is_some())
-                && let Some(chosen) = choose(&Import { name, stub, real })
+                && is_chosen(name)
             {
+                let chosen = match destination {
+                    Destination::Stub => stub,
+                    Destination::Glibc => real,
+                };
                 // SAFETY: a GOT entry for the function that both addresses stand for.
                 unsafe { overwrite(object, relocation.offset, chosen) };
             }
@@ -85,14 +87,15 @@ unsafe fn imported_from_glibc(object: &Object, index: u32) -> Option<(&[u8], &[u
             let mut version = file.byte_add((*file).first_offset as usize).cast::<NeededVersion>();
             for _ in 0..(*file).versions {
                 if (*version).index == wanted {
-                    return Some((
-                        object.string(symbol.st_name),
-                        object.string((*version).name).strip_prefix(b"GLIBC_")?,
-                    ));
+                    let version = object.string((*version).name).strip_prefix(b"GLIBC_")?;
+                    return Some((object.string(symbol.st_name), version));
                 }
                 version = version.byte_add((*version).next_offset as usize);
             }
-            file = file.byte_add(Some((*file).next_offset as usize).filter(|offset| *offset != 0)?);
+            if (*file).next_offset == 0 {
+                return None;
+            }
+            file = file.byte_add((*file).next_offset as usize);
         }
     }
 }
@@ -107,7 +110,8 @@ unsafe fn overwrite(object: &Object, offset: usize, value: usize) {
         let header = &*(object.bias as *const Elf64_Ehdr);
         let segments = (object.bias + header.e_phoff as usize) as *const Elf64_Phdr;
         let protected = core::slice::from_raw_parts(segments, header.e_phnum.into()).iter().any(|segment| {
-            let (start, end) = (segment.p_vaddr as usize, (segment.p_vaddr + segment.p_memsz) as usize);
+            let start = segment.p_vaddr as usize;
+            let end = (segment.p_vaddr + segment.p_memsz) as usize;
             segment.p_type == libc::PT_GNU_RELRO && (page_of(start)..page_of(end)).contains(&offset)
         });
         let protect = |access: i32| {

@@ -45,7 +45,8 @@ static CONSTRUCTOR: extern "C" fn() = {
 extern "C" fn __gmon_start__() {
     if thread::current().session().is_some() {
         deep_bind::notice_new_objects();
-        jtrace_shim::modules::announce_changes(thread::current());
+        // SAFETY: start files run at start-up, or under the loader's lock.
+        unsafe { jtrace_shim::modules::announce_changes(thread::current()) };
     }
     if let Some((next, _)) = jtrace_shim::loader::next_definition(b"__gmon_start__", b"") {
         // SAFETY: the hook takes and returns nothing.

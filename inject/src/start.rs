@@ -28,7 +28,8 @@ pub fn start() -> Option<Session> {
     let (library, rest) = absolute(ours.path(), &mut buffers.texts, &mut buffers.spare)?;
     let (arguments, environment) = environment::initial()?;
 
-    let inherited = environment::take_session(environment, ours.path(), &mut buffers.variable);
+    // SAFETY: a second thread can come only from a hooked call, and those all start the session first.
+    let inherited = unsafe { environment::take_session(environment, ours.path(), &mut buffers.variable) };
     let length = inherited.or_else(|| {
         // SAFETY: nothing changes the environment during start-up.
         let environment = unsafe { List::at(environment) };
@@ -59,11 +60,11 @@ fn absolute(
     buffer: &'static mut [u8],
     spare: &mut [u8],
 ) -> Option<(&'static CStr, &'static mut [u8])> {
-    let length = (!path.starts_with(b"/")).then(|| sys::getcwd(spare)).flatten();
+    let length = if path.starts_with(b"/") { None } else { sys::getcwd(spare) };
     let directory = length.and_then(|length| spare.get(..length));
+    let fits_in_preload = |directory: &&[u8]| !directory.iter().any(|byte| b" :".contains(byte));
     let mut whole = Builder::new(buffer);
-    if let Some(directory) = directory.filter(|directory| !directory.iter().any(|byte| b" :".contains(byte)))
-    {
+    if let Some(directory) = directory.filter(fits_in_preload) {
         whole.push(directory).push(b"/");
     }
     whole.push(path);
@@ -73,7 +74,8 @@ fn absolute(
 /// Fails quietly when the run is over and its segment gone or reused.
 fn attach(variable: &[u8]) -> Option<&'static Control> {
     let mut numbers = variable.split(|byte| *byte == b':').map(parse_number);
-    let (segment, cookie) = (numbers.next()??, numbers.next()??);
+    let segment = numbers.next()??;
+    let cookie = numbers.next()??;
     // SAFETY: the control block is all atomics.
     let control = unsafe { sys::attach::<Control>(segment as i32) }?;
     if control.cookie.load(Relaxed) == sealed_cookie(cookie, jtrace_table::FINGERPRINT) {

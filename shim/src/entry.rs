@@ -76,7 +76,7 @@ impl Entry {
         self.known_real().unwrap_or_else(|| self.find_real())
     }
 
-    /// Of the real function.
+    /// The symbol and the version of the real function.
     pub fn symbol_and_version(&self) -> (&'static [u8], &'static [u8]) {
         // SAFETY: a string constant.
         let mut parts = unsafe { bytes_at(self.target) }.split(|byte| *byte == b'@');
@@ -96,6 +96,7 @@ impl Entry {
     }
 }
 
+/// Stands in for a real function that this glibc lacks.
 extern "C" fn missing() -> isize {
     // SAFETY: the address of this thread's `errno`.
     unsafe { thread::errno_location().write(libc::ENOSYS) };

@@ -11,10 +11,10 @@ pub const SCRATCH_WORDS: usize = 28;
 pub struct Frame {
     /// Where x86-64 passes the real function its seventh argument.
     stack_argument: usize,
-    /// Loaded again for the real function, so a pre hook may change them.
+    /// The stub loads them again for the real function, so a pre hook may change them.
     pub args: [usize; 7],
     pub entry: &'static Entry,
-    /// Of the enter record, or 0 if the call is not being recorded.
+    /// The enter record's token, or 0 if the call is not being recorded.
     pub token: u64,
     /// When a recorded call began.
     pub start: u64,
@@ -22,7 +22,7 @@ pub struct Frame {
     pub kept: [usize; 5],
     /// The variadic stub saves all argument registers here, as `va_list` wants them.
     pub scratch: [usize; SCRATCH_WORDS],
-    /// The caller's.
+    /// The caller's frame pointer.
     pub frame_pointer: usize,
     pub return_address: usize,
 }

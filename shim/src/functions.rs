@@ -7,7 +7,7 @@
 //! by stack pointer.
 
 use crate::frame::Frame;
-use crate::session::{self, Session};
+use crate::session;
 use crate::thread::{self, Thread};
 use crate::{arch, modules};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
@@ -22,6 +22,7 @@ pub(crate) static SITES: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) };
 static SITES_USED: AtomicUsize = AtomicUsize::new(0);
 /// Searches end at a free entry, so there must always be some.
 const MAX_SITES: usize = THUNKS / 4 * 3;
+/// Marks an entry that a thread has taken, and has not yet filled.
 const CLAIMED: usize = 1;
 
 pub(crate) static COUNT_ONLY: AtomicBool = AtomicBool::new(false);
@@ -42,8 +43,11 @@ fn site_of(thread: &Thread, return_address: usize) -> Option<usize> {
         // Generated code may look for its own return addresses.
         let may_add = SITES_USED.load(Relaxed) < MAX_SITES
             && !COUNT_ONLY.load(Relaxed)
-            && modules::contain(return_address);
-        if may_add.then(|| SITES[index].compare_exchange(0, CLAIMED, Relaxed, Relaxed))?.is_ok() {
+            && modules::is_in_known_code(return_address);
+        if !may_add {
+            return None;
+        }
+        if SITES[index].compare_exchange(0, CLAIMED, Relaxed, Relaxed).is_ok() {
             SITES_USED.fetch_add(1, Relaxed);
             // The collector must hear of the site before any other thread can use it.
             thread.send(ThunkBound { thunk: index as u16, return_address: return_address as u64 });
@@ -59,17 +63,23 @@ pub(crate) extern "C" fn enter_slowly(header: u64, sp: usize, return_address: us
     let thread = thread::current();
     let is_on = thread.prepared_switch(FUNCTION_SWITCH) != switch::OFF;
     let Some(session) = session::current().filter(|_| is_on) else { return 0 };
-    let outer = thunk_index(return_address);
-    let site = outer.or_else(|| thread.slot.get().and_then(|_| site_of(thread, return_address)));
+    // After a tail call from another chosen function, the return address is a thunk already.
+    let outer_site = thunk_index(return_address);
+    let is_tail_call = outer_site.is_some();
+    let site = outer_site.or_else(|| thread.slot.get().and_then(|_| site_of(thread, return_address)));
     let header = header | site.map_or(COUNTED, |site| (site as u64) << SITE_SHIFT);
-    let sp = sp as u64 | if outer.is_some() { TAIL_CALL } else { 0 };
+    let sp = sp as u64 | if is_tail_call { TAIL_CALL } else { 0 };
     let is_recorded = thread.record(session, &|| [header, session.now(), sp]) != 0;
-    site.filter(|_| is_recorded && outer.is_none()).map_or(0, |site| arch::thunks() + site * THUNK_BYTES)
+    match site {
+        Some(site) if is_recorded && !is_tail_call => arch::thunks() + site * THUNK_BYTES,
+        _ => 0,
+    }
 }
 
 pub(crate) extern "C" fn leave_slowly(sp: usize, counter: u64) {
-    let is_counter = |session: &Session| session.control.clock.load(Relaxed) == switch::COUNTER.into();
-    leave(Leaving::Returned, sp, session::current().filter(|session| is_counter(session)).map(|_| counter));
+    let is_on_counter = session::current()
+        .is_some_and(|session| session.control.clock.load(Relaxed) == switch::COUNTER.into());
+    leave(Leaving::Returned, sp, is_on_counter.then_some(counter));
 }
 
 fn leave(how: Leaving, sp: usize, time: Option<u64>) {

@@ -12,8 +12,8 @@
 #![no_std]
 
 pub mod arch;
+pub mod cuda_calls;
 mod entry;
-pub mod foreign;
 mod frame;
 mod functions;
 mod hooks;
@@ -23,6 +23,7 @@ pub mod modules;
 mod patcher;
 mod python;
 mod recorder;
+mod requests;
 pub mod session;
 mod slots;
 mod stacks;
@@ -32,7 +33,7 @@ pub mod thread;
 mod timer;
 mod unshared;
 
-pub use hooks::lifecycle::watch_quick_exit;
+pub use hooks::exit::watch_quick_exit;
 pub use hooks::signals;
 pub use patcher::patch_new_modules;
 pub use unshared::Unshared;
@@ -46,7 +47,8 @@ pub struct Host {
     /// The program is about to become a client of CUPTI. Returns the handle of a copy that only we asked for, or 0.
     pub yield_cupti: fn() -> usize,
     /// For a `Step::Link` that names no row: returns what is to stand in for the function moved to `real`.
-    pub link: fn(code: u64, real: usize) -> Option<usize>,
+    /// The caller promises that `real` is the function which `code` names.
+    pub link: unsafe fn(code: u64, real: usize) -> Option<usize>,
 }
 
 unsafe extern "Rust" {

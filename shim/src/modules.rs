@@ -83,15 +83,19 @@ pub(crate) fn announce_silent_objects(thread: &Thread) {
             may_vanish |= could_be_temporary(object);
         }
     });
-    session::current().into_iter().for_each(|session| hand_over_files(thread, session, may_vanish));
+    if let Some(session) = session::current() {
+        hand_over_files(thread, session, may_vanish);
+    }
 }
 
-pub(crate) fn contain(address: usize) -> bool {
+pub(crate) fn is_in_known_code(address: usize) -> bool {
     let mut known = BOUNDS.iter().take(COUNT.load(Relaxed));
     known.any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&address))
 }
 
-pub(crate) fn announce_start(thread: &Thread) {
+/// # Safety
+/// It must be called only at start-up.
+pub(crate) unsafe fn announce_start(thread: &Thread) {
     // SAFETY: see `BUFFERS`.
     let [buffer, _] = unsafe { &mut *BUFFERS.get() };
     let mut describe = |fd: i32, read: &dyn Fn(&mut [u8]) -> Option<usize>| {
@@ -103,12 +107,14 @@ pub(crate) fn announce_start(thread: &Thread) {
     for (fd, link) in (0..).zip([c"/proc/self/fd/0", c"/proc/self/fd/1", c"/proc/self/fd/2"]) {
         describe(fd, &|buffer| sys::read_link(link, buffer));
     }
-    announce_changes(thread);
+    // SAFETY: the caller's promise.
+    unsafe { announce_changes(thread) };
 }
 
 /// The sooner the collector opens a file, the less likely it is to have been rebuilt or deleted.
 fn hand_over_files(thread: &Thread, session: &Session, may_vanish: bool) {
-    let (files, recent) = (INODES.load(Relaxed), &session.control.recent_programs);
+    let files = INODES.load(Relaxed);
+    let recent = &session.control.recent_programs;
     if recent[(files >> 32) as usize % recent.len()].swap(files, Relaxed) == files {
         return;
     }
@@ -126,7 +132,7 @@ fn could_be_temporary(object: &Object) -> bool {
     !is_installed && !object.is_ours() && object.path().contains(&b'/')
 }
 
-/// One that is opened later serves only itself.
+/// An allocator that is opened later serves only itself.
 fn is_traced_allocator(object: &Object) -> bool {
     COUNT.load(Relaxed) == 0 && memory::session().is_some() && object.definition(b"malloc", b"").is_some()
 }
@@ -134,7 +140,7 @@ fn is_traced_allocator(object: &Object) -> bool {
 fn hash_of_first(count: usize) -> u64 {
     let words = loader::objects()
         .take(count)
-        .flat_map(|o| o.path().iter().map(|byte| *byte as usize).chain([o.bias]));
+        .flat_map(|object| object.path().iter().map(|byte| *byte as usize).chain([object.bias]));
     words.fold(0, |hash, word| mix(hash, word as u64))
 }
 
@@ -148,9 +154,11 @@ fn mix(hash: u64, word: u64) -> u64 {
     (hash ^ word).wrapping_mul(0x100_0000_01b3)
 }
 
-/// Only at start-up or under the dynamic linker's lock.
-pub fn announce_changes(thread: &Thread) {
-    let (known, count) = (COUNT.load(Relaxed), loader::objects().count());
+/// # Safety
+/// It must be called only at start-up or under the dynamic linker's lock.
+pub unsafe fn announce_changes(thread: &Thread) {
+    let known = COUNT.load(Relaxed);
+    let count = loader::objects().count();
     if !MAY_DIFFER.swap(false, Relaxed) && count == known {
         return;
     }

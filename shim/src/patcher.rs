@@ -30,14 +30,51 @@ unsafe fn carry_out(thread: &Thread, mut plan: *const u64) -> WantsPlan {
     // SAFETY: the caller's promise.
     unsafe {
         loop {
-            let [step, address, length] = plan.cast::<[u64; 3]>().read();
-            let (step, bytes) = (Step::from_number(step).unwrap_or(Step::End), plan.add(3));
+            let [number, address, length] = plan.cast::<[u64; 3]>().read();
+            let step = Step::from_number(number).unwrap_or(Step::End);
+            let bytes = plan.add(3);
             if step == Step::End || !take_step(thread, step, address as usize, length as usize, bytes.cast())
             {
                 return WantsPlan { failed_step: step, failed_address: address };
             }
             plan = bytes.add(if step.has_bytes() { length.div_ceil(8) as usize } else { 0 });
         }
+    }
+}
+
+/// The three words by which a trampoline leads to a stub or a wrapper.
+#[repr(C)]
+struct Link {
+    /// Where the trampoline jumps.
+    destination: usize,
+    /// The `Entry` that it hands to a stub.
+    entry: usize,
+    /// The function with its displaced instructions. The collector has filled this one in.
+    relocated: usize,
+}
+
+impl Link {
+    /// `code` is a row of the table, or else has a meaning for the host.
+    ///
+    /// # Safety
+    /// `relocated` must be the function that `code` names.
+    unsafe fn fill(&mut self, code: usize) -> bool {
+        if code >= FUNCTIONS.len() {
+            // SAFETY: the caller's promise.
+            let Some(wrapper) = (unsafe { (HOST.link)(code as u64, self.relocated) }) else { return false };
+            self.destination = wrapper;
+            return true;
+        }
+        let Some(entry) = ENTRIES.iter().find(|entry| usize::from(entry.function) == code) else {
+            return false;
+        };
+        entry.real.store(self.relocated, Relaxed);
+        self.destination = match entry.allocation {
+            Some(allocation) => allocator::stub_for(allocation, entry.subject),
+            None => arch::stub_jump(),
+        };
+        self.entry = &raw const *entry as usize;
+        true
     }
 }
 
@@ -57,7 +94,7 @@ unsafe fn take_step(thread: &Thread, step: Step, address: usize, length: usize, 
                     == core::slice::from_raw_parts(bytes, length);
             }
             Step::Map | Step::MapOver => {
-                // Otherwise only a hint, which never replaces a mapping; kernels before 4.17 have no safer flag.
+                // Without the flag the address is a hint, which replaces nothing. Kernels before 4.17 have no safer way.
                 let replaces = if step == Step::MapOver { libc::MAP_FIXED } else { 0 };
                 let access = (PROT_READ | PROT_WRITE | PROT_EXEC) as usize;
                 let flags = (MAP_PRIVATE | MAP_ANONYMOUS | replaces) as usize;
@@ -77,22 +114,7 @@ unsafe fn take_step(thread: &Thread, step: Step, address: usize, length: usize, 
             Step::Link if length as u64 == LINK_FUNCTIONS => {
                 (address as *mut usize).write(arch::function_enter())
             }
-            Step::Link if length >= FUNCTIONS.len() => {
-                let words = &mut *(address as *mut [usize; 3]);
-                return (HOST.link)(length as u64, words[2]).map(|wrapper| words[0] = wrapper).is_some();
-            }
-            Step::Link => {
-                let Some(entry) = ENTRIES.iter().find(|entry| usize::from(entry.function) == length) else {
-                    return false;
-                };
-                let words = &mut *(address as *mut [usize; 3]);
-                entry.real.store(words[2], Relaxed);
-                words[0] = match entry.allocation {
-                    Some(allocation) => allocator::stub_for(allocation, entry.subject),
-                    None => arch::stub_jump(),
-                };
-                words[1] = &raw const *entry as usize;
-            }
+            Step::Link => return (*(address as *mut Link)).fill(length),
             Step::CountOnly => COUNT_ONLY.store(true, Relaxed),
             Step::Calibrate => {
                 thread.while_ready(|| (0..EMPTY_CALLS).for_each(|_| arch::jtrace_empty_function()))

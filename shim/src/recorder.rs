@@ -1,9 +1,9 @@
 //! Writes a thread's records: the hot paths, and the waiting that keeps a full ring from dropping any.
 
+use crate::arch;
 use crate::frame::Frame;
 use crate::session::{self, Session};
 use crate::thread::Thread;
-use crate::{arch, sys};
 use core::cell::Cell;
 use core::num::NonZero;
 use core::sync::atomic::Ordering::*;
@@ -19,11 +19,8 @@ const ON_SYSTEM_CLOCK: u64 = 1;
 #[cold]
 #[inline(never)]
 extern "C" fn exit_slowly(passed: usize, frame: &Frame, result: usize, time: Option<NonZero<u64>>) -> usize {
-    crate::thread::current().exit(
-        frame,
-        time.map_or_else(|| Thread::exit_time(frame.token), NonZero::get),
-        result,
-    );
+    let time = time.map_or_else(|| Thread::exit_time(frame.token), NonZero::get);
+    crate::thread::current().exit(frame, time, result);
     core::hint::black_box(passed)
 }
 
@@ -58,9 +55,12 @@ impl Thread {
         function: u16,
         subject: impl Fn(&Frame) -> u64,
     ) -> Option<()> {
-        (self.switch(function)? == switch::COUNTER).then_some(())?;
+        if self.switch(function)? != switch::COUNTER {
+            return None;
+        }
         self.publish_frame(frame)?;
-        let (header, subject) = (header(TAG_ENTER, function, frame.return_address as u64), subject(frame));
+        let header = header(TAG_ENTER, function, frame.return_address as u64);
+        let subject = subject(frame);
         frame.start = counter();
         frame.token = self.producer.push_call([header, frame.start, subject])?;
         Some(())
@@ -84,7 +84,9 @@ impl Thread {
     pub(crate) fn enter_from(&self, caller: usize, function: u16, subject: &dyn Fn() -> u64) -> (u64, u64) {
         let switch = self.prepared_switch(function);
         let Some(session) = session::current().filter(|_| switch != switch::OFF) else { return (0, 0) };
-        let (header, subject, start) = (header(TAG_ENTER, function, caller as u64), subject(), Cell::new(0));
+        let header = header(TAG_ENTER, function, caller as u64);
+        let subject = subject();
+        let start = Cell::new(0);
         // The time is read anew after any wait for room, which must not count as the call's.
         let token = self.push(session, &mut || {
             start.set(session.now());
@@ -110,7 +112,8 @@ impl Thread {
         if frame.token & ON_SYSTEM_CLOCK != 0 {
             return exit_slowly(passed, frame, result(), None);
         }
-        let (time, result) = (counter(), result());
+        let time = counter();
+        let result = result();
         if self.stacks.try_spend(time.wrapping_sub(frame.start)) {
             let words = [header(TAG_EXIT, self.errno() as u16, frame.token), time, result as u64];
             if self.producer.push_call(words).is_some() {
@@ -126,7 +129,8 @@ impl Thread {
     pub(crate) fn exit(&self, frame: &Frame, time: u64, result: usize) {
         let ticks = time.wrapping_sub(frame.start);
         if !self.stacks.try_spend(ticks)
-            && !self.take_call_stack(crate::stacks::caller_registers(frame), ticks)
+            // SAFETY: the registers are those of the stub's caller.
+            && !unsafe { self.take_call_stack(crate::stacks::caller_registers(frame), ticks) }
         {
             self.take_caller_stack(frame, ticks);
         }
@@ -157,7 +161,7 @@ impl Thread {
             .unwrap_or_else(|| self.lose_call(session))
     }
 
-    /// Only for a thread that has been given a token.
+    /// The thread must have been given a token.
     #[inline(always)]
     pub(crate) fn errno(&self) -> i32 {
         // SAFETY: a token comes only from a ring, and the pointer is set before the ring.
@@ -167,7 +171,9 @@ impl Thread {
     /// The counter to raise for a call that needs no timing, if the thread is ready and recording it.
     #[inline(always)]
     pub(crate) fn counter_of(&self, function: u16) -> Option<&core::sync::atomic::AtomicU64> {
-        (self.switch(function)? != switch::OFF).then_some(())?;
+        if self.switch(function)? == switch::OFF {
+            return None;
+        }
         self.slot.get()?.counts.get(function as usize)
     }
 
@@ -231,7 +237,8 @@ impl Thread {
 
     /// Waits until there is room and less than `unread` bytes are unread, and records the wait.
     fn stall(&self, session: &Session, unread: u64) -> Option<()> {
-        let (since, wants_room) = (session.now(), &self.slot.get()?.wants_room);
+        let since = session.now();
+        let wants_room = &self.slot.get()?.wants_room;
         wants_room.fetch_or(1, SeqCst);
         let room = session.wait_for(wants_room, || {
             // A signal handler that waited too has cleared it.
@@ -256,13 +263,5 @@ impl Thread {
     fn lose_call(&self, session: &Session) -> u64 {
         session.control.lost_calls.fetch_add(1, Relaxed);
         0
-    }
-
-    /// Frees what a child that shared our memory could not.
-    pub(crate) fn release_borrower_mapping(&self) {
-        if let (address @ 1.., bytes) = self.borrower_mapping.take() {
-            // SAFETY: the child that mapped it has left this address space.
-            unsafe { sys::unmap(address, bytes) };
-        }
     }
 }

@@ -31,8 +31,11 @@ pub(crate) static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
 static ENDING: AtomicU64 = AtomicU64::new(0);
 
 pub fn current() -> Option<&'static Session> {
+    if !has_started() {
+        return None;
+    }
     // SAFETY: see `SESSION`.
-    (STATE.load(Acquire) == STARTED).then(|| unsafe { (*SESSION.get()).as_ref() })?
+    unsafe { (*SESSION.get()).as_ref() }
 }
 
 pub(crate) fn has_started() -> bool {
@@ -106,9 +109,15 @@ impl Session {
     /// `futex` ends a nap early.
     pub fn wait_for<T>(&self, futex: &AtomicU32, mut done: impl FnMut() -> Option<T>) -> Option<T> {
         // Thousands of threads may wait at once, and must leave the processors to the collector.
-        let (control, first_nap, longest_nap) = (self.control, 20_000, 200_000);
+        const FIRST_NAP_MICROS: u64 = 20_000;
+        const LONGEST_NAP_MICROS: u64 = 200_000;
+        /// What a nap that ended early counts as.
+        const BROKEN_NAP_MICROS: u64 = 20;
+        let control = self.control;
+        let mut heartbeat = control.heartbeat.load(Relaxed);
         // Naps are added up instead of reading a clock, so that a stopped job does not lose patience.
-        let (mut heartbeat, mut silent_micros, mut nap) = (control.heartbeat.load(Relaxed), 0, first_nap);
+        let mut silent_micros = 0;
+        let mut nap = FIRST_NAP_MICROS;
         loop {
             let seen = futex.load(Acquire);
             if let Some(value) = done() {
@@ -116,7 +125,8 @@ impl Session {
             }
             let beat = control.heartbeat.load(Relaxed);
             if beat != heartbeat {
-                (heartbeat, silent_micros) = (beat, 0);
+                heartbeat = beat;
+                silent_micros = 0;
             }
             if silent_micros > PATIENCE_MS * 1000 {
                 control.abandoned_at.store(beat.wrapping_add(1), Relaxed);
@@ -125,8 +135,8 @@ impl Session {
                 return None;
             }
             self.ring_doorbell();
-            silent_micros += if sys::futex_wait(futex, seen, nap) { 20 } else { nap };
-            nap = (nap * 2).min(longest_nap);
+            silent_micros += if sys::futex_wait(futex, seen, nap) { BROKEN_NAP_MICROS } else { nap };
+            nap = (nap * 2).min(LONGEST_NAP_MICROS);
         }
     }
 }

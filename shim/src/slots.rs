@@ -23,6 +23,7 @@ pub fn is_attached_at(address: usize) -> bool {
 }
 
 pub fn claim(session: &Session, owner: Owner) -> Option<&'static Slot> {
+    // `None` waits on, and `Some(None)` gives up.
     let settled = || match attempt(session, owner) {
         Attempt::Claimed(slot) => Some(Some(slot)),
         Attempt::CannotAttach => Some(None),
@@ -37,8 +38,8 @@ pub fn claim(session: &Session, owner: Owner) -> Option<&'static Slot> {
 
 fn attempt(session: &Session, owner: Owner) -> Attempt {
     let control = session.control;
-    let (count, first) =
-        (control.arena_count.load(Acquire) as usize, control.first_free_arena.load(Relaxed) as usize);
+    let count = control.arena_count.load(Acquire) as usize;
+    let first = control.first_free_arena.load(Relaxed) as usize;
     for attach_more in [false, true] {
         let arenas = ATTACHED.iter().zip(&control.arenas).zip(control.owners.chunks(SLOTS_PER_ARENA));
         for ((attached, segment), owners) in arenas.take(count).skip(first) {
@@ -58,11 +59,10 @@ fn attempt(session: &Session, owner: Owner) -> Attempt {
             }
             // SAFETY: an arena in the table is never detached.
             let Some(arena) = (unsafe { attached.load(Acquire).as_ref() }) else { continue };
-            let mut slots = arena.slots.iter().zip(owners);
-            if let Some((slot, _)) =
-                slots.find(|(_, place)| place.compare_exchange(FREE, owner.pack(), Acquire, Relaxed).is_ok())
-            {
-                return Attempt::Claimed(slot);
+            for (slot, place) in arena.slots.iter().zip(owners) {
+                if place.compare_exchange(FREE, owner.pack(), Acquire, Relaxed).is_ok() {
+                    return Attempt::Claimed(slot);
+                }
             }
         }
     }

@@ -41,8 +41,15 @@ pub(crate) struct Stacks {
     interval: Cell<u64>,
     last_holder_stack: Cell<u64>,
     last_waker_stack: Cell<u64>,
-    /// The lowest and highest address of the thread's own stack.
-    bounds: Cell<(usize, usize)>,
+    bounds: Cell<Bounds>,
+}
+
+/// The addresses of the thread's own stack. Both are 0 if they are not known.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Bounds {
+    low: usize,
+    high: usize,
 }
 
 impl Stacks {
@@ -50,10 +57,10 @@ impl Stacks {
         self.interval.set(session.control.stack_interval.load(Relaxed));
         self.credit.set(if self.interval.get() == 0 { i64::MAX } else { self.interval.get() as i64 });
         // A forked child is on the same stack as before.
-        if (self.interval.get() != 0 || session.traces_memory()) && self.bounds.get().1 == 0 {
+        if (self.interval.get() != 0 || session.traces_memory()) && self.bounds.get().high == 0 {
             let bounds =
                 if sys::gettid() == session::PID.load(Relaxed) { first_stack() } else { thread_stack() };
-            self.bounds.set(bounds.map_or((0, 0), |bounds| (bounds.start, bounds.end)));
+            self.bounds.set(bounds.unwrap_or_default());
         }
     }
 
@@ -69,14 +76,14 @@ impl Stacks {
 
     /// The part of the thread's own stack that is in use. `None` if `sp` is on another stack.
     pub fn in_use_from(&self, sp: usize) -> Option<Range<usize>> {
-        let (low, high) = self.bounds.get();
+        let Bounds { low, high } = self.bounds.get();
         (low..high).contains(&sp).then_some(sp..high)
     }
 
     /// Whether these bytes are in the part of the thread's own stack that is in use, and so safe to read.
     pub fn holds(&self, frame: &Frame, address: usize, bytes: usize) -> bool {
         let sp = frame.stack_arguments() as usize;
-        let (low, high) = self.bounds.get();
+        let Bounds { low, high } = self.bounds.get();
         low <= sp && sp <= address && address.saturating_add(bytes) <= high
     }
 
@@ -90,14 +97,18 @@ impl Stacks {
 #[inline(always)]
 fn try_spend(credit: &Cell<i64>, ticks: u64) -> bool {
     let left = credit.get().wrapping_sub(ticks as i64);
-    (left >= 0).then(|| credit.set(left)).is_some()
+    if left < 0 {
+        return false;
+    }
+    credit.set(left);
+    true
 }
 
 /// The kernel maps nothing else this close under the first thread's stack.
-fn first_stack() -> Option<Range<usize>> {
+fn first_stack() -> Option<Bounds> {
     // SAFETY: the dynamic linker's note of the first stack pointer.
     let top = unsafe { loader::glibc::<*const usize>("__libc_stack_end")?.read() };
-    Some(top.saturating_sub(8 << 20)..top)
+    Some(Bounds { low: top.saturating_sub(8 << 20), high: top })
 }
 
 pub(crate) fn pthread_self() -> Option<usize> {
@@ -108,17 +119,18 @@ pub(crate) fn pthread_self() -> Option<usize> {
 
 /// `pthread_getattr_np` allocates. But glibc puts a thread's descriptor at the top of its stack, and keeps
 /// that block's address and size side by side in it; no other two words there describe such a block.
-fn thread_stack() -> Option<Range<usize>> {
+fn thread_stack() -> Option<Bounds> {
     const DESCRIPTOR_WORDS: usize = 0x6c0 / 8;
     let descriptor = pthread_self()?;
     // SAFETY: the descriptor is larger than this in every glibc.
     let word = |at: usize| unsafe { (descriptor as *const usize).add(at).read_volatile() };
     (1..DESCRIPTOR_WORDS).find_map(|at| {
-        let (start, size) = (word(at - 1), word(at));
+        let start = word(at - 1);
+        let size = word(at);
         let above = start.checked_add(size)?.checked_sub(descriptor)?;
         let is_block =
             start != 0 && start < descriptor.saturating_sub(2048) && size < start && above < 16 << 20;
-        is_block.then_some(start..descriptor)
+        is_block.then_some(Bounds { low: start, high: descriptor })
     })
 }
 
@@ -133,10 +145,20 @@ pub(crate) fn caller_registers(frame: &Frame) -> Registers {
 
 impl Thread {
     /// Sends this thread's stack from `sp` on as a message's text. Returns what that cost in bytes, if there was room.
-    pub(crate) fn push_stack(&self, session: &Session, message: &mut Encoded, sp: u64) -> Option<usize> {
+    ///
+    /// # Safety
+    /// `sp` must be the stack pointer of a live frame of this thread.
+    pub(crate) unsafe fn push_stack(
+        &self,
+        session: &Session,
+        message: &mut Encoded,
+        sp: u64,
+    ) -> Option<usize> {
         let bytes = self.stacks.readable_from(sp as usize);
-        let cost = self.push_python_stack(session, sp).and_then(|python_frames| {
-            // SAFETY: see `readable_from`.
+        // SAFETY: the caller's promise.
+        let python_frames = unsafe { self.push_python_stack(session, sp) };
+        let cost = python_frames.and_then(|python_frames| {
+            // SAFETY: the caller's promise, and see `readable_from`.
             unsafe { self.push_unless_full(session, message, sp, bytes) }?;
             Some(bytes + python_frames * BYTES_PER_PYTHON_FRAME)
         });
@@ -146,7 +168,7 @@ impl Thread {
         cost
     }
 
-    /// For the parts of a stack, which never wait for room.
+    /// Sends a part of a stack, which never waits for room.
     ///
     /// # Safety
     /// `bytes`, at most `MAX_STACK`, must be readable at `start`.
@@ -166,8 +188,12 @@ impl Thread {
     }
 
     /// Returns false if no stack was due after all, as happens in a Python process.
-    pub(crate) fn take_call_stack(&self, registers: Registers, ticks: u64) -> bool {
-        let (stacks, interval) = (&self.stacks, self.stacks.interval.get());
+    ///
+    /// # Safety
+    /// The registers must be those of a live frame of this thread.
+    pub(crate) unsafe fn take_call_stack(&self, registers: Registers, ticks: u64) -> bool {
+        let stacks = &self.stacks;
+        let interval = stacks.interval.get();
         let Some(session) = session::current().filter(|_| interval != 0) else {
             stacks.credit.set(i64::MAX);
             return true;
@@ -187,22 +213,22 @@ impl Thread {
             usage,
             stands_for_ticks: if is_long { 0 } else { interval },
         });
-        let bytes = self.push_stack(session, message, registers.sp).unwrap_or_else(|| {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { self.push_stack(session, message, registers.sp) }.unwrap_or_else(|| {
             // The time must not be lost with the stack. It goes to the latest stack of this call site.
             self.push_message(message, b"");
             0
         });
         if !is_long {
-            stacks
-                .interval
-                .set(session.control.stack_interval.load(Relaxed) * (1 + bytes / BYTES_PER_INTERVAL) as u64);
+            let stretch = (1 + bytes / BYTES_PER_INTERVAL) as u64;
+            stacks.interval.set(session.control.stack_interval.load(Relaxed) * stretch);
             credit.set(credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
         }
         self.timer.check_handler(usage.cpu_ns);
         true
     }
 
-    /// For a short call in a Python process.
+    /// Sends the stack of a short call in a Python process, if the allowance lasts.
     pub(crate) fn take_caller_stack(&self, frame: &Frame, ticks: u64) {
         let Some(session) = session::current() else { return };
         let interval = session.control.stack_interval.load(Relaxed);
@@ -217,12 +243,14 @@ impl Thread {
         if paid_until - frame.start < CALLER_BURST * price && keeps_up() {
             self.stacks.callers_paid_until.set(paid_until + price);
             let registers = caller_registers(frame);
-            self.push_stack(session, &mut Encoded::new(&CallerStack { registers }), registers.sp);
+            // SAFETY: the registers are those of the stub's caller.
+            unsafe { self.push_stack(session, &mut Encoded::new(&CallerStack { registers }), registers.sp) };
         }
     }
 
     pub(crate) fn take_holder_stack(&self, frame: &Frame) {
-        self.take_stack_before(frame.entry.function, caller_registers(frame));
+        // SAFETY: the registers are those of the stub's caller.
+        unsafe { self.take_stack_before(frame.entry.function, caller_registers(frame)) };
     }
 
     /// Returns false, having taken none, if the previous one was less than this many intervals ago.
@@ -242,20 +270,26 @@ impl Thread {
         }
         stacks.last_waker_stack.set(session.now());
         let registers = caller_registers(frame);
-        self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp).is_some()
+        // SAFETY: the registers are those of the stub's caller.
+        unsafe { self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp) }
+            .is_some()
     }
 
-    /// At most once an interval; the collector takes other calls from the same site to have the same stack.
+    /// Sends at most one stack an interval. The collector takes other calls from the same site to have the same stack.
+    ///
+    /// # Safety
+    /// The registers must be those of a live frame of this thread.
     #[cold]
     #[inline(never)]
-    pub(crate) fn take_stack_before(&self, function: u16, registers: Registers) {
+    pub(crate) unsafe fn take_stack_before(&self, function: u16, registers: Registers) {
         let stacks = &self.stacks;
         if let Some(session) = self.session().filter(|_| stacks.interval.get() != 0)
             && self.is_recording(function)
             && session.now().wrapping_sub(stacks.last_holder_stack.get()) >= stacks.interval.get()
         {
             stacks.last_holder_stack.set(session.now());
-            self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp);
+            // SAFETY: the caller's promise.
+            unsafe { self.push_stack(session, &mut Encoded::new(&HolderStack { registers }), registers.sp) };
         }
     }
 }

@@ -102,9 +102,11 @@ pub fn nanoseconds(time: libc::timespec) -> u64 {
 
 /// Returns true if it ended early: the futex no longer holds `expected`, or a signal came.
 pub fn futex_wait(futex: &AtomicU32, expected: u32, micros: u64) -> bool {
-    let (futex, timeout) = (futex.as_ptr() as usize, timespec(micros));
+    let timeout = timespec(micros);
+    let arguments =
+        [futex.as_ptr() as usize, libc::FUTEX_WAIT as usize, expected as usize, &raw const timeout as usize];
     // SAFETY: both pointers are live.
-    let result = unsafe { raw(libc::SYS_futex, [futex, 0, expected as usize, &raw const timeout as usize]) };
+    let result = unsafe { raw(libc::SYS_futex, arguments) };
     matches!(-result as i32, 0 | libc::EAGAIN | libc::EINTR)
 }
 
@@ -189,7 +191,8 @@ pub fn read_start(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
 
 /// Fresh private memory, as an address.
 pub fn map(bytes: usize) -> Option<usize> {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the kernel picks an unused address.
     succeeded(unsafe { raw(libc::SYS_mmap, [0, bytes, protection as usize, flags as usize, usize::MAX]) })
 }
@@ -211,7 +214,9 @@ pub unsafe fn attach<T>(segment: i32) -> Option<&'static T> {
     unsafe {
         let mut status: libc::shmid_ds = core::mem::zeroed();
         raw(libc::SYS_shmctl, [segment as usize, libc::IPC_STAT as usize, &raw mut status as usize]);
-        (status.shm_segsz == size_of::<T>()).then_some(())?;
+        if status.shm_segsz != size_of::<T>() {
+            return None;
+        }
         let address = succeeded(raw(libc::SYS_shmat, [segment as usize]))?;
         // After `mlockall` it would use up the program's allowance.
         raw(libc::SYS_munlock, [address, size_of::<T>()]);
@@ -222,9 +227,9 @@ pub unsafe fn attach<T>(segment: i32) -> Option<&'static T> {
 /// Sets the thread's signal mask and returns the old one.
 pub fn swap_signal_mask(mask: u64) -> u64 {
     let mut old = 0_u64;
-    let (how, new) = (libc::SIG_SETMASK as usize, &raw const mask as usize);
+    let new = &raw const mask as usize;
     // SAFETY: both masks are live and of the kernel's size.
-    unsafe { raw(libc::SYS_rt_sigprocmask, [how, new, &raw mut old as usize, 8]) };
+    unsafe { raw(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, new, &raw mut old as usize, 8]) };
     old
 }
 

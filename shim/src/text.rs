@@ -17,7 +17,10 @@ impl<'buffer> Builder<'buffer> {
     pub fn push(&mut self, bytes: &[u8]) -> &mut Self {
         for byte in bytes {
             match self.buffer.get_mut(self.length) {
-                Some(place) => (*place, self.length) = (*byte, self.length + 1),
+                Some(place) => {
+                    *place = *byte;
+                    self.length += 1;
+                }
                 None => self.overflowed = true,
             }
         }

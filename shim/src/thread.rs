@@ -27,6 +27,34 @@ pub(crate) struct Forking {
     pub shares_memory: bool,
 }
 
+impl Forking {
+    pub const NONE: Self = Self { pid: 0, shares_memory: false };
+}
+
+/// A `vfork` in progress. It is kept here because the child overwrites the stack.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Vfork {
+    pub return_address: usize,
+    pub token: u64,
+}
+
+/// Memory from `sys::map`. The address is 0 if there is none.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Mapping {
+    pub address: usize,
+    pub bytes: usize,
+}
+
+#[repr(C)]
+pub struct NvtxDepth {
+    /// How many ranges have been pushed and not popped.
+    pub pushed: Cell<u32>,
+    /// What `pushed` became with the range that started the capture, or 0.
+    pub of_capture: Cell<u32>,
+}
+
 /// How a thread's process came to be, if the thread is its first.
 #[derive(Clone, Copy, PartialEq)]
 enum NewProcess {
@@ -47,22 +75,22 @@ pub struct Thread {
     pub(crate) stacks: Stacks,
     pub(crate) sampler: crate::memory::sampler::Sampler,
     pub(crate) timer: Timer,
-    pub foreign: crate::foreign::Foreign,
+    pub(crate) cuda_calls: crate::cuda_calls::CudaCalls,
+    pub nvtx_depth: NvtxDepth,
     pub(crate) bindings: crate::hooks::buffered::Bindings,
     pub(crate) wakes: crate::hooks::wakes::KnownWakes,
     pub(crate) python: crate::python::PythonThread,
     pub(crate) forking: Cell<Forking>,
     /// The pid of the child that has borrowed the ring, or 0.
     borrower: Cell<u32>,
-    /// Has looked for a slot, with or without success.
+    /// The thread has looked for a slot, with or without success.
     joined: Cell<bool>,
     joining: Cell<bool>,
     /// Whether the latest `dlopen` asked for `RTLD_DEEPBIND`.
     pub deep_binding: Cell<bool>,
-    /// The return address and token of a `vfork` in progress, whose child overwrites the stack.
-    pub(crate) vfork: Cell<(usize, u64)>,
+    pub(crate) vfork: Cell<Vfork>,
     /// Memory that a borrower mapped for its `exec`, and that outlives it here.
-    pub(crate) borrower_mapping: Cell<(usize, usize)>,
+    pub(crate) borrower_mapping: Cell<Mapping>,
 }
 
 unsafe extern "C" {
@@ -143,7 +171,7 @@ impl Thread {
                 let owner = Owner { pid: PID.load(Relaxed), tid: sys::gettid() };
                 let began = session.now();
                 let knows_itself = ![libc::SYS_getpid, libc::SYS_gettid].into_iter().any(sys::is_barred);
-                let slot = knows_itself.then(|| slots::claim(session, owner)).flatten();
+                let slot = if knows_itself { slots::claim(session, owner) } else { None };
                 self.errno.set(errno);
                 self.slot.set(slot);
                 self.bindings.forget();
@@ -158,7 +186,8 @@ impl Thread {
                     self.send(ForeignLibc {});
                 } else if slot.is_some() {
                     if new_process == Some(NewProcess::Loaded) {
-                        modules::announce_start(self);
+                        // SAFETY: a program is loaded only once, at start-up.
+                        unsafe { modules::announce_start(self) };
                     }
                     self.stacks.begin(session);
                     self.python.begin();
@@ -193,7 +222,8 @@ impl Thread {
 
     /// While a fork is in progress, moves the ring to the process that we turn out to be in.
     pub(crate) fn notice_fork(&self) {
-        let (forking, Some(session)) = (self.forking.get(), session::current()) else { return };
+        let forking = self.forking.get();
+        let Some(session) = session::current() else { return };
         if forking.pid == 0 {
             return;
         }
@@ -205,7 +235,8 @@ impl Thread {
             if self.borrower.replace(borrower) == borrower {
                 return;
             }
-            let (parent, owner) = (PROCESS.load(Relaxed), Owner { pid, tid: sys::gettid() });
+            let parent = PROCESS.load(Relaxed);
+            let owner = Owner { pid, tid: sys::gettid() };
             if borrower == 0 {
                 return self.announce(parent, owner, 0);
             }
@@ -216,7 +247,7 @@ impl Thread {
 
     fn join_as_child(&self, session: &Session) {
         sys::with_signals_blocked(|| {
-            let parent_pid = self.forking.replace(Forking { pid: 0, shares_memory: false }).pid;
+            let parent_pid = self.forking.replace(Forking::NONE).pid;
             if parent_pid == 0 {
                 return; // A signal handler got here first.
             }
@@ -228,6 +259,15 @@ impl Thread {
                 Some(NewProcess::Forked(Forked { parent_process: session.begin_process(), parent_pid }))
             });
         });
+    }
+
+    /// Frees what a child that shared our memory could not.
+    pub(crate) fn release_borrower_mapping(&self) {
+        let Mapping { address, bytes } = self.borrower_mapping.take();
+        if address != 0 {
+            // SAFETY: the child that mapped it has left this address space.
+            unsafe { sys::unmap(address, bytes) };
+        }
     }
 
     /// Says that the thread is ending, and what it used.

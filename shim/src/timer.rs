@@ -23,10 +23,12 @@ use jtrace_protocol::record::Encoded;
 
 const SIGNAL: i32 = 33;
 pub const SIGNAL_BIT: u64 = 1 << (SIGNAL - 1);
-/// The calling thread's user time, as the kernel encodes CPU clocks.
-const USER_CLOCK: i32 = !0 << 3 | 4 | 1;
-/// The same with its time in the kernel.
-const USER_AND_KERNEL_CLOCK: i32 = !0 << 3 | 4;
+/// The kernel's number for a CPU clock is a complemented id, where 0 means the caller, and three bits for the kind.
+const OWN_CPU_CLOCK: i32 = !0 << 3;
+const OF_THREAD: i32 = 4;
+const ONLY_USER_TIME: i32 = 1;
+const USER_AND_KERNEL_CLOCK: i32 = OWN_CPU_CLOCK | OF_THREAD;
+const USER_CLOCK: i32 = USER_AND_KERNEL_CLOCK | ONLY_USER_TIME;
 const SA_RESTORER: u64 = 0x0400_0000;
 
 /// The program's handlers may come to run here too, if they ask for an alternate stack and have none.
@@ -36,6 +38,9 @@ const LEAST_STACK_BYTES: usize = 6 << 10;
 
 /// A handler with this much of an alternate stack left can do without the room of one more signal frame.
 const AMPLE_STACK_BYTES: usize = 48 << 10;
+
+/// How much CPU time a thread may use between two checks that the handler is still ours.
+const CHECK_EVERY_NS: u64 = 50_000_000;
 
 /// glibc's handler, by which `setuid` reaches all threads.
 static CHAINED: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
@@ -62,8 +67,9 @@ pub fn is_in_use() -> bool {
 /// As for `restart_commit`.
 pub unsafe fn unblock_if_there_is_room(context: *const usize) {
     // SAFETY: `ucontext_t` has its `stack_t` after two words.
-    let (start, bytes) = unsafe { (context.add(2).read(), context.add(4).read()) };
-    let has_room = (AMPLE_STACK_BYTES..bytes).contains(&(context as usize).wrapping_sub(start));
+    let stack = unsafe { context.add(2).cast::<libc::stack_t>().read() };
+    let bytes_left = (context as usize).wrapping_sub(stack.ss_sp as usize);
+    let has_room = (AMPLE_STACK_BYTES..stack.ss_size).contains(&bytes_left);
     let is_sampler =
         || session::current().is_some_and(|session| !thread::current().timer.fires_once(session));
     if has_room && is_in_use() && is_sampler() {
@@ -106,13 +112,12 @@ unsafe extern "C" fn handler(signal: i32, info: &Info, context: *mut usize) {
     // SAFETY: the kernel's context.
     unsafe { restart_commit(context) };
     if info.code != libc::SI_TIMER {
-        if let chained @ 2.. = CHAINED.load(Relaxed) {
+        let chained = CHAINED.load(Relaxed);
+        if !matches!(chained, libc::SIG_DFL | libc::SIG_IGN) {
             // SAFETY: the handler that was installed for this signal.
-            unsafe {
-                core::mem::transmute::<usize, extern "C" fn(i32, &Info, *mut usize)>(chained)(
-                    signal, info, context,
-                )
-            };
+            let chained =
+                unsafe { core::mem::transmute::<usize, extern "C" fn(i32, &Info, *mut usize)>(chained) };
+            chained(signal, info, context);
         }
         return;
     }
@@ -127,7 +132,8 @@ unsafe extern "C" fn handler(signal: i32, info: &Info, context: *mut usize) {
             usage,
             periods: (info.overruns as u32).saturating_add(1),
         };
-        thread.push_stack(session, &mut Encoded::new(&sample), sp);
+        // SAFETY: the stack pointer is that of the interrupted frame.
+        unsafe { thread.push_stack(session, &mut Encoded::new(&sample), sp) };
     }
 }
 
@@ -152,9 +158,13 @@ impl Timer {
 
     /// Replaces any earlier timer, unless the kernel refuses.
     fn create(&self, clock: i32) -> bool {
-        let (mut event, mut id) = ([0_i32; 16], 0_i32);
-        (event[2], event[3], event[4]) = (SIGNAL, libc::SIGEV_THREAD_ID, sys::gettid() as i32);
-        let arguments = [clock as usize, event.as_ptr() as usize, &raw mut id as usize];
+        // SAFETY: zeros are a valid `sigevent`.
+        let mut event: libc::sigevent = unsafe { core::mem::zeroed() };
+        event.sigev_signo = SIGNAL;
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_notify_thread_id = sys::gettid() as i32;
+        let mut id = 0_i32;
+        let arguments = [clock as usize, &raw const event as usize, &raw mut id as usize];
         // SAFETY: a whole `struct sigevent`, and room for the id.
         if unsafe { sys::raw(libc::SYS_timer_create, arguments) } != 0 {
             return false;
@@ -181,7 +191,8 @@ impl Timer {
     }
 
     pub fn stop(&self) {
-        let (id, stack) = (self.id.take(), self.stack.get());
+        let id = self.id.take();
+        let stack = self.stack.get();
         // SAFETY: our own timer, and our own stack once the kernel has agreed that it is out of use.
         unsafe {
             if id != 0 {
@@ -201,12 +212,16 @@ impl Timer {
 
     /// Puts our stack where the program has none, and runs the timer unless the program's is too small.
     pub fn follow_alternate_stack(&self) {
-        let (Some(session), 1..) = (session::current(), self.id.get()) else { return };
+        let Some(session) = session::current() else { return };
+        if self.id.get() == 0 {
+            return;
+        }
         let current = alternate_stack();
-        let has_room = match current.ss_flags & libc::SS_DISABLE {
-            0 => current.ss_size >= LEAST_STACK_BYTES,
+        let has_room = if current.ss_flags & libc::SS_DISABLE == 0 {
+            current.ss_size >= LEAST_STACK_BYTES
+        } else {
             // SAFETY: our own mapping, which `stop` frees.
-            _ => unsafe { set_alternate_stack(self.stack.get(), STACK_BYTES, 0) },
+            unsafe { set_alternate_stack(self.stack.get(), STACK_BYTES, 0) }
         };
         if has_room {
             self.arm(session);
@@ -242,7 +257,7 @@ impl Timer {
 
     /// glibc may start its first thread, and so take the signal back, without any call that we see.
     pub fn check_handler(&self, cpu_ns: u64) {
-        if self.id.get() != 0 && cpu_ns.wrapping_sub(self.checked_at.get()) > 50_000_000 {
+        if self.id.get() != 0 && cpu_ns.wrapping_sub(self.checked_at.get()) > CHECK_EVERY_NS {
             self.checked_at.set(cpu_ns);
             install_handler();
         }

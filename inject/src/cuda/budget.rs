@@ -11,8 +11,10 @@ use jtrace_protocol::message::GpuTimed;
 const PARTS: u64 = 50;
 /// So many pairs may be taken at once.
 const BURST: u64 = 2000;
+/// Even beyond the budget, one launch in so many is timed.
 const ALWAYS_ONE_IN: u64 = 32;
 const SHORT_NS: u64 = 100_000;
+/// A launch is slow if it takes as long as so many pairs of events.
 const SLOW_LAUNCH_IN_PAIRS: u64 = 10;
 /// A shape is known to be short after so many timings.
 const ENOUGH: u32 = 8;
@@ -27,16 +29,23 @@ static PAID_UNTIL: AtomicU64 = AtomicU64::new(0);
 /// The least that a pair has cost, in ticks, or 0.
 static LEAST_COST: AtomicU64 = AtomicU64::new(0);
 
-/// The shape's place, its tag, and its count.
-fn look_up(shape: u64) -> (&'static AtomicU32, u32, u32) {
+/// What [`SHAPES`] knows of one shape.
+struct History {
+    place: &'static AtomicU32,
+    tag: u32,
+    /// How often it has been short, or [`LONG`].
+    count: u32,
+}
+
+fn look_up(shape: u64) -> History {
     let place = &SHAPES[(shape >> 32) as usize % SHAPES.len()];
     let tag = shape as u32 & !LONG;
     let found = place.load(Relaxed);
-    (place, tag, if found & !LONG == tag { found & LONG } else { 0 })
+    History { place, tag, count: if found & !LONG == tag { found & LONG } else { 0 } }
 }
 
 pub fn wants_timed(shape: u64, now: u64) -> bool {
-    let (.., count) = look_up(shape);
+    let count = look_up(shape).count;
     let debt = PAID_UNTIL.load(Relaxed).saturating_sub(now);
     count != ENOUGH || debt < most_debt() || (mixed(now) >> 32).is_multiple_of(ALWAYS_ONE_IN)
 }
@@ -54,7 +63,7 @@ pub fn pay(ticks: u64, now: u64) {
 }
 
 pub fn learn(timed: &GpuTimed) {
-    let (place, tag, count) = look_up(timed.shape);
+    let History { place, tag, count } = look_up(timed.shape);
     let launching_ticks = timed.launch.ended.wrapping_sub(timed.launch.began);
     // The time between the events may be that of a slow launch, as a kernel's first one is.
     let is_in_doubt = launching_ticks > LEAST_COST.load(Relaxed).wrapping_mul(SLOW_LAUNCH_IN_PAIRS);

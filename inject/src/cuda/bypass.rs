@@ -3,7 +3,7 @@
 //! They take several for each call, and timing those would cost more than timing the call. Any wait for one is still a
 //! part of the CUDA call's time.
 
-use crate::imports;
+use crate::imports::{self, Destination};
 use jtrace_shim::loader;
 
 const LOCKS: [&[u8]; 2] = [b"pthread_mutex_", b"pthread_rwlock_"];
@@ -12,8 +12,8 @@ const OF_CUPTI: [&[u8]; 4] = [b"pthread_cond_signal", b"pthread_cond_broadcast",
 
 fn bypass(library: &[u8], prefixes: &[&[u8]]) {
     for object in loader::objects().filter(|object| object.file_name().starts_with(library)) {
-        imports::rebind(object, &|import| {
-            prefixes.iter().any(|prefix| import.name.starts_with(prefix)).then_some(import.real)
+        imports::rebind(object, Destination::Glibc, &|name| {
+            prefixes.iter().any(|prefix| name.starts_with(prefix))
         });
     }
 }

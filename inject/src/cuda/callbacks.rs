@@ -12,7 +12,7 @@ use jtrace_protocol::cuda::{
     DRIVER_BASE, DriverCall, FUNCTIONS, Operation, Purpose, RUNTIME_BASE, WRAPPED_BASE,
 };
 use jtrace_protocol::message::CudaQueryRetired;
-use jtrace_shim::foreign::Site;
+use jtrace_shim::cuda_calls::Site;
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::thread::{self, Thread};
 
@@ -110,22 +110,24 @@ pub unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8
     if !functions.contains(&function) {
         return;
     }
-    // SAFETY: fields of CUPTI's data. The result is there at a call's exit, if the function has one.
-    let (call, result) = unsafe {
-        let word = |offset| data.add(offset).cast::<usize>().read();
-        let call = Call {
-            domain,
-            id,
-            function,
-            correlation: data.add(callback::CORRELATION).cast::<u32>().read(),
-            context: word(callback::CONTEXT),
-            kernel_symbol: word(callback::SYMBOL_NAME),
-            name: word(callback::FUNCTION_NAME) as _,
-            arguments: word(callback::ARGUMENTS) as _,
-        };
-        let is_exit = data.cast::<u32>().read() != 0;
-        (call, is_exit.then(|| (word(callback::RESULT) as *const i32).as_ref().copied().unwrap_or(0)))
+    // SAFETY: it is given only the offsets of fields of CUPTI's data.
+    let word = |offset| unsafe { data.add(offset).cast::<usize>().read() };
+    let call = Call {
+        domain,
+        id,
+        function,
+        // SAFETY: a field of CUPTI's data.
+        correlation: unsafe { data.add(callback::CORRELATION).cast::<u32>().read() },
+        context: word(callback::CONTEXT),
+        kernel_symbol: word(callback::SYMBOL_NAME),
+        name: word(callback::FUNCTION_NAME) as _,
+        arguments: word(callback::ARGUMENTS) as _,
     };
+    // SAFETY: the data's first field.
+    let is_exit = unsafe { data.cast::<u32>().read() } != 0;
+    // SAFETY: the result is there at a call's exit, if the function has one.
+    let result =
+        is_exit.then(|| unsafe { (word(callback::RESULT) as *const i32).as_ref() }.copied().unwrap_or(0));
     if Role::of(function) == Role::Unknown {
         Role::named(call.name()).give_to(function);
     }
@@ -137,8 +139,8 @@ pub unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const u8
 
 fn enter(call: Call, thread: &Thread) {
     // If another thread retired a query that this one was in, its exit never came.
-    if let Some(open) = thread.open_foreign().filter(|open| Role::of(*open) == Role::Retired) {
-        thread.end_foreign(open, 0);
+    if let Some(open) = thread.open_cuda_call().filter(|open| Role::of(*open) == Role::Retired) {
+        thread.end_cuda_call(open, 0);
     }
     let role = Role::of(call.function);
     let site = match role {
@@ -161,7 +163,7 @@ fn enter(call: Call, thread: &Thread) {
 }
 
 fn exit(call: Call, result: i32, thread: &Thread) {
-    thread.end_foreign(call.function, result);
+    thread.end_cuda_call(call.function, result);
     match Role::of(call.function) {
         Role::Query => retire_if_frequent(call, thread),
         // SAFETY: the call has succeeded.

@@ -43,8 +43,9 @@ pub unsafe fn start(path: *const c_char) -> Result<(), i32> {
         OWN_COPY.store(if had_cupti { 0 } else { handle }, Relaxed);
         if handle == 0 {
             // The message is not the program's to find.
-            loader::next_definition(b"dlerror", b"")
-                .map(|(dlerror, _)| core::mem::transmute::<usize, extern "C" fn() -> usize>(dlerror)());
+            if let Some((dlerror, _)) = loader::next_definition(b"dlerror", b"") {
+                core::mem::transmute::<usize, extern "C" fn() -> usize>(dlerror)();
+            }
             return Err(CANNOT_LOAD);
         }
         let subscriber = get!(cuptiSubscribe -> usize, on_call as *const ())?;
@@ -90,25 +91,22 @@ pub fn flush(is_last: bool) {
 }
 
 extern "C" fn give_buffer(buffer: &mut usize, bytes: &mut usize, most_records: &mut usize) {
-    *buffer = Some(SPARE.swap(0, Acquire))
-        .filter(|spare| *spare != 0)
-        .or_else(|| sys::map(BUFFER_BYTES))
-        .unwrap_or(0);
-    (*bytes, *most_records) = (if *buffer == 0 { 0 } else { BUFFER_BYTES }, 0);
+    *buffer = match SPARE.swap(0, Acquire) {
+        0 => sys::map(BUFFER_BYTES).unwrap_or(0),
+        spare => spare,
+    };
+    *bytes = if *buffer == 0 { 0 } else { BUFFER_BYTES };
+    *most_records = 0;
 }
 
 unsafe extern "C" fn take_buffer(context: usize, stream: u32, buffer: usize, _: usize, used: usize) {
-    let (mut record, mut dropped) = (core::ptr::null::<u8>(), 0_usize);
+    let mut record = core::ptr::null::<u8>();
+    let mut dropped = 0_usize;
     // SAFETY: each call as CUPTI's documentation has it, and fields of the records that it gives.
     thread::current().unrecorded(|| unsafe {
         _ = call!(cuptiActivityGetNumDroppedRecords, context, stream, &raw mut dropped);
-        send(
-            CuptiClock {
-                now_ns: get!(cuptiGetTimestamp -> u64).unwrap_or(0),
-                dropped_records: dropped as u64,
-            },
-            b"",
-        );
+        let now_ns = get!(cuptiGetTimestamp -> u64).unwrap_or(0);
+        send(CuptiClock { now_ns, dropped_records: dropped as u64 }, b"");
         while used != 0 && call!(cuptiActivityGetNextRecord, buffer, used, &raw mut record).is_ok() {
             let (key, bytes) = match record.cast::<u32>().read() {
                 activity::KERNEL => {

@@ -20,6 +20,8 @@ const CONTEXTS: usize = 16;
 const FIRST_GAPS: usize = 32;
 const LATER_GAPS: usize = 2;
 const ANCHOR_TRIES: usize = 3;
+/// These four are the driver's numbers.
+const INVALID_VALUE: i32 = 1;
 const NOT_READY: i32 = 600;
 const NON_BLOCKING: usize = 1;
 const RELAXED_CAPTURE: u32 = 2;
@@ -36,6 +38,7 @@ struct Timer {
     launch: LaunchTicks,
 }
 
+/// An event of our own whose time is known, from which the times of one context's work are measured.
 #[derive(Clone, Copy)]
 struct Anchor {
     context: usize,
@@ -77,10 +80,13 @@ fn set_state(index: usize, state: u8) {
     STATES[index % TIMERS].store(state, Release);
 }
 
+fn try_claim(index: usize) -> bool {
+    STATES[index % TIMERS].compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok()
+}
+
 fn claim() -> Option<usize> {
     let mut indices = (0..TIMERS).map(|_| NEXT.fetch_add(1, Relaxed) % TIMERS);
-    let index =
-        indices.find(|index| STATES[*index].compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok())?;
+    let index = indices.find(|index| try_claim(*index))?;
     if index % HURRY_EVERY == HURRY_EVERY - 1 {
         flusher::hurry();
     }
@@ -139,9 +145,10 @@ fn begin_timer(work: Work) -> Option<(usize, &'static mut Timer)> {
             timer.events = [(); 2].map(|()| get!(cuEventCreate -> usize, 0).unwrap_or(0));
         }
         timer.work = work;
-        call!(cuEventRecord, timer.events[0], timer.work.stream)
-            .inspect_err(|_| set_state(index, FREE))
-            .ok()?;
+        if call!(cuEventRecord, timer.events[0], timer.work.stream).is_err() {
+            set_state(index, FREE);
+            return None;
+        }
         Some((index, timer))
     }
 }
@@ -204,8 +211,8 @@ impl Anchor {
 unsafe fn anchor_of(context: usize) -> Result<Anchor, i32> {
     // SAFETY: the caller's promise.
     unsafe {
-        let anchor =
-            (*ANCHORS.get()).iter_mut().find(|anchor| [context, 0].contains(&anchor.context)).ok_or(1)?;
+        let is_own_or_free = |anchor: &&mut Anchor| anchor.context == context || anchor.context == 0;
+        let anchor = (*ANCHORS.get()).iter_mut().find(is_own_or_free).ok_or(INVALID_VALUE)?;
         if anchor.time == 0 {
             anchor.context = context;
             call!(cuCtxPushCurrent_v2, context)?;
@@ -216,8 +223,11 @@ unsafe fn anchor_of(context: usize) -> Result<Anchor, i32> {
     }
 }
 
-/// Under the flusher's lock. `gives_up` counts work that has not finished as untimed.
-fn collect(waits: bool, gives_up: bool) {
+/// Passes on the work that has finished. `gives_up` counts the rest as untimed.
+///
+/// # Safety
+/// The caller must hold the flusher's lock.
+unsafe fn collect(waits: bool, gives_up: bool) {
     let mut mode = RELAXED_CAPTURE;
     let mut until_ticks = now();
     // SAFETY: pending timers and the anchors are ours under the lock.
@@ -231,15 +241,14 @@ fn collect(waits: bool, gives_up: bool) {
                 _ = call!(cuEventSynchronize, *end);
             }
             let placed = |duration| {
-                anchor_of(*context).and_then(|anchor| {
-                    Ok(GpuTimed {
-                        kernel: work.kernel,
-                        shape: work.shape,
-                        launch: *launch,
-                        anchor_ticks: anchor.time,
-                        ns_before_anchor: elapsed_ns(*start, anchor.events[0])?,
-                        duration_ns: duration as u64,
-                    })
+                let anchor = anchor_of(*context)?;
+                Ok(GpuTimed {
+                    kernel: work.kernel,
+                    shape: work.shape,
+                    launch: *launch,
+                    anchor_ticks: anchor.time,
+                    ns_before_anchor: elapsed_ns(*start, anchor.events[0])?,
+                    duration_ns: duration as u64,
                 })
             };
             match elapsed_ns(*start, *end).and_then(placed) {
@@ -264,8 +273,11 @@ fn collect(waits: bool, gives_up: bool) {
     }
 }
 
-pub fn flush(is_last: bool) {
-    collect(false, is_last);
+/// # Safety
+/// The caller must hold the flusher's lock.
+pub unsafe fn flush(is_last: bool) {
+    // SAFETY: the caller's promise.
+    unsafe { collect(false, is_last) };
 }
 
 /// Gives up all our events, before a context that may own some is destroyed.
@@ -273,9 +285,7 @@ pub fn release_all(waits: bool) {
     // SAFETY: we claim each timer first, and hold the lock for the anchors.
     flusher::exclusively(|| unsafe {
         collect(waits, true);
-        for index in (0..TIMERS)
-            .filter(|index| STATES[*index].compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok())
-        {
+        for index in (0..TIMERS).filter(|index| try_claim(*index)) {
             if timer(index).context != 0 {
                 destroy(&mut timer(index).events);
                 timer(index).context = 0;
@@ -285,7 +295,8 @@ pub fn release_all(waits: bool) {
         for anchor in (*ANCHORS.get()).iter_mut().filter(|anchor| anchor.context != 0) {
             destroy(&mut anchor.events);
             _ = call!(cuStreamDestroy_v2, anchor.stream);
-            (anchor.context, anchor.stream) = (0, 0);
+            anchor.context = 0;
+            anchor.stream = 0;
         }
     });
 }

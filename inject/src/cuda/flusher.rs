@@ -6,8 +6,8 @@ use jtrace_protocol::cuda::FLUSH_MS;
 use jtrace_protocol::message::{GpuFlushed, HelperThread};
 use jtrace_shim::{loader, sys, thread};
 
-/// Takes whether it is the last one.
-type Flush = fn(bool);
+/// It may be called only inside [`exclusively`].
+type Flush = unsafe fn(is_last: bool);
 
 static FLUSH: AtomicUsize = AtomicUsize::new(0);
 /// The process that it is for, or 0 once it has been done for the last time. A forked child has no CUDA.
@@ -29,15 +29,17 @@ pub fn exclusively(work: impl FnOnce()) {
     LOCK.store(0, Release);
 }
 
-fn flush(is_last: bool) {
-    // SAFETY: `flush_at_exit` stored such a function before it set `PID`.
-    let flush = unsafe { core::mem::transmute::<usize, Flush>(FLUSH.load(Relaxed)) };
-    flush(is_last);
+/// # Safety
+/// It must be called inside [`exclusively`].
+unsafe fn flush(is_last: bool) {
+    // SAFETY: the caller's promise, and `flush_at_exit` stored such a function before it set `PID`.
+    unsafe { core::mem::transmute::<usize, Flush>(FLUSH.load(Relaxed))(is_last) };
 }
 
 pub extern "C" fn finish() {
     exclusively(|| {
-        while_program_waits(|| flush(true));
+        // SAFETY: inside `exclusively`.
+        while_program_waits(|| unsafe { flush(true) });
         PID.store(0, Relaxed);
         send(GpuFlushed {}, b"");
     });
@@ -56,7 +58,8 @@ extern "C" fn run(_: usize) -> usize {
     while PID.load(Relaxed) != 0 {
         sys::futex_wait(&HURRY, 0, FLUSH_MS * 1000);
         HURRY.store(0, Relaxed);
-        exclusively(|| flush(false));
+        // SAFETY: inside `exclusively`.
+        exclusively(|| unsafe { flush(false) });
     }
     0
 }
@@ -72,8 +75,9 @@ pub fn flush_at_exit(flush: Flush) {
 /// Does the same flush from time to time.
 pub fn start_thread() {
     type Create = unsafe extern "C" fn(*mut usize, usize, extern "C" fn(usize) -> usize, usize) -> i32;
-    // Only glibc's own signals, 32 and 33, may come to this thread.
-    let mask = sys::swap_signal_mask(!(3 << 31));
+    /// glibc's own signals, 32 and 33, are the only ones that may come to this thread.
+    const GLIBC_SIGNALS: u64 = 0b11 << 31;
+    let mask = sys::swap_signal_mask(!GLIBC_SIGNALS);
     // SAFETY: the type is the function's own.
     unsafe { loader::glibc::<Create>("pthread_create").map(|create| create(&mut 0, 0, run, 0)) };
     sys::swap_signal_mask(mask);

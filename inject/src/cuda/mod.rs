@@ -13,6 +13,7 @@ mod events;
 mod flusher;
 mod memory;
 mod order;
+mod request;
 mod work;
 mod wrappers;
 
@@ -22,7 +23,7 @@ use jtrace_protocol::layout::CAPTURE_PROFILER;
 use jtrace_protocol::message::{
     Body, CudaFunctionNamed, UsingCupti, WaitReason, Waited, WantsCupti, WantsEvents,
 };
-use jtrace_shim::foreign::Site;
+use jtrace_shim::cuda_calls::Site;
 use jtrace_shim::thread::{self, Thread};
 pub use wrappers::link;
 
@@ -75,11 +76,11 @@ fn begin_call(
     site: Site,
     correlation: u32,
 ) -> bool {
-    if thread.is_in_foreign_call() {
+    if thread.is_in_cuda_call_or_own_work() {
         return false;
     }
     name_function(function, name);
-    thread.begin_foreign(function, site, correlation.into());
+    thread.begin_cuda_call(function, site, correlation.into());
     true
 }
 

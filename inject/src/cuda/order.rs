@@ -11,7 +11,7 @@ pub fn before_call(
     argument: impl Fn(usize) -> usize,
     stream_id: impl Fn(usize) -> u32,
 ) {
-    if !thread::current().is_recording_foreign() {
+    if !thread::current().is_recording_cuda_call() {
         return;
     }
     let (order, stream, event) = match operation {

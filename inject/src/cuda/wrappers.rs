@@ -1,12 +1,13 @@
 //! Without CUPTI, the driver's own functions are patched to come here. That catches every caller, however it
 //! found them: a static or a shared runtime, `dlsym`, or `cuGetProcAddress`.
 
-use super::work::{self, Arguments, Work};
+use super::request::Arguments;
+use super::work::{self, Work};
 use super::{KERNELS, begin_call, events, memory, on_profiler_call, order, send};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::cuda::{DriverCall, LINK_BASE, Operation, WRAPPED_BASE};
 use jtrace_protocol::message::{KernelAliased, KernelNamed};
-use jtrace_shim::foreign::Site;
+use jtrace_shim::cuda_calls::Site;
 use jtrace_shim::text::bytes_at;
 use jtrace_shim::thread;
 
@@ -15,6 +16,7 @@ type Real = extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize
 static REALS: [AtomicUsize; DriverCall::COUNT] = [const { AtomicUsize::new(0) }; _];
 static ARE_LINKED: AtomicBool = AtomicBool::new(false);
 
+/// Each function needs a wrapper of its own, which knows its number as two hexadecimal digits.
 #[allow(clippy::too_many_arguments)]
 extern "C" fn wrapper<const HIGH: usize, const LOW: usize>(
     a: usize,
@@ -40,7 +42,10 @@ macro_rules! wrappers {
 static WRAPPERS: [[Real; 16]; DriverCall::COUNT.div_ceil(16)] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11);
 
 /// Returns the wrapper that is to stand in for the function that has been moved to `real`.
-pub fn link(code: u64, real: usize) -> Option<usize> {
+///
+/// # Safety
+/// `real` must be the driver's function that `code` names.
+pub unsafe fn link(code: u64, real: usize) -> Option<usize> {
     let index = code.checked_sub(LINK_BASE).filter(|_| events::prepare())? as usize;
     REALS.get(index)?.store(real, Relaxed);
     ARE_LINKED.store(true, Relaxed);
@@ -58,11 +63,14 @@ fn wrap(number: usize, arguments: &Arguments) -> i32 {
     // Only the wrappers that have one are ever linked.
     let Some(moved) = REALS.get(number) else { return UNKNOWN_ERROR };
     let [a, b, c, d, e, f, g, h, i, j, k] = *arguments;
-    // SAFETY: `link` stored the moved function, which gets the arguments that its caller gave.
-    let real = || unsafe { core::mem::transmute::<usize, Real>(moved.load(Relaxed)) }(a, b, c, d, e, f, g, h, i, j, k);
+    let real = || {
+        // SAFETY: `link` stored the moved function, which gets the arguments that its caller gave.
+        let function = unsafe { core::mem::transmute::<usize, Real>(moved.load(Relaxed)) };
+        function(a, b, c, d, e, f, g, h, i, j, k)
+    };
     let thread = thread::current();
     // Our own events come through here too.
-    if thread.is_in_foreign_call() {
+    if thread.is_in_cuda_call_or_own_work() {
         return real();
     }
 
@@ -87,12 +95,12 @@ fn wrap(number: usize, arguments: &Arguments) -> i32 {
     memory::before_call(operation, argument);
     order::before_call(operation, argument, |stream| work::stream_id(stream, call.is_per_thread));
     // SAFETY: the arguments are this call's.
-    let work = thread.is_recording_foreign().then(|| unsafe { Work::of(call, arguments, correlation) });
+    let work = thread.is_recording_cuda_call().then(|| unsafe { Work::of(call, arguments, correlation) });
     let result = match work.flatten() {
         Some(work) => events::time(work, real),
         None => real(),
     };
-    thread.end_foreign(function, result);
+    thread.end_cuda_call(function, result);
     if result == 0 {
         // SAFETY: the arguments are this call's, and it has succeeded.
         unsafe {

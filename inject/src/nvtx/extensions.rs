@@ -1,6 +1,8 @@
 //! NVTX's extensions. Ranges and marks with payloads are recorded under their schema's name, and the rest is noted.
 
-use super::{CAPTURES, Name, new_handle, pop, push, send};
+use super::capture::CAPTURES;
+use super::name::{Name, NarrowText};
+use super::{new_handle, pop, push, send};
 use jtrace_protocol::nvtx::Kind;
 
 const PAYLOAD_MODULE: u16 = 2;
@@ -11,6 +13,19 @@ const HAS_ID: u64 = 1 << 8;
 const FIRST_OWN_ID: u64 = 1 << 32;
 /// Below this, an id is that of a plain type.
 const FIRST_SCHEMA_ID: u64 = 1 << 24;
+
+/// Where the payload extension keeps the functions that we fill.
+mod slot {
+    pub const REGISTER_SCHEMA: usize = 0;
+    pub const MARK: usize = 2;
+    pub const PUSH_RANGE: usize = 3;
+    pub const POP_RANGE: usize = 4;
+    pub const START_RANGE: usize = 5;
+    pub const END_RANGE: usize = 6;
+    /// These two submit events with times of the program's own.
+    pub const SUBMIT_EVENT: usize = 16;
+    pub const SUBMIT_BATCH: usize = 17;
+}
 
 #[repr(C)]
 struct Module {
@@ -32,7 +47,7 @@ struct Segment {
 #[repr(C)]
 struct Schema {
     fields: u64,
-    name: usize,
+    name: NarrowText,
     layout: [u64; 6],
     id: u64,
 }
@@ -40,9 +55,9 @@ struct Schema {
 /// The start of the first of an event's payloads.
 type SchemaId<'program> = Option<&'program u64>;
 
-const UNNAMED: &core::ffi::CStr = c"(payload)";
+const UNNAMED: NarrowText = NarrowText::constant(c"(payload)");
 
-/// Its name is registered under this handle, which no string can have.
+/// A schema's name is registered under this handle, which no string can have.
 fn handle_of(domain: u64, schema: u64) -> u64 {
     ((schema ^ domain << 40) << 1 | 1 << 63) & !CAPTURES
 }
@@ -50,7 +65,7 @@ fn handle_of(domain: u64, schema: u64) -> u64 {
 fn name_of(domain: u64, schema: SchemaId, payloads: usize) -> Name<'static> {
     match schema.filter(|schema| payloads != 0 && **schema >= FIRST_SCHEMA_ID) {
         Some(schema) => Name::Registered(handle_of(domain, *schema)),
-        None => Name::Narrow(UNNAMED.as_ptr() as usize),
+        None => Name::Narrow(UNNAMED),
     }
 }
 
@@ -58,11 +73,7 @@ extern "C" fn register_schema(domain: u64, schema: Option<&Schema>) -> u64 {
     let Some(schema) = schema else { return 0 };
     let id =
         if schema.fields & HAS_ID != 0 && schema.id != 0 { schema.id } else { FIRST_OWN_ID + new_handle() };
-    let name = if schema.fields & HAS_NAME != 0 && schema.name != 0 {
-        schema.name
-    } else {
-        UNNAMED.as_ptr() as usize
-    };
+    let name = if schema.fields & HAS_NAME != 0 && !schema.name.is_null() { schema.name } else { UNNAMED };
     send(Kind::Register, domain, handle_of(domain, id), 0, Name::Narrow(name));
     id
 }
@@ -84,11 +95,11 @@ extern "C" fn start_range(domain: u64, schema: SchemaId, payloads: usize) -> u64
 }
 
 extern "C" fn end_range(domain: u64, range: u64) {
-    send(Kind::End, domain, range, 0, Name::Narrow(0));
+    send(Kind::End, domain, range, 0, Name::None);
 }
 
 extern "C" fn note_unknown() {
-    send(Kind::UsesUnknown, 0, 0, 0, Name::Narrow(0));
+    send(Kind::UsesUnknown, 0, 0, 0, Name::None);
 }
 
 /// A module calls this at its first use of an extension. Whatever is left unfilled does nothing.
@@ -98,16 +109,16 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(module: &Module) -> i32 {
         note_unknown();
         return 1;
     };
-    send(Kind::UsesPayloads, 0, 0, 0, Name::Narrow(0));
+    send(Kind::UsesPayloads, 0, 0, 0, Name::None);
     let functions = [
-        (0, register_schema as *const ()),
-        (2, mark as _),
-        (3, push_range as _),
-        (4, pop_range as _),
-        (5, start_range as _),
-        (6, end_range as _),
-        (16, note_unknown as _),
-        (17, note_unknown as _),
+        (slot::REGISTER_SCHEMA, register_schema as *const ()),
+        (slot::MARK, mark as _),
+        (slot::PUSH_RANGE, push_range as _),
+        (slot::POP_RANGE, pop_range as _),
+        (slot::START_RANGE, start_range as _),
+        (slot::END_RANGE, end_range as _),
+        (slot::SUBMIT_EVENT, note_unknown as _),
+        (slot::SUBMIT_BATCH, note_unknown as _),
     ];
     for (slot, function) in functions.into_iter().filter(|(slot, _)| *slot < segment.slot_count) {
         // SAFETY: NVTX's own protocol for tools; a segment has as many slots as it says.

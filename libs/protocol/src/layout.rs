@@ -30,9 +30,8 @@ pub const MAX_SLOTS: usize = MAX_ARENAS * SLOTS_PER_ARENA;
 pub const MAX_FUNCTIONS: usize = 2048;
 /// Functions below this index can be counted without a record.
 pub const COUNTED_FUNCTIONS: usize = 12;
-/// A thread judges its pace after so many timed unlocks of read-write locks.
-pub const UNLOCKS_IN_FLOOD: u32 = 32;
 
+/// A thread counts buffered stdio calls for so many call sites at once.
 pub const TALLIES: usize = 16;
 
 /// The collector raises `heartbeat` this often, however busy it is.
@@ -40,9 +39,10 @@ pub const HEARTBEAT_MS: u64 = 100;
 /// A program stops waiting for a collector whose heartbeat stood still this long.
 pub const PATIENCE_MS: u64 = 2000;
 
-/// `cudaProfilerStart` and `cudaProfilerStop`.
+/// In `Control::capture_range`: `cudaProfilerStart` and `cudaProfilerStop` start and end recording.
 pub const CAPTURE_PROFILER: u64 = 1;
 
+/// The owner of a slot that no thread has.
 pub const FREE: u64 = 0;
 
 /// The values of `Control::switches`.
@@ -66,7 +66,7 @@ pub struct Control {
     pub traces_cuda: AtomicU32,
     /// How often a CUDA query is traced, or 0 for no limit.
     pub most_cuda_queries: AtomicU32,
-    /// 1 for each that has been named and that `--skip` matches.
+    /// 1 for each CUDA function that has been named and that `--skip` matches.
     pub skipped_cuda_functions: [AtomicU8; crate::cuda::FUNCTIONS],
     /// What starts and ends recording: 0, [`CAPTURE_PROFILER`], or the `nvtx::name_hash` of a range.
     pub capture_range: AtomicU64,
@@ -92,7 +92,7 @@ pub struct Control {
     pub memory_interval: AtomicU64,
     /// 1 if every call to the allocator is to be timed.
     pub times_allocator: AtomicU32,
-    /// By hand, the process that started the collector and waits for it at its end. Otherwise 0.
+    /// In a run with no launcher, the process that started the collector and waits for it at its end. Otherwise 0.
     pub root_pid: AtomicU32,
     /// Stored after the new entry of `arenas`.
     pub arena_count: AtomicU32,
@@ -116,7 +116,7 @@ pub struct Control {
     /// One more than the heartbeat at which a program ran out of patience, so that others need not wait.
     pub abandoned_at: AtomicU32,
     pub next_process: AtomicU32,
-    /// By hand: 1 once the first process is ending, stored after its `waitpid`-style status.
+    /// 1 once the process in `root_pid` is ending. It is stored after its `waitpid`-style status.
     pub root_ending: AtomicU32,
     pub root_status: AtomicI32,
     /// Calls that found no ring, or a full one and no collector.

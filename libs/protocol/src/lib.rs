@@ -23,7 +23,7 @@ pub const VERSION: u64 = 8;
 /// Carries `SEGMENT:COOKIE` of the control segment into each traced program, which removes it.
 pub const SESSION_VARIABLE: &str = "JTRACE_SESSION";
 
-/// The hidden subcommand by which a library preloaded by hand starts its collector.
+/// The hidden subcommand by which a library that was preloaded with no launcher starts its collector.
 pub const COLLECT_COMMAND: &str = "__collect";
 
 /// The descriptor on which that collector answers with the session's value.

@@ -77,7 +77,7 @@ impl Producer {
         (token != 0).then_some(token)
     }
 
-    /// For a stack, which is dropped rather than waited for, and which must not be what makes calls wait.
+    /// Commits a stack. It is dropped rather than waited for, and must not be what makes calls wait.
     /// Returns the bytes not yet consumed.
     ///
     /// # Safety
@@ -90,7 +90,8 @@ impl Producer {
         bytes: usize,
     ) -> Option<u64> {
         let ring = self.ring.get()?;
-        let (tail, head) = (ring.tail.0.load(Acquire), ring.head.0.load(Relaxed));
+        let tail = ring.tail.0.load(Acquire);
+        let head = ring.head.0.load(Relaxed);
         let length = (bytes + MAX_MESSAGE_WORDS * 8) as u64;
         let unmatched = self.stacks_matched_at.get().saturating_sub(head).min(STACK_RESERVE) + length;
         let most_used = if unmatched <= STACK_RESERVE { CAPACITY } else { CAPACITY / 4 * 3 };
@@ -99,7 +100,8 @@ impl Producer {
         let room_for_calls = (CAPACITY - STACK_RESERVE).saturating_sub(used).min(CAPACITY / 16);
         self.limit.set(head.wrapping_add(length + room_for_calls));
         // SAFETY: the caller's promise.
-        (unsafe { arch::commit_parts(self, message.stamped(time, bytes), start, bytes) } != 0).then_some(used)
+        let token = unsafe { arch::commit_parts(self, message.stamped(time, bytes), start, bytes) };
+        (token != 0).then_some(used)
     }
 
     /// Moves the limit on, by at most an eighth of the ring so that the caller gets to wake the consumer

@@ -64,9 +64,11 @@ proptest! {
 
     #[test]
     fn a_ring_behaves_as_a_queue(steps in steps()) {
-        let (ring, producer) = (new_ring(), Producer::detached());
+        let ring = new_ring();
+        let producer = Producer::detached();
         producer.attach(Some(ring));
-        let (mut model, mut serial) = (VecDeque::new(), 0);
+        let mut model = VecDeque::new();
+        let mut serial = 0;
         for step in steps.into_iter().chain([Step::Drain(usize::MAX)]) {
             match step {
                 Step::Push { count, text } => for _ in 0..count {
@@ -159,7 +161,8 @@ extern "C" fn on_signal(_: i32, _: *mut libc::siginfo_t, context: *mut usize) {
 
 #[test]
 fn a_signal_storm_tears_and_loses_no_record() {
-    let (ring, done) = (new_ring(), &*Box::leak(Box::new(AtomicBool::new(false))));
+    let ring = new_ring();
+    let done = &*Box::leak(Box::new(AtomicBool::new(false)));
     let consumer = std::thread::spawn(move || {
         let mut next = [0, 0];
         loop {
@@ -189,10 +192,12 @@ fn a_signal_storm_tears_and_loses_no_record() {
     // SAFETY: plain libc calls on zeroed C structures; the signal goes to this thread only.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (on_signal as *const () as usize, libc::SA_SIGINFO);
+        action.sa_sigaction = on_signal as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
         assert_eq!(libc::sigaction(libc::SIGUSR1, &action, std::ptr::null_mut()), 0);
         let mut event: libc::sigevent = std::mem::zeroed();
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGUSR1);
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_signo = libc::SIGUSR1;
         event.sigev_notify_thread_id = libc::gettid();
         assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
     }

@@ -20,7 +20,7 @@ mod processor;
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
 use crate::functions;
-use crate::hooks::{fork, mutex, rwlock, signals, spawn};
+use crate::hooks::{fork, mutex, new_thread, rwlock, signals};
 use crate::memory::{sampled_blocks, sampler::Sampler};
 use crate::thread::Thread;
 use core::mem::offset_of;
@@ -97,7 +97,7 @@ macro_rules! assemble {
             bytes_left = const offset_of!(Thread, sampler) + offset_of!(Sampler, bytes_left),
             places_in_use = sym sampled_blocks::PLACES_IN_USE,
             multiplier = const sampled_blocks::MULTIPLIER as i32,
-            begin_thread = sym spawn::begin_thread,
+            begin_thread = sym new_thread::begin_thread,
         );
     };
 }
@@ -134,8 +134,10 @@ unsafe extern "C" {
     pub(crate) fn jtrace_sync_code(start: usize, end: usize);
 }
 
-const _: () =
-    assert!(offset_of!(Thread, producer) == 0 && plan::THUNKS == 1 << 16 && record::SITE_SHIFT == 36);
+// The assembly has these values written into it.
+const _: () = assert!(offset_of!(Thread, producer) == 0);
+const _: () = assert!(plan::THUNKS == 1 << 16);
+const _: () = assert!(record::SITE_SHIFT == 36);
 
 pub(crate) fn stub_call() -> usize {
     jtrace_stub_call as *const () as usize
@@ -149,8 +151,11 @@ pub(crate) fn stub_jump() -> usize {
 #[inline(always)]
 pub(crate) fn caller_behind_saving(frame: &Frame) -> Option<usize> {
     let stubs = jtrace_saving_start as *const () as usize..jtrace_saving_end as *const () as usize;
+    if !stubs.contains(&frame.return_address) {
+        return None;
+    }
     // SAFETY: such a stub keeps it in the second word of its frame.
-    stubs.contains(&frame.return_address).then(|| unsafe { frame.stack_arguments().add(1).read() })
+    Some(unsafe { frame.stack_arguments().add(1).read() })
 }
 
 pub(crate) fn function_enter() -> usize {

@@ -40,9 +40,9 @@ pub fn stub_for(allocation: Allocation, size: Subject) -> usize {
 
 /// What the pre hook of an allocation leaves for its post hook.
 struct Pending {
-    /// If the block is to be sampled.
+    /// It is `None` unless the block is to be sampled.
     mean_gap: Option<u64>,
-    /// The sampler's, as the real function was called.
+    /// What was left of the sampler's gap when the real function was called.
     gap_left: u64,
     /// The sampled block that is being resized, and when that began.
     old: Option<Block>,
@@ -80,7 +80,7 @@ fn begin(frame: &mut Frame, entry: &Entry, resizes: bool) -> usize {
         Some(session) => {
             pending.mean_gap = sampler.spend(size_asked(frame), session);
             pending.gap_left = sampler.gap_left();
-            pending.old = resizes.then(|| sampled_blocks::remove(frame.args[0])).flatten();
+            pending.old = if resizes { sampled_blocks::remove(frame.args[0]) } else { None };
             pending.since_ticks = pending.old.map_or(0, |_| session.now());
         }
         None => sampler.bytes_left.set(u64::MAX),
@@ -145,7 +145,7 @@ fn finish(frame: &Frame, address: usize) {
     }
     let thread = thread::current();
     let bytes = size_asked(frame);
-    // As when `new` calls `malloc`. The inner call has given the block its one chance.
+    // If `new` has called `malloc`, say, that inner call has given the block its one chance.
     let has_inner_call = thread.sampler.gap_left() != gap_left;
     if let Some(old) = old {
         let has_failed = address == 0 && bytes != 0;
@@ -176,7 +176,8 @@ fn sample(thread: &Thread, session: &Session, frame: &Frame, address: usize, mea
     }
     let registers = caller_registers(frame);
     let block = Allocated { registers, kind: Kind::Heap, address: address as u64, bytes, mean_gap };
-    let stack_bytes = thread.send_with_stack(session, &mut Encoded::new(&block), registers);
+    // SAFETY: the registers are those of the stub's caller.
+    let stack_bytes = unsafe { thread.send_with_stack(session, &mut Encoded::new(&block), registers) };
     thread.sampler.pay_for_stack(stack_bytes, session);
 }
 

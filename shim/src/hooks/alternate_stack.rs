@@ -17,7 +17,8 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
 }
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
-    let (timer, old) = (&thread::current().timer, frame.args[1] as *mut libc::stack_t);
+    let timer = &thread::current().timer;
+    let old = frame.args[1] as *mut libc::stack_t;
     if result as i32 == 0
         // SAFETY: the kernel has just filled it in.
         && let Some(old) = unsafe { old.as_mut() }

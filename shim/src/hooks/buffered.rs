@@ -31,25 +31,37 @@ struct Key {
     epoch: u32,
 }
 
+/// What one of the slot's tallies counts.
+#[repr(C)]
+struct Binding {
+    key: Cell<Key>,
+    /// The calls that are left of its turn.
+    calls_left: Cell<u32>,
+}
+
 #[repr(C)]
 pub(crate) struct Bindings {
     timed: Cell<u32>,
-    /// Each tally's key, and the calls left of its turn.
-    tallies: [(Cell<Key>, Cell<u32>); TALLIES],
+    tallies: [Binding; TALLIES],
 }
 
 impl Bindings {
-    /// For a thread that has been given a new slot.
+    /// A thread that has been given a new slot must bind its tallies anew.
     pub fn forget(&self) {
-        self.tallies.iter().for_each(|(_, left)| left.set(0));
+        self.tallies.iter().for_each(|binding| binding.calls_left.set(0));
     }
 }
 
+/// Which tally a call may use.
 #[inline(always)]
-fn key_of(frame: &Frame, entry: &Entry) -> (usize, Key) {
+fn tally_of(frame: &Frame) -> usize {
+    (frame.return_address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % TALLIES
+}
+
+#[inline(always)]
+fn key_of(frame: &Frame, entry: &Entry) -> Key {
     let site = frame.return_address << 16 | usize::from(entry.function);
-    let index = (frame.return_address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % TALLIES;
-    (index, Key { site, stream: frame.arg(entry.position), epoch: EPOCH.load(Relaxed) })
+    Key { site, stream: frame.arg(entry.position), epoch: EPOCH.load(Relaxed) }
 }
 
 /// The bytes that the call will move, if it can neither wait nor fail.
@@ -68,14 +80,17 @@ fn bytes_in_buffer<const LOCKS: bool>(frame: &Frame, entry: &Entry, file: &File)
 
 /// Leaves the token 0 for a call that it has counted, which the stub then jumps to.
 pub extern "C" fn pre<const LOCKS: bool>(frame: &mut Frame, entry: &Entry) -> usize {
-    let (thread, (index, key)) = (thread::current(), key_of(frame, entry));
-    let (bound, left) = &thread.bindings.tallies[index];
-    if left.get() == 0 {
+    let thread = thread::current();
+    let index = tally_of(frame);
+    let key = key_of(frame, entry);
+    let binding = &thread.bindings.tallies[index];
+    if binding.calls_left.get() == 0 {
         return pre_binding(frame, entry);
     }
-    left.set(left.get() - 1);
-    if bound.get() == key
-        && let (Some(real), Some(slot)) = (entry.known_real(), thread.slot.get())
+    binding.calls_left.set(binding.calls_left.get() - 1);
+    if binding.key.get() == key
+        && let Some(real) = entry.known_real()
+        && let Some(slot) = thread.slot.get()
         && thread.is_recording(entry.function)
         // SAFETY: the program passed it as a `FILE *`, and a null one is never bound.
         && let Some(bytes) = bytes_in_buffer::<LOCKS>(frame, entry, unsafe { &*(key.stream as *const File) })
@@ -90,7 +105,9 @@ pub extern "C" fn pre<const LOCKS: bool>(frame: &mut Frame, entry: &Entry) -> us
 
 #[inline(never)]
 extern "C" fn pre_binding(frame: &mut Frame, entry: &Entry) -> usize {
-    let (thread, (index, key)) = (thread::current(), key_of(frame, entry));
+    let thread = thread::current();
+    let index = tally_of(frame);
+    let key = key_of(frame, entry);
     let bindings = &thread.bindings;
     bindings.timed.set(bindings.timed.get().saturating_add(1));
     // With `-f`, each call is needed for its caller's own time.
@@ -112,8 +129,8 @@ extern "C" fn pre_binding(frame: &mut Frame, entry: &Entry) -> usize {
             function: entry.function,
             descriptor,
         });
-        bindings.tallies[index].0.set(key);
-        bindings.tallies[index].1.set(TURN);
+        bindings.tallies[index].key.set(key);
+        bindings.tallies[index].calls_left.set(TURN);
     }
     timed::pre_stream(frame, entry)
 }

@@ -5,8 +5,11 @@ use crate::arch::Pair;
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::sys;
-use crate::thread::{self, Forking, Thread};
+use crate::thread::{self, Forking, Thread, Vfork};
 use jtrace_protocol::message::Spawned;
+
+/// In `Frame::kept`, in place of the parent's pid: the call makes no new process.
+const NO_FORK: usize = 0;
 
 /// Returns the state to restore afterwards: a signal handler or a `vfork` child may fork too.
 fn begin(thread: &Thread, shares_memory: bool) -> Forking {
@@ -15,7 +18,7 @@ fn begin(thread: &Thread, shares_memory: bool) -> Forking {
     outer
 }
 
-/// In the parent only.
+/// It runs only in the parent.
 fn finish(thread: &Thread, outer: Forking, token: u64, result: usize) {
     let time = Thread::exit_time(token);
     thread.notice_fork();
@@ -45,26 +48,27 @@ pub extern "C" fn pre_fork(frame: &mut Frame, entry: &Entry) -> usize {
 }
 
 pub extern "C" fn pre_clone(frame: &mut Frame, entry: &Entry) -> usize {
-    let (real, flags) = (timed::pre_seven_arguments(frame, entry), frame.args[2] as i32);
-    match (flags & libc::CLONE_VM != 0, flags & libc::CLONE_VFORK != 0) {
-        (true, false) => frame.kept[0] = 0, // A thread, in effect.
-        (shares_memory, _) => expect_child(frame, shares_memory),
+    let real = timed::pre_seven_arguments(frame, entry);
+    let flags = frame.args[2] as i32;
+    let shares_memory = flags & libc::CLONE_VM != 0;
+    let is_like_thread = shares_memory && flags & libc::CLONE_VFORK == 0;
+    if is_like_thread {
+        frame.kept[0] = NO_FORK;
+    } else {
+        expect_child(frame, shares_memory);
     }
     real
 }
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
-    let (thread, [parent, outer_pid, outer_shares, ..]) = (thread::current(), frame.kept);
-    if parent == 0 {
+    let thread = thread::current();
+    let [parent, outer_pid, outer_shares, ..] = frame.kept;
+    if parent == NO_FORK {
         return timed::post_result(result, frame);
     }
     if sys::getpid() as usize == parent {
-        finish(
-            thread,
-            Forking { pid: outer_pid as u32, shares_memory: outer_shares != 0 },
-            frame.token,
-            result,
-        );
+        let outer = Forking { pid: outer_pid as u32, shares_memory: outer_shares != 0 };
+        finish(thread, outer, frame.token, result);
     } else {
         thread.notice_fork();
     }
@@ -73,12 +77,15 @@ pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
 
 /// Returns the real function, and whether the stub is to jump to it instead of calling it.
 pub extern "C" fn pre_vfork(return_address: usize, entry: &Entry) -> Pair {
-    let (thread, real) = (thread::current(), entry.real());
+    let thread = thread::current();
+    let real = entry.real();
     if thread.forking.get().pid != 0 {
         return Pair(real, 1); // There is room to remember only one.
     }
-    thread.take_stack_before(entry.function, crate::arch::registers());
-    thread.vfork.set((return_address, thread.enter_from(return_address, entry.function, &|| 0).0));
+    // SAFETY: the registers are this function's own.
+    unsafe { thread.take_stack_before(entry.function, crate::arch::registers()) };
+    let (token, _) = thread.enter_from(return_address, entry.function, &|| 0);
+    thread.vfork.set(Vfork { return_address, token });
     begin(thread, true);
     Pair(real, 0)
 }
@@ -86,9 +93,9 @@ pub extern "C" fn pre_vfork(return_address: usize, entry: &Entry) -> Pair {
 /// Runs in the child and then in the parent. Returns the result and the address to return to.
 pub extern "C" fn post_vfork(result: usize) -> Pair {
     let thread = thread::current();
-    let (return_address, token) = thread.vfork.get();
+    let Vfork { return_address, token } = thread.vfork.get();
     if result as i32 != 0 {
-        finish(thread, Forking { pid: 0, shares_memory: false }, token, result);
+        finish(thread, Forking::NONE, token, result);
     }
     Pair(result, return_address)
 }

@@ -1,7 +1,7 @@
 //! `exec` and `posix_spawn`: adds the preload and the session to the new program's environment, whatever
 //! the caller put in it. The library in the new program takes both out again.
 
-use super::{mapping, timed};
+use super::{call_memory, timed};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::session::Session;
@@ -48,7 +48,8 @@ const fn plain(program: Program, environment: u8) -> Shape {
 pub const SYSCALL_EXECVE: Shape = plain(Program::Path(1), 3);
 
 fn shape(launch: Launch) -> Shape {
-    let (exact, searched) = (plain(Program::Path(0), 2), plain(Program::Searched(0), 2));
+    let exact = plain(Program::Path(0), 2);
+    let searched = plain(Program::Searched(0), 2);
     match launch {
         Launch::Execve => exact,
         Launch::Execvpe => searched,
@@ -64,7 +65,7 @@ fn shape(launch: Launch) -> Shape {
     }
 }
 
-/// Where `posix_spawn` is to store the child's pid.
+/// The word of `Frame::kept` in which `posix_spawn` is to store the child's pid, if the program does not want it.
 const SPAWNED_PID: usize = 2;
 
 pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
@@ -78,7 +79,7 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
 
 pub fn enter(frame: &mut Frame, function: u16, shape: Shape) {
     let thread = thread::current();
-    mapping::reset(frame);
+    call_memory::reset(frame);
     let program = prepare(frame, shape, thread.session().filter(|_| !super::seccomp::bars_tracing()));
     thread.enter(frame, function, |_| 0);
     if let Some(program) = program {
@@ -96,7 +97,8 @@ pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
         let is_descriptor = matches!(launch, Launch::PidfdSpawn | Launch::PidfdSpawnp);
         thread::current().send(Spawned { pid_or_descriptor, is_descriptor });
     }
-    mapping::release(frame);
+    // SAFETY: `enter` reset the frame, and the real function has returned.
+    unsafe { call_memory::release(frame) };
     result
 }
 
@@ -126,8 +128,9 @@ fn prepare(frame: &mut Frame, shape: Shape, session: Option<&Session>) -> Option
     let given = unsafe { List::at(given as _) };
     let list_words = listed.map_or(0, |count| count + 1);
     let text_bytes = 3 * MAX_TEXT + given.variable("LD_PRELOAD").map_or(0, <[u8]>::len);
-    let Some((words, text)) = mapping::acquire(frame, list_words + given.pointers().len() + 3, text_bytes)
-    else {
+    // Our two variables and a null pointer come after the given ones.
+    let all_words = list_words + given.pointers().len() + 3;
+    let Some((words, text)) = call_memory::acquire(frame, all_words, text_bytes) else {
         if listed.is_some() {
             list_in_place(frame);
         }
@@ -139,7 +142,8 @@ fn prepare(frame: &mut Frame, shape: Shape, session: Option<&Session>) -> Option
         list.iter_mut().zip(1..).for_each(|(place, at)| *place = unsafe { frame.variadic_arg(at) });
         frame.args[1] = list.as_ptr() as usize;
     }
-    let (session, (path_buffer, text)) = (session?, text.split_at_mut_checked(MAX_TEXT)?);
+    let session = session?;
+    let (path_buffer, text) = text.split_at_mut_checked(MAX_TEXT)?;
     let program = find_program(frame, shape.program, path_buffer);
     if can_preload(session, given) && !program.is_some_and(is_for_another_processor) {
         add_session(session, given, environment, text)?;

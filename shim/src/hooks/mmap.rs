@@ -37,7 +37,7 @@ pub extern "C" fn post_mmap(address: usize, frame: &mut Frame) -> usize {
     let thread = thread::current();
     let is_memory = flags as i32 & libc::MAP_ANONYMOUS != 0 && protection as i32 & libc::PROT_WRITE != 0;
     // What CUDA maps for pinned memory is counted as that.
-    if is_memory && !thread.is_in_foreign_call() {
+    if is_memory && !thread.is_in_cuda_call_or_own_work() {
         thread.report_allocation(Kind::Mapped, address as u64, bytes as u64);
     }
     address
@@ -68,6 +68,7 @@ pub extern "C" fn post_mremap(address: usize, frame: &mut Frame) -> usize {
         address: address as u64,
         bytes: bytes as u64,
     };
-    thread.send_with_stack(session, &mut Encoded::new(&moved), moved.registers);
+    // SAFETY: the registers are those of the stub's caller.
+    unsafe { thread.send_with_stack(session, &mut Encoded::new(&moved), moved.registers) };
     address
 }

@@ -1,24 +1,28 @@
-//! The typed halves of each call: a pre hook before the real function, and a post hook after it.
+//! The Rust that a stub calls: a pre hook before the real function, and a post hook after it.
+//!
+//! Only a stub makes a `Frame`, and [`choose`] gives each function hooks that fit its signature. So a hook may trust
+//! the frame's arguments as far as the real function does.
 
 pub(crate) mod allocator;
 mod alternate_stack;
 pub(crate) mod buffered;
+mod call_memory;
 mod descriptors;
+mod dynamic_linker;
+pub(crate) mod exit;
 mod file_lock;
 pub(crate) mod fork;
 mod holder;
 mod launch;
-pub(crate) mod lifecycle;
-mod lock_memory;
-mod mapping;
+mod mlockall;
 mod mmap;
 pub(crate) mod mutex;
+pub(crate) mod new_thread;
 mod nvidia;
 pub(crate) mod rwlock;
 pub(crate) mod seccomp;
 mod shell;
 pub mod signals;
-pub(crate) mod spawn;
 mod stream;
 mod syscall;
 mod timed;
@@ -27,43 +31,61 @@ pub(crate) mod wakes;
 
 use crate::entry::{Post, Pre};
 use jtrace_protocol::layout::COUNTED_FUNCTIONS;
-use jtrace_table::{Allocation, Effect, FUNCTIONS, Hook, Meeting, Returns, Subject, Timeout};
+use jtrace_table::{Allocation, Effect, FUNCTIONS, Function, Hook, Meeting, Returns, Subject, Timeout};
+
+/// The pre hook that follows from what a function does. The first rule that applies decides.
+const fn usual_pre_hook(row: &Function) -> Pre {
+    match row.meeting {
+        Meeting::AwaitsCondition => return wakes::pre_condition_wait,
+        Meeting::Signals | Meeting::Broadcasts | Meeting::Posts => return wakes::pre_wake,
+        _ => {}
+    }
+    match row.effect {
+        Effect::ReleasesMutex => return holder::pre_mutex,
+        Effect::ReleasesRwlock => return rwlock::pre_unlock,
+        Effect::LocksFile => return file_lock::pre_flock,
+        Effect::LocksSection => return file_lock::pre_lockf,
+        Effect::Controls => return file_lock::pre_fcntl,
+        Effect::Closes | Effect::ClosesRange(_) => return descriptors::pre_close,
+        Effect::CopiesFrom(_) => return descriptors::pre_copy,
+        _ => {}
+    }
+    if matches!(row.timeout, Timeout::Overwritten) {
+        return timeout::pre_select;
+    }
+    match row.subject {
+        Subject::Stream(_) => timed::pre_stream,
+        Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) | Subject::Product(_) => {
+            timed::pre_any
+        }
+        _ => timed::pre_argument,
+    }
+}
+
+/// The post hook that follows from what a function does.
+const fn usual_post_hook(row: &Function) -> Post {
+    use Returns::{Bytes, Char, Items, Line, Text, Unsized};
+    let is_given_name = matches!(row.subject, Subject::Path(_) | Subject::PathAt(_) | Subject::Socket(_));
+    if is_given_name || row.effect.names_descriptor(libc::F_DUPFD) {
+        descriptors::post
+    } else if matches!(row.returns, Items(_) | Char | Line | Bytes | Text(_) | Unsized) {
+        stream::post_transfer
+    } else if matches!(row.effect, Effect::AcquiresForReading | Effect::AcquiresForWriting) {
+        rwlock::post_lock
+    } else if !matches!(row.timeout, Timeout::Nothing) {
+        timeout::post
+    } else {
+        timed::post_result
+    }
+}
 
 pub(crate) const fn choose(function: usize) -> (Pre, Post) {
     let row = &FUNCTIONS[function];
     let counted =
         matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen | Hook::Dlsym | Hook::Dlclose);
     assert!(!counted || function < COUNTED_FUNCTIONS, "counted functions come first in the table");
-    let pre: Pre = match row.subject {
-        _ if matches!(row.meeting, Meeting::AwaitsCondition) => wakes::pre_condition_wait,
-        _ if matches!(row.meeting, Meeting::Signals | Meeting::Broadcasts | Meeting::Posts) => {
-            wakes::pre_wake
-        }
-        _ if matches!(row.effect, Effect::ReleasesMutex) => holder::pre_mutex,
-        _ if matches!(row.effect, Effect::ReleasesRwlock) => rwlock::pre_unlock,
-        _ if matches!(row.effect, Effect::LocksFile) => file_lock::pre_flock,
-        _ if matches!(row.effect, Effect::LocksSection) => file_lock::pre_lockf,
-        _ if matches!(row.effect, Effect::Controls) => file_lock::pre_fcntl,
-        _ if matches!(row.effect, Effect::Closes | Effect::ClosesRange(_)) => descriptors::pre_close,
-        _ if matches!(row.effect, Effect::CopiesFrom(_)) => descriptors::pre_copy,
-        _ if matches!(row.timeout, Timeout::Overwritten) => timeout::pre_select,
-        Subject::Stream(_) => timed::pre_stream,
-        Subject::FdCommand(_) | Subject::Standard(_) | Subject::Dir(_) | Subject::Product(_) => {
-            timed::pre_any
-        }
-        _ => timed::pre_argument,
-    };
-    let post: Post = match (row.subject, row.returns) {
-        (Subject::Path(_) | Subject::PathAt(_) | Subject::Socket(_), _) => descriptors::post,
-        _ if row.effect.names_descriptor(libc::F_DUPFD) => descriptors::post,
-        (_, Returns::Items(_) | Returns::Char | Returns::Line | Returns::Bytes) => stream::post_transfer,
-        (_, Returns::Text(_) | Returns::Unsized) => stream::post_transfer,
-        _ if matches!(row.effect, Effect::AcquiresForReading | Effect::AcquiresForWriting) => {
-            rwlock::post_lock
-        }
-        _ if !matches!(row.timeout, Timeout::Nothing) => timeout::post,
-        _ => timed::post_result,
-    };
+    let pre = usual_pre_hook(row);
+    let post = usual_post_hook(row);
     match row.hook {
         Hook::Timed | Hook::MutexUnlock | Hook::ReadLock | Hook::WriteLock | Hook::RwlockUnlock => {
             (pre, post)
@@ -80,7 +102,7 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::SevenArguments => (timed::pre_seven_arguments, post),
         Hook::Variadic(..) => (timed::pre_variadic, post),
         Hook::Prctl => (seccomp::pre_prctl, post),
-        Hook::Mlockall => (pre, lock_memory::post),
+        Hook::Mlockall => (pre, mlockall::post),
         Hook::Buffered { locks: true } => (buffered::pre::<true>, post),
         Hook::Buffered { locks: false } => (buffered::pre::<false>, post),
         Hook::Redirects => (buffered::pre_redirect, post),
@@ -92,14 +114,14 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::Sigaction => (signals::pre_sigaction, signals::post_sigaction),
         Hook::Signal => (signals::pre_signal, signals::post_signal),
         Hook::Sigaltstack => (alternate_stack::pre, alternate_stack::post),
-        Hook::Thread(_) => (spawn::pre, spawn::post),
-        Hook::Dlopen => (lifecycle::pre_dlopen, post),
-        Hook::Dlsym => (lifecycle::pre_dlsym, post),
-        Hook::Dlclose => (lifecycle::pre_dlclose, post),
-        Hook::LongJump => (lifecycle::pre_long_jump, post),
+        Hook::Thread(_) => (new_thread::pre, new_thread::post),
+        Hook::Dlopen => (dynamic_linker::pre_dlopen, post),
+        Hook::Dlsym => (dynamic_linker::pre_dlsym, post),
+        Hook::Dlclose => (dynamic_linker::pre_dlclose, post),
+        Hook::LongJump => (exit::pre_long_jump, post),
         Hook::Getenv => (nvidia::pre_getenv, nvidia::post_getenv),
         Hook::Cupti => (nvidia::pre_cupti, post),
-        Hook::Exit => (lifecycle::pre_exit, post),
-        Hook::QuickExit => (lifecycle::pre_quick_exit, post),
+        Hook::Exit => (exit::pre_exit, post),
+        Hook::QuickExit => (exit::pre_quick_exit, post),
     }
 }

@@ -15,7 +15,7 @@ pub const UNLOCK: usize = 1;
 const _: () =
     assert!(matches!((FUNCTIONS[LOCK].hook, FUNCTIONS[UNLOCK].hook), (Hook::MutexLock, Hook::MutexUnlock)));
 
-/// In glibc's `pthread_mutex_t`, where static initialisers have frozen it.
+/// Where glibc's `pthread_mutex_t` has its kind. Static initialisers keep that from ever moving.
 pub const KIND_OFFSET: usize = 16;
 /// Robust and priority mutexes use the first word otherwise, and trying a broken robust one can hang.
 pub const SPECIAL_KINDS: u8 = 0x70;

@@ -11,19 +11,20 @@ pub extern "C" fn pre_getenv(_: &mut Frame, entry: &Entry) -> usize {
     entry.real()
 }
 
-/// Both look for a tool in a variable. Answering here keeps it out of the program's environment.
+/// NVTX and the driver look for a tool in a variable. Answering here keeps it out of the program's environment.
 pub extern "C" fn post_getenv(result: usize, frame: &mut Frame) -> usize {
-    // SAFETY: the real function has just read the name.
-    let name = if result == 0 { unsafe { bytes_at(frame.args[0] as _) } } else { b"" };
-    if name != nvtx::VARIABLE && name != cuda::VARIABLE {
+    if result != 0 {
         return result;
     }
-    let session = thread::current().session().filter(|session| {
-        if name == nvtx::VARIABLE { &session.control.traces_nvtx } else { &session.control.traces_cuda }
-            .load(Relaxed)
-            != 0
-    });
-    session.map_or(0, |session| session.library.as_ptr() as usize)
+    // SAFETY: the real function has just read the name.
+    let name = unsafe { bytes_at(frame.args[0] as _) };
+    if name != nvtx::VARIABLE && name != cuda::VARIABLE {
+        return 0;
+    }
+    let Some(session) = thread::current().session() else { return 0 };
+    let control = session.control;
+    let is_traced = if name == nvtx::VARIABLE { &control.traces_nvtx } else { &control.traces_cuda };
+    if is_traced.load(Relaxed) != 0 { session.library.as_ptr() as usize } else { 0 }
 }
 
 /// Only one client of CUPTI fits in a process. If the program has brought another release, the call is meant for that.

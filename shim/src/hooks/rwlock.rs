@@ -9,7 +9,6 @@ use crate::frame::Frame;
 use crate::thread::{self, Thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use jtrace_protocol::layout::UNLOCKS_IN_FLOOD;
 use jtrace_table::{FUNCTIONS, Hook};
 
 pub const READ: usize = 2;
@@ -27,6 +26,8 @@ pub const ONE_READER: u32 = 8;
 pub const WRITERS_OFFSET: usize = 12;
 pub const WRITERS_WAIT: u32 = 2;
 
+/// A thread judges its pace after so many timed unlocks.
+const TIMED_UNLOCKS: u32 = 32;
 /// How many unlocks are counted before the thread looks at its pace again.
 const COUNTED_UNLOCKS: u64 = 8192;
 const MOST_HOLDS: usize = 4;
@@ -45,7 +46,9 @@ pub(crate) struct Rwlocks {
 
 impl Rwlocks {
     fn replace_hold(&self, old: usize, new: usize) -> bool {
-        self.timed_holds.iter().find(|hold| hold.get() == old).map(|hold| hold.set(new)).is_some()
+        let Some(hold) = self.timed_holds.iter().find(|hold| hold.get() == old) else { return false };
+        hold.set(new);
+        true
     }
 
     fn holds_none(&self) -> bool {
@@ -66,9 +69,12 @@ pub extern "C" fn post_lock(result: usize, frame: &mut Frame) -> usize {
 
 pub extern "C" fn pre_unlock(frame: &mut Frame, entry: &Entry) -> usize {
     let thread = thread::current();
-    let [state, writers] =
-        [0, WRITERS_OFFSET / size_of::<AtomicU32>()].map(|at| holder::lock_word(frame, entry, at));
-    if (state & HAS_WRITER != 0 && state >= ONE_READER) || writers & WRITERS_WAIT != 0 {
+    // SAFETY: the real function is about to read the same lock, which has both words.
+    let word = |index| unsafe { holder::lock_word(frame, entry, index) };
+    let state = word(0);
+    let writers = word(WRITERS_OFFSET / size_of::<AtomicU32>());
+    let has_writer_and_readers = state & HAS_WRITER != 0 && state >= ONE_READER;
+    if has_writer_and_readers || writers & WRITERS_WAIT != 0 {
         thread.take_holder_stack(frame);
     }
     let rwlocks = &thread.rwlocks;
@@ -85,7 +91,7 @@ pub extern "C" fn pre_unlock(frame: &mut Frame, entry: &Entry) -> usize {
 fn count_if_in_flood(thread: &Thread, now: u64) {
     let rwlocks = &thread.rwlocks;
     rwlocks.timed_unlocks.set(rwlocks.timed_unlocks.get().saturating_add(1));
-    if rwlocks.timed_unlocks.get() < UNLOCKS_IN_FLOOD || !rwlocks.holds_none() {
+    if rwlocks.timed_unlocks.get() < TIMED_UNLOCKS || !rwlocks.holds_none() {
         return;
     }
     let ticks = now.wrapping_sub(rwlocks.timed_since.replace(now));

@@ -46,7 +46,8 @@ pub fn bars_tracing() -> bool {
 /// `None` if the verdict depends on more than the call's number.
 fn verdict(filter: &[sock_filter], number: u32) -> Option<u32> {
     let architecture = 0xc000_0000 | u32::from(jtrace_protocol::arch::ELF_MACHINE);
-    let (mut at, mut value) = (0, 0);
+    let mut at = 0;
+    let mut value = 0;
     loop {
         let sock_filter { code, jt, jf, k } = *filter.get(at)?;
         let branch = |holds| usize::from(if holds { jt } else { jf });
@@ -68,14 +69,17 @@ fn verdict(filter: &[sock_filter], number: u32) -> Option<u32> {
 /// # Safety
 /// Unless the mode is strict, `program` must be null or what the kernel is about to read.
 pub unsafe fn before_install(is_strict: bool, program: usize) {
-    // SAFETY: the caller's promise.
-    let filter = match unsafe { (if is_strict { 0 } else { program } as *const sock_fprog).as_ref() } {
+    // An empty filter gives no verdict, so every call is barred.
+    let filter = if is_strict {
+        &[]
+    } else {
+        // SAFETY: the caller's promise.
+        let Some(program) = (unsafe { (program as *const sock_fprog).as_ref() }) else { return };
+        if program.filter.is_null() {
+            return;
+        }
         // SAFETY: likewise.
-        Some(program) if !program.filter.is_null() => unsafe {
-            core::slice::from_raw_parts(program.filter, program.len.into())
-        },
-        _ if is_strict => &[],
-        _ => return,
+        unsafe { core::slice::from_raw_parts(program.filter, program.len.into()) }
     };
     let is_harmless = |number: libc::c_long| {
         matches!(

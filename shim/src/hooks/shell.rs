@@ -4,7 +4,7 @@
 //! the first shell sets our variables and replaces itself with a second one that runs the command.
 
 use super::launch::{can_preload, own_environment};
-use super::{descriptors, mapping, timed};
+use super::{call_memory, descriptors, timed};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::session::Session;
@@ -21,7 +21,7 @@ const MAX_COMMAND: usize = 128 << 10;
 const POPEN_PID_OFFSET: usize = 224;
 
 pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
-    mapping::reset(frame);
+    call_memory::reset(frame);
     if let Some(session) = thread::current().session()
         && frame.args[0] != 0
         && can_preload(session, own_environment())
@@ -32,7 +32,8 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
 }
 
 fn wrap(frame: &mut Frame, session: &Session) -> Option<()> {
-    let mut script = Builder::new(mapping::acquire(frame, 0, MAX_COMMAND)?.1);
+    let (_, buffer) = call_memory::acquire(frame, 0, MAX_COMMAND)?;
+    let mut script = Builder::new(buffer);
     script.push(b"export ").push(SESSION_VARIABLE.as_bytes()).push(b"=").push(session.variable);
     push_quoted(script.push(b" LD_PRELOAD="), session.library.to_bytes());
     if let Some(theirs) = own_environment().variable("LD_PRELOAD") {
@@ -41,7 +42,8 @@ fn wrap(frame: &mut Frame, session: &Session) -> Option<()> {
     // SAFETY: the real function would have read it.
     push_quoted(script.push(b"; exec /bin/sh -c -- "), unsafe { bytes_at(frame.args[0] as _) });
     script.push(b" sh");
-    frame.args[0] = script.split()?.0.as_ptr() as usize;
+    let (script, _) = script.split()?;
+    frame.args[0] = script.as_ptr() as usize;
     Some(())
 }
 
@@ -55,11 +57,12 @@ fn push_quoted(script: &mut Builder, text: &[u8]) {
 
 pub extern "C" fn post(result: usize, frame: &mut Frame) -> usize {
     descriptors::post(result, frame);
-    if frame.entry.returns == Returns::NewStream && result != 0 && frame.kept[0] != 0 {
+    if frame.entry.returns == Returns::NewStream && result != 0 && call_memory::was_acquired(frame) {
         // SAFETY: a stream from glibc's `popen`.
         let pid = unsafe { ((result + POPEN_PID_OFFSET) as *const u32).read() };
         thread::current().send(Spawned { pid_or_descriptor: pid, is_descriptor: false });
     }
-    mapping::release(frame);
+    // SAFETY: `pre` reset the frame, and the real function has returned.
+    unsafe { call_memory::release(frame) };
     result
 }

@@ -35,7 +35,11 @@ fn is_deadly(signal: i32) -> bool {
 pub unsafe fn restart_commit(context: *mut usize) {
     let pc = interrupted_pc(context);
     // SAFETY: the caller's promise.
-    unsafe { restart_point(pc.read()).map(|start| pc.write(start)) };
+    unsafe {
+        if let Some(start) = restart_point(pc.read()) {
+            pc.write(start);
+        }
+    }
 }
 
 /// Called by the entry stub. Returns the handler to jump to.
@@ -81,33 +85,57 @@ pub fn catch_deaths() {
     }
 }
 
-/// Returns the handler to give the kernel, and leaves the program's earlier one in `frame.kept`.
+/// What a pre hook leaves for its post hook.
+struct Earlier {
+    /// The program's handler before the call.
+    handler: usize,
+    /// The pre hook has put another in its place in [`HANDLERS`].
+    is_replaced: bool,
+}
+
+impl Earlier {
+    fn keep(self, frame: &mut Frame) {
+        frame.kept = [self.handler, self.is_replaced.into(), 0, 0, 0];
+    }
+
+    fn of(frame: &Frame) -> Self {
+        Self { handler: frame.kept[0], is_replaced: frame.kept[1] == 1 }
+    }
+}
+
+/// Returns the stub, if the kernel is to be given that in place of `handler`.
 fn substitute(frame: &mut Frame, handler: Option<usize>) -> Option<usize> {
-    let (thread, signal) = (thread::current(), frame.args[0] as i32);
+    let thread = thread::current();
+    let signal = frame.args[0] as i32;
     let place = HANDLERS.get(signal as usize);
     // A child that shares our memory has its own handlers, and must not change the table.
     let is_ours = thread.session().is_some() && !thread.is_borrowed();
-    frame.kept = [place.map_or(SIG_DFL, |place| place.load(Relaxed)), 0, 0, 0, 0];
-    let (place, handler) = (place?, handler.filter(|_| is_ours)?);
+    Earlier { handler: place.map_or(SIG_DFL, |place| place.load(Relaxed)), is_replaced: false }.keep(frame);
+    let place = place?;
+    let handler = handler.filter(|_| is_ours)?;
     let wraps = match handler {
         SIG_DFL => CATCHING_DEATHS.load(Relaxed) && is_deadly(signal),
         libc::SIG_IGN | SIG_HOLD | SIG_ERR => false,
         _ => handler != arch::signal_entry(),
     };
-    wraps.then(|| {
-        frame.kept = [place.swap(handler, AcqRel), 1, 0, 0, 0];
-        arch::signal_entry()
-    })
+    if !wraps {
+        return None;
+    }
+    Earlier { handler: place.swap(handler, AcqRel), is_replaced: true }.keep(frame);
+    Some(arch::signal_entry())
 }
 
 fn undo_substitution(frame: &Frame) {
-    if let (Some(place), [earlier, 1, ..]) = (HANDLERS.get(frame.args[0] as i32 as usize), frame.kept) {
-        place.store(earlier, Release);
+    let earlier = Earlier::of(frame);
+    if earlier.is_replaced
+        && let Some(place) = HANDLERS.get(frame.args[0] as i32 as usize)
+    {
+        place.store(earlier.handler, Release);
     }
 }
 
 fn as_the_program_knows_it(handler: usize, frame: &Frame) -> usize {
-    if handler == arch::signal_entry() { frame.kept[0] } else { handler }
+    if handler == arch::signal_entry() { Earlier::of(frame).handler } else { handler }
 }
 
 pub(crate) extern "C" fn pre_signal(frame: &mut Frame, entry: &Entry) -> usize {
@@ -132,7 +160,8 @@ pub(crate) extern "C" fn pre_sigaction(frame: &mut Frame, entry: &Entry) -> usiz
     const _: () = assert!(size_of::<sigaction>() <= crate::frame::SCRATCH_WORDS * 8);
     // SAFETY: glibc reads the action without a check too.
     let action = unsafe { (frame.args[1] as *const sigaction).as_ref() };
-    if let (Some(stub), Some(action)) = (substitute(frame, action.map(|action| action.sa_sigaction)), action)
+    if let Some(stub) = substitute(frame, action.map(|action| action.sa_sigaction))
+        && let Some(action) = action
     {
         let copy = frame.scratch.as_mut_ptr().cast::<sigaction>();
         let mut action = sigaction { sa_sigaction: stub, ..*action };

@@ -10,14 +10,15 @@ use jtrace_table::{Returns, Subject};
 #[repr(C)]
 pub struct File {
     flags: i32,
-    /// A start and an end, as is `room`.
+    /// The start and the end of the buffered input.
     pub unread: [usize; 2],
     bases: [usize; 2],
+    /// The start and the end of the free room for output.
     pub room: [usize; 2],
     others: [usize; 7],
     descriptor: i32,
     positions: [u32; 5],
-    /// Not 0 while held.
+    /// Its word is 0 while the lock is free.
     pub lock: Option<&'static AtomicU32>,
 }
 

@@ -13,7 +13,8 @@ fn forks(number: libc::c_long) -> bool {
 
 pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
     frame.forward_seventh();
-    let (real, number) = (entry.real(), frame.args[0]);
+    let real = entry.real();
+    let number = frame.args[0];
     let function = match SYSCALL_BASE.saturating_add(number) {
         function @ ..MAX_FUNCTIONS => function as u16,
         _ => entry.function,

@@ -32,8 +32,11 @@ pub extern "C" fn pre_select(frame: &mut Frame, entry: &Entry) -> usize {
 /// # Safety
 /// `timespec` must be null, or have just been read by the real function.
 unsafe fn read(timespec: usize, is_deadline: bool) -> Option<Expired> {
+    if timespec == 0 {
+        return None;
+    }
     // SAFETY: the caller's promise.
-    let time = (timespec != 0).then(|| unsafe { (timespec as *const libc::timespec).read_unaligned() })?;
+    let time = unsafe { (timespec as *const libc::timespec).read_unaligned() };
     Some(Expired { ns: sys::nanoseconds(time), is_deadline })
 }
 

@@ -13,7 +13,7 @@ use jtrace_protocol::message::{AwaitsCondition, UsesFutex};
 use jtrace_table::Timeout;
 
 const REMEMBERED: usize = 16;
-/// After each of these many stacks, the next must wait one more interval, up to the second number.
+/// The pause between two stacks grows by an interval for every so many that were taken, up to [`MOST_INTERVALS`].
 const STACKS_PER_INTERVAL: u32 = 8;
 const MOST_INTERVALS: u32 = 100;
 
@@ -32,7 +32,8 @@ fn give_stack_if_new(thread: &Thread, frame: &Frame, function: u16, object: usiz
         return;
     }
     let taken = thread.wakes.stacks_taken.get();
-    if thread.take_waker_stack(frame, function, (taken / STACKS_PER_INTERVAL).min(MOST_INTERVALS).into()) {
+    let pause_intervals = (taken / STACKS_PER_INTERVAL).min(MOST_INTERVALS);
+    if thread.take_waker_stack(frame, function, pause_intervals.into()) {
         known.set(short_hash);
         thread.wakes.stacks_taken.set(taken.saturating_add(1));
     }

@@ -36,21 +36,31 @@ impl Thread {
     }
 
     /// Unlike other stacks it waits for room, since its block may be kept for the whole run. Returns its cost in bytes.
-    pub(crate) fn send_with_stack(&self, session: &Session, message: &mut Encoded, from: Registers) -> usize {
+    ///
+    /// # Safety
+    /// `from` must be the registers of a live frame of this thread.
+    pub(crate) unsafe fn send_with_stack(
+        &self,
+        session: &Session,
+        message: &mut Encoded,
+        from: Registers,
+    ) -> usize {
         self.wait_for_stack_room(session);
-        self.push_stack(session, message, from.sp).unwrap_or_else(|| {
+        // SAFETY: the caller's promise.
+        unsafe { self.push_stack(session, message, from.sp) }.unwrap_or_else(|| {
             self.push_message(message, b"");
             0
         })
     }
 
-    /// For a block that is not left to chance.
+    /// Reports a block for certain, without sampling.
     #[inline(never)]
     pub fn report_allocation(&self, kind: Kind, address: u64, bytes: u64) {
         if let Some(session) = self.session_for_new_blocks() {
             let registers = arch::registers();
             let block = Allocated { registers, kind, address, bytes, mean_gap: CERTAIN };
-            self.send_with_stack(session, &mut Encoded::new(&block), registers);
+            // SAFETY: the registers are this function's own.
+            unsafe { self.send_with_stack(session, &mut Encoded::new(&block), registers) };
         }
     }
 

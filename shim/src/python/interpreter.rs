@@ -29,7 +29,7 @@ enum Finalizing {
 }
 
 impl Finalizing {
-    /// Only for a module that cannot be closed again.
+    /// The module must be one that cannot be closed again.
     fn of(object: &Object) -> Option<Self> {
         let address_of = |name: &[u8]| object.definition(name, b"");
         let function = address_of(b"Py_IsFinalizing").or_else(|| address_of(b"_Py_IsFinalizing"));
@@ -47,8 +47,9 @@ fn entry(index: usize) -> Option<*mut Option<Found>> {
 }
 
 fn latest() -> Option<&'static Found> {
+    let last = entry(COUNT.load(Acquire).checked_sub(1)?)?;
     // SAFETY: see `FOUND`.
-    unsafe { &*entry(COUNT.load(Acquire).checked_sub(1)?)? }.as_ref()
+    unsafe { &*last }.as_ref()
 }
 
 pub fn current() -> Option<&'static Interpreter> {
@@ -80,7 +81,7 @@ pub fn notice_timed_wait(thread: &Thread, condition: usize) {
     }
 }
 
-/// Only while modules are being announced.
+/// It is called only while modules are being announced.
 pub fn look_for_interpreter(thread: &Thread, object: &Object) {
     let Some(session) = session::current().filter(|session| session.control.reads_python.load(Relaxed) != 0)
     else {
@@ -115,7 +116,7 @@ fn publish(thread: &Thread, layout: &'static Layout, description: PythonFound, o
         bias: object.bias,
         gil: gil_start as usize..gil_end as usize,
         has_contended_gil: AtomicBool::new(false),
-        finalizing: thread.is_joining().then(|| Finalizing::of(object)).flatten(),
+        finalizing: if thread.is_joining() { Finalizing::of(object) } else { None },
     };
     let count = COUNT.load(Relaxed);
     if let Some(place) = entry(count) {

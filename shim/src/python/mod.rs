@@ -111,14 +111,22 @@ impl Thread {
     }
 
     /// `None` for a thread that runs no Python.
-    fn python_sender<'thread>(&'thread self, session: &'thread Session, sp: u64) -> Option<Sender<'thread>> {
+    ///
+    /// # Safety
+    /// As for [`Self::push_stack`], for as long as the result is used.
+    unsafe fn python_sender<'thread>(
+        &'thread self,
+        session: &'thread Session,
+        sp: u64,
+    ) -> Option<Sender<'thread>> {
         let interpreter = interpreter::current()?;
         self.notice_python(session);
         // To the collector, a `vfork` child is another thread, which has been sent no code.
         if self.is_borrowed() || self.python.has_ended.get() {
             return None;
         }
-        let mut memory = Probed::new(self.stacks.in_use_from(sp as usize));
+        // SAFETY: the caller's promise.
+        let mut memory = unsafe { Probed::new(self.stacks.in_use_from(sp as usize)) };
         let handle = stacks::pthread_self()? as u64;
         let state = own_state(interpreter, handle, &mut memory)?;
         let stack = PythonStack { sp, state, handle, is_whole: false, is_too_deep: false };
@@ -126,14 +134,21 @@ impl Thread {
     }
 
     /// Returns the number of frames, or `None` if there was no room for them.
+    ///
+    /// # Safety
+    /// As for [`Self::push_stack`].
     #[inline(always)]
-    pub(crate) fn push_python_stack(&self, session: &Session, sp: u64) -> Option<usize> {
-        if interpreter::current().is_none() { Some(0) } else { self.push_frames(session, sp) }
+    pub(crate) unsafe fn push_python_stack(&self, session: &Session, sp: u64) -> Option<usize> {
+        // SAFETY: the caller's promise.
+        if interpreter::current().is_none() { Some(0) } else { unsafe { self.push_frames(session, sp) } }
     }
 
+    /// # Safety
+    /// As for [`Self::push_stack`].
     #[inline(never)]
-    fn push_frames(&self, session: &Session, sp: u64) -> Option<usize> {
-        let Some(sender) = &mut self.python_sender(session, sp) else { return Some(0) };
+    unsafe fn push_frames(&self, session: &Session, sp: u64) -> Option<usize> {
+        // SAFETY: the caller's promise.
+        let Some(sender) = &mut (unsafe { self.python_sender(session, sp) }) else { return Some(0) };
         self.python.with_scratch(session, |scratch| sender.send_stack(scratch)).unwrap_or_else(|| {
             // SAFETY: no bytes are read. A stack with no frames says that they are missing.
             unsafe { self.push_unless_full(session, &mut Encoded::new(&sender.stack), 0, 0) }.map(|()| 0)
@@ -141,9 +156,13 @@ impl Thread {
     }
 
     /// A hash of where the thread's Python frames stand, or 0.
+    ///
+    /// # Safety
+    /// As for [`Self::push_stack`].
     #[inline(never)]
-    pub(crate) fn python_place(&self, session: &Session, sp: u64) -> u64 {
-        let Some(sender) = &mut self.python_sender(session, sp) else { return 0 };
+    pub(crate) unsafe fn python_place(&self, session: &Session, sp: u64) -> u64 {
+        // SAFETY: the caller's promise.
+        let Some(sender) = &mut (unsafe { self.python_sender(session, sp) }) else { return 0 };
         sender.interpreter.hash_of_place(sender.stack.state, &mut sender.memory)
     }
 }

@@ -11,7 +11,7 @@ use jtrace_python::Memory;
 const PAGE_BYTES: u64 = 4096;
 const ADDRESSES: Range<u64> = PAGE_BYTES..1 << 56;
 
-/// For one reading. A page may be gone by the next.
+/// It serves one reading, since a page may be gone by the next.
 pub struct Probed {
     readable_pages: [u64; 16],
     stack_in_use: Option<Range<usize>>,
@@ -32,7 +32,9 @@ impl Probed {
         !is_readable(8) && is_readable(&raw const readable as u64)
     }
 
-    pub fn new(stack_in_use: Option<Range<usize>>) -> Self {
+    /// # Safety
+    /// `stack_in_use` must stay readable for as long as the result is used.
+    pub unsafe fn new(stack_in_use: Option<Range<usize>>) -> Self {
         Self { readable_pages: [0; _], stack_in_use }
     }
 

@@ -63,7 +63,8 @@ impl Sender<'_> {
         }
         let stack =
             PythonStack { is_whole: end == End::Whole, is_too_deep: end == End::TooDeep, ..self.stack };
-        let (start, bytes) = (message.as_ptr() as u64, size_of_val(message));
+        let start = message.as_ptr() as u64;
+        let bytes = size_of_val(message);
         // SAFETY: a live slice, shorter than the longest text.
         unsafe { self.thread.push_unless_full(self.session, &mut Encoded::new(&stack), start, bytes) }?;
         Some(count)
@@ -82,19 +83,24 @@ impl Sender<'_> {
         self.send_name(Part::File, file)?;
         let kept = lines.head(MAX_STACK as u64);
         let message = PythonCode { key, first_line: code.first_line, is_cut: kept.bytes < lines.bytes };
-        self.send_text(&mut Encoded::new(&message), kept)
+        // SAFETY: it has been cut to length.
+        unsafe { self.send_text(&mut Encoded::new(&message), kept) }
     }
 
     fn send_name(&mut self, part: Part, name: Text) -> Option<()> {
         let kept = if part == Part::File { name.tail(MAX_NAME_BYTES) } else { name.head(MAX_NAME_BYTES) };
         let message = PythonText { part, width: name.width, is_cut: kept.bytes < name.bytes };
-        self.send_text(&mut Encoded::new(&message), kept)
+        // SAFETY: it has been cut to length.
+        unsafe { self.send_text(&mut Encoded::new(&message), kept) }
     }
 
     /// A text that cannot be read is sent empty.
-    fn send_text(&mut self, message: &mut Encoded, text: Text) -> Option<()> {
+    ///
+    /// # Safety
+    /// The text must be no longer than `MAX_STACK`.
+    unsafe fn send_text(&mut self, message: &mut Encoded, text: Text) -> Option<()> {
         let bytes = if self.memory.has_all(text.address, text.bytes) { text.bytes as usize } else { 0 };
-        // SAFETY: its pages have just been probed, and each caller has cut it to length.
+        // SAFETY: its pages have just been probed, and its length is the caller's promise.
         unsafe { self.thread.push_unless_full(self.session, message, text.address, bytes) }
     }
 }

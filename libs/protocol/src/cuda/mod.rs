@@ -11,13 +11,13 @@ pub const VARIABLE: &[u8] = b"CUDA_INJECTION64_PATH";
 /// The entry of `Control::switches` for all CUDA calls.
 pub const SWITCH: u16 = 1022;
 
-/// Function numbers in enter records: CUPTI's callback ids after the first two, and [`DRIVER_CALLS`] after the
-/// third. A call's subject is its correlation, and its caller only tells call sites apart.
+/// In an enter record, a CUDA function's number is a base plus CUPTI's callback id, or [`WRAPPED_BASE`] plus its row
+/// of [`DRIVER_CALLS`]. A call's subject is its correlation, and its caller only tells call sites apart.
 pub const RUNTIME_BASE: u16 = 2048;
 pub const DRIVER_BASE: u16 = 2816;
 pub const WRAPPED_BASE: u16 = 3968;
 pub const FUNCTIONS_END: u16 = 4096;
-/// The remainder of a function's number by this is its own.
+/// No two functions' numbers leave the same remainder by this, so it sizes the arrays that go by function.
 pub const FUNCTIONS: usize = (FUNCTIONS_END - RUNTIME_BASE) as usize;
 
 /// With `--cuda-calls auto`, a query is traced this many times.
@@ -73,6 +73,19 @@ pub mod activity {
         pub const SYMBOL_NAME: usize = 32;
         pub const CONTEXT: usize = 40;
         pub const CORRELATION: usize = 64;
+    }
+
+    pub mod copy_kind {
+        pub const HOST_TO_DEVICE: u8 = 1;
+        pub const DEVICE_TO_HOST: u8 = 2;
+        pub const HOST_TO_ARRAY: u8 = 3;
+        pub const ARRAY_TO_HOST: u8 = 4;
+        pub const ARRAY_TO_ARRAY: u8 = 5;
+        pub const ARRAY_TO_DEVICE: u8 = 6;
+        pub const DEVICE_TO_ARRAY: u8 = 7;
+        pub const DEVICE_TO_DEVICE: u8 = 8;
+        pub const HOST_TO_HOST: u8 = 9;
+        pub const PEER_TO_PEER: u8 = 10;
     }
 
     pub mod memory_kind {

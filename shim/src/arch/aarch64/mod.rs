@@ -46,8 +46,12 @@ pub fn add(counter: &AtomicU64, amount: u64) {
 
 /// Builds a `va_list` behind the 8 integer and 8 vector registers that the stub saved.
 pub fn start_va_list(frame: &mut Frame, named: usize) -> usize {
-    let [integers_end, vectors_end] = [8, 24].map(|at| &raw const frame.scratch[at] as usize);
-    let offsets = (named as i32 * 8 - 64) as u32 as usize | (-128_i32 as u32 as usize) << 32;
+    let integers_end = &raw const frame.scratch[8] as usize;
+    let vectors_end = &raw const frame.scratch[24] as usize;
+    // Each offset leads back from the end of its registers to the first unnamed one.
+    let integer_offset = named as i32 * 8 - 64;
+    let vector_offset = -128_i32;
+    let offsets = integer_offset as u32 as usize | (vector_offset as u32 as usize) << 32;
     let list = [frame.stack_arguments() as usize, integers_end, vectors_end, offsets];
     frame.scratch[24..28].copy_from_slice(&list);
     vectors_end

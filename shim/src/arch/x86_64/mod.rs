@@ -42,7 +42,10 @@ pub fn add(counter: &AtomicU64, amount: u64) {
 
 /// Builds a `va_list` behind the 6 integer and 8 vector registers that the stub saved.
 pub fn start_va_list(frame: &mut Frame, named: usize) -> usize {
-    let offsets = (named * 8) | (REGISTER_ARGUMENTS * 8) << 32;
+    // Each offset leads from the start of the saved registers to the first unnamed one of its kind.
+    let integer_offset = named * 8;
+    let vector_offset = REGISTER_ARGUMENTS * 8;
+    let offsets = integer_offset | vector_offset << 32;
     let list = [offsets, frame.stack_arguments() as usize, frame.scratch.as_ptr() as usize];
     frame.scratch[22..25].copy_from_slice(&list);
     &raw const frame.scratch[22] as usize

@@ -19,10 +19,14 @@ pub struct Start {
 static STARTS: [Start; 1024] =
     [const { Start { function: AtomicUsize::new(0), argument: AtomicUsize::new(0) } }; _];
 
+/// In `Frame::kept`, in place of an index into [`STARTS`].
+const NO_START: usize = usize::MAX;
+
 pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
-    let (function, argument) = (frame.arg(entry.named), frame.arg(entry.named + 1));
+    let function = frame.arg(entry.named);
+    let argument = frame.arg(entry.named + 1);
     let claim = |start: &Start| start.function.compare_exchange(0, function, Acquire, Relaxed).is_ok();
-    frame.kept[0] = usize::MAX;
+    frame.kept[0] = NO_START;
     if thread::current().session().is_some()
         && function != 0
         && let Some((index, start)) = STARTS.iter().enumerate().find(|(_, start)| claim(start))

@@ -1,35 +1,9 @@
-//! Functions that are jumped to and so have no post hook.
+//! Functions that never return: `longjmp`, `_exit` and `quick_exit`.
 
 use crate::entry::Entry;
 use crate::frame::Frame;
-use crate::{HOST, functions, loader, modules, thread};
+use crate::{HOST, functions, loader};
 use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
-
-pub extern "C" fn pre_dlopen(frame: &mut Frame, entry: &Entry) -> usize {
-    let thread = thread::current();
-    thread.count(entry.function);
-    modules::before_opening(thread);
-    functions::restore_caller(frame);
-    thread.deep_binding.set(frame.args[1] as i32 & libc::RTLD_DEEPBIND != 0);
-    entry.real()
-}
-
-pub extern "C" fn pre_dlsym(frame: &mut Frame, entry: &Entry) -> usize {
-    let thread = thread::current();
-    thread.count(entry.function);
-    modules::announce_silent_objects(thread);
-    functions::restore_caller(frame);
-    // SAFETY: the real function is about to read it too.
-    unsafe { super::nvidia::notice_lookup(frame.args[1]) };
-    entry.real()
-}
-
-pub extern "C" fn pre_dlclose(_: &mut Frame, entry: &Entry) -> usize {
-    let thread = thread::current();
-    thread.count(entry.function);
-    modules::before_closing(thread);
-    entry.real()
-}
 
 pub extern "C" fn pre_long_jump(frame: &mut Frame, entry: &Entry) -> usize {
     // SAFETY: the real function is about to read it too.

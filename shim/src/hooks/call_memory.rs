@@ -1,7 +1,8 @@
 //! Memory that lasts for one call, where the stack might be too small and the allocator is forbidden.
 
 use crate::frame::Frame;
-use crate::{sys, thread};
+use crate::sys;
+use crate::thread::{self, Mapping};
 
 /// Maps room for `pointers` words and `text` bytes, all zero, which stay until [`release`].
 pub fn acquire(
@@ -11,10 +12,11 @@ pub fn acquire(
 ) -> Option<(&'static mut [usize], &'static mut [u8])> {
     let bytes = pointers * size_of::<usize>() + text;
     let address = sys::map(bytes)?;
-    (frame.kept[0], frame.kept[1]) = (address, bytes);
+    frame.kept[0] = address;
+    frame.kept[1] = bytes;
     let thread = thread::current();
     if thread.is_borrowed() {
-        thread.borrower_mapping.set((address, bytes));
+        thread.borrower_mapping.set(Mapping { address, bytes });
     }
     // SAFETY: two parts of a fresh mapping, which only the hook and the real function use.
     unsafe {
@@ -28,13 +30,20 @@ pub fn reset(frame: &mut Frame) {
     frame.kept[0] = 0;
 }
 
-pub fn release(frame: &Frame) {
-    let (thread, [address, bytes, ..]) = (thread::current(), frame.kept);
+pub fn was_acquired(frame: &Frame) -> bool {
+    frame.kept[0] != 0
+}
+
+/// # Safety
+/// The pre hook must have called [`reset`], and the memory must be out of use.
+pub unsafe fn release(frame: &Frame) {
+    let thread = thread::current();
+    let [address, bytes, ..] = frame.kept;
     if address != 0 {
-        if thread.borrower_mapping.get().0 == address {
+        if thread.borrower_mapping.get().address == address {
             thread.borrower_mapping.take();
         }
-        // SAFETY: from `acquire`, and the real function has returned.
+        // SAFETY: the caller's promise, so it is from `acquire`.
         unsafe { sys::unmap(address, bytes) };
     }
 }

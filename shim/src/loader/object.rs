@@ -1,13 +1,9 @@
-//! Finds symbols by reading the dynamic linker's list of objects.
-//!
-//! `dlsym` will not do: it takes a lock, may allocate and clears a pending `dlerror`, and `dlvsym` skips
-//! the unversioned definitions in the user's own preloads.
+//! One loaded object, and the tables that its dynamic section leads to.
 
+use super::visit_objects;
 use crate::text::bytes_at;
 use core::ffi::c_char;
-use core::marker::PhantomData;
 use core::ops::Range;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::Elf64_Sym;
 
 const DT_HASH: u64 = 4;
@@ -25,13 +21,7 @@ pub struct Object {
     pub bias: usize,
     name: *const c_char,
     dynamic: *const [u64; 2],
-    next: Option<&'static Object>,
-}
-
-#[repr(C)]
-struct Debug {
-    version: i32,
-    first: Option<&'static Object>,
+    pub(super) next: Option<&'static Object>,
 }
 
 #[repr(C)]
@@ -45,84 +35,12 @@ struct VersionDefinition {
     next_offset: u32,
 }
 
-// Weak, so that the library also loads into a musl program, which has the second and not the first.
-core::arch::global_asm!(
-    ".pushsection .data.rel.ro.jtrace_debug, \"aw\"",
-    ".weak _r_debug; .weak _dl_debug_addr",
-    ".globl jtrace_debug; .hidden jtrace_debug",
-    ".p2align 3",
-    "jtrace_debug: .quad _r_debug, _dl_debug_addr",
-    ".popsection",
-);
-
-#[repr(C)]
-struct DebugImports {
-    glibc: Option<&'static Debug>,
-    musl: Option<&'static &'static Debug>,
-}
-
 unsafe extern "C" {
-    safe static jtrace_debug: DebugImports;
     safe static _DYNAMIC: [u64; 2];
 }
 
-/// In load order. Objects that were opened late may be closed, so use those only under the loader's lock.
-pub fn objects() -> impl Iterator<Item = &'static Object> {
-    let debug = jtrace_debug.glibc.or(jtrace_debug.musl.copied());
-    core::iter::successors(debug.and_then(|debug| debug.first), |object| object.next)
-}
-
-/// Returns true to stop.
-type Visitor<'visit> = &'visit mut dyn FnMut(&libc::dl_phdr_info) -> bool;
-
-/// No object can join or leave the list meanwhile.
-fn visit_objects(mut visit: Visitor) {
-    type Callback = extern "C" fn(&libc::dl_phdr_info, usize, &mut Visitor) -> i32;
-    type Iterate = unsafe extern "C" fn(Callback, &mut Visitor) -> i32;
-    static ITERATE: Lazy<Iterate> = Lazy::new("dl_iterate_phdr");
-    extern "C" fn callback(object: &libc::dl_phdr_info, _: usize, visit: &mut Visitor) -> i32 {
-        visit(object).into()
-    }
-    // SAFETY: the type is the function's own.
-    unsafe { ITERATE.get().map(|iterate| iterate(callback, &mut visit)) };
-}
-
-/// Runs `work` while no object can join or leave the list.
-pub fn with_list_locked(work: &mut dyn FnMut()) {
-    visit_objects(&mut |_| {
-        work();
-        true
-    });
-}
-
-pub fn is_glibc() -> bool {
-    jtrace_debug.glibc.is_some()
-}
-
-/// The definition that a caller would have reached without us, and its object. `version` is empty or the
-/// part after `GLIBC_`.
-pub fn next_definition(name: &[u8], version: &[u8]) -> Option<(usize, &'static Object)> {
-    later_objects().find_map(|object| Some((object.definition(name, version)?, object)))
-}
-
-/// Those that come after this library.
-pub fn later_objects() -> impl Iterator<Item = &'static Object> {
-    objects().skip_while(|object| !object.is_ours()).skip(1)
-}
-
-/// glibc's own definition, whoever else interposes it.
-///
-/// # Safety
-/// `T` must be the pointer type that matches the symbol.
-pub unsafe fn glibc<T: Copy>(name: &str) -> Option<T> {
-    let address =
-        objects().filter(|object| object.is_glibc()).find_map(|o| o.definition(name.as_bytes(), b""))?;
-    // SAFETY: the caller's promise.
-    Some(unsafe { core::mem::transmute_copy(&address) })
-}
-
 impl Object {
-    /// Empty for the program itself.
+    /// It is empty for the program itself.
     pub fn path(&self) -> &[u8] {
         // SAFETY: the loader keeps the name for as long as the object.
         unsafe { bytes_at(self.name) }
@@ -150,10 +68,13 @@ impl Object {
 
     /// The value of an entry in the dynamic section.
     pub fn value(&self, tag: u64) -> Option<usize> {
-        let start = Some(self.dynamic).filter(|start| !start.is_null())?;
+        let start = self.dynamic;
+        if start.is_null() {
+            return None;
+        }
         // SAFETY: a loaded dynamic section ends with a null tag.
-        let mut entries = (0..).map(|at| unsafe { start.add(at).read() }).take_while(|entry| entry[0] != 0);
-        entries.find(|entry| entry[0] == tag).map(|entry| entry[1] as usize)
+        let mut entries = (0..).map(|at| unsafe { start.add(at).read() }).take_while(|[tag, _]| *tag != 0);
+        entries.find(|[found, _]| *found == tag).map(|[_, value]| value as usize)
     }
 
     /// glibc adds the bias to some of these entries in place, and musl to none.
@@ -230,7 +151,8 @@ impl Object {
             return Some(address);
         }
         // SAFETY: the symbol is a resolver; with no hardware capabilities it picks the plainest code.
-        Some(unsafe { core::mem::transmute::<usize, extern "C" fn(u64) -> usize>(address) }(0))
+        let resolve = unsafe { core::mem::transmute::<usize, extern "C" fn(u64) -> usize>(address) };
+        Some(resolve(0))
     }
 
     fn version_name(&self, index: u16) -> &[u8] {
@@ -248,61 +170,58 @@ impl Object {
     }
 
     /// Visits the symbols in the hash bucket of `name`.
-    fn for_each_candidate(&self, name: &[u8], mut visit: impl FnMut(u32)) -> Option<()> {
+    fn for_each_candidate(&self, name: &[u8], visit: impl FnMut(u32)) -> Option<()> {
         let gnu = self.table::<u32>(DT_GNU_HASH);
         let table = gnu.or_else(|| self.table(DT_HASH))?;
         // SAFETY: every index below comes from the table's own header, buckets and chains.
         let word = |at: u32| unsafe { table.add(at as usize).read() };
-        let buckets = word(0);
-        if gnu.is_some() {
-            let hash =
-                name.iter().fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(*byte as u32));
-            let (first_symbol, first_bucket) = (word(1), 4 + 2 * word(2));
-            // The Bloom filter spares most objects a look at pages that nobody else needs.
-            let filter = word(4 + (hash / 64).checked_rem(word(2))? * 2 + hash % 64 / 32);
-            (filter >> (hash % 32) & 1 != 0).then_some(())?;
-            let mut index =
-                Some(word(first_bucket + hash.checked_rem(buckets)?)).filter(|index| *index != 0)?;
-            loop {
-                let link = word(first_bucket + buckets + index - first_symbol);
-                if link | 1 == hash | 1 {
-                    visit(index);
-                }
-                index = (link & 1 == 0).then_some(index + 1)?;
-            }
-        }
-        let hash = name.iter().fold(0_u32, |hash, byte| {
-            let hash = (hash << 4).wrapping_add(*byte as u32);
-            (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
-        });
-        let first = word(2 + hash.checked_rem(buckets)?);
-        let chain = core::iter::successors(Some(first), |index| Some(word(2 + buckets + index)));
-        chain.take_while(|index| *index != 0).for_each(visit);
-        Some(())
+        if gnu.is_some() { visit_gnu_bucket(word, name, visit) } else { visit_sysv_bucket(word, name, visit) }
     }
 }
 
-/// One of glibc's own functions, looked up on first use.
-pub struct Lazy<T> {
-    name: &'static str,
-    address: AtomicUsize,
-    signature: PhantomData<T>,
+/// `word` reads a `DT_GNU_HASH` table: a header of four words, a Bloom filter, the buckets and then the chains.
+#[inline(always)]
+fn visit_gnu_bucket(word: impl Fn(u32) -> u32, name: &[u8], mut visit: impl FnMut(u32)) -> Option<()> {
+    const HEADER_WORDS: u32 = 4;
+    let buckets = word(0);
+    let first_symbol = word(1);
+    // Each element of the filter is two words.
+    let filter_length = word(2);
+    let first_bucket = HEADER_WORDS + 2 * filter_length;
+    let hash = name.iter().fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(*byte as u32));
+    // The filter spares most objects a look at pages that nobody else needs.
+    let filter = word(HEADER_WORDS + (hash / 64).checked_rem(filter_length)? * 2 + hash % 64 / 32);
+    if filter >> (hash % 32) & 1 == 0 {
+        return None;
+    }
+    let mut index = word(first_bucket + hash.checked_rem(buckets)?);
+    if index == 0 {
+        return None;
+    }
+    loop {
+        // A link is the symbol's hash, whose lowest bit marks the end of the chain.
+        let link = word(first_bucket + buckets + index - first_symbol);
+        if link | 1 == hash | 1 {
+            visit(index);
+        }
+        if link & 1 != 0 {
+            return Some(());
+        }
+        index += 1;
+    }
 }
 
-impl<T: Copy> Lazy<T> {
-    pub const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0), signature: PhantomData }
-    }
-
-    /// # Safety
-    /// As for [`glibc`].
-    pub unsafe fn get(&self) -> Option<T> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if self.address.load(Relaxed) == 0 {
-                self.address.store(glibc(self.name)?, Relaxed);
-            }
-            Some(core::mem::transmute_copy(&self.address.load(Relaxed)))
-        }
-    }
+/// `word` reads a `DT_HASH` table: a header of two words, the buckets and then the chains.
+#[inline(always)]
+fn visit_sysv_bucket(word: impl Fn(u32) -> u32, name: &[u8], visit: impl FnMut(u32)) -> Option<()> {
+    const HEADER_WORDS: u32 = 2;
+    let buckets = word(0);
+    let hash = name.iter().fold(0_u32, |hash, byte| {
+        let hash = (hash << 4).wrapping_add(*byte as u32);
+        (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+    });
+    let first = word(HEADER_WORDS + hash.checked_rem(buckets)?);
+    let chain = core::iter::successors(Some(first), |index| Some(word(HEADER_WORDS + buckets + index)));
+    chain.take_while(|index| *index != 0).for_each(visit);
+    Some(())
 }
