@@ -27,6 +27,8 @@ const UNSAFE_PREFIXES: [&str; 5] =
 const USED_BY_JTRACE: [&str; 5] =
     ["clock_gettime", "errno_location", "pthread_self", "pthread_setspecific", "pthread_key_create"];
 
+pub const IS_IFUNC: &str = "it is an ifunc, which only picks an implementation; choose that by its own name";
+
 /// `GLOB[@LIBRARY]`.
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -59,7 +61,8 @@ impl Pattern {
 
     /// A bare `*` means the program alone, and no wildcard reaches into libc unless that is named.
     pub fn covers(&self, binary: &Binary, is_program: bool) -> bool {
-        let (file, name) = (binary.name(), self.name.glob().glob());
+        let file = binary.name();
+        let name = self.name.glob().glob();
         match &self.library {
             Some(library) => library.is_match(&*file),
             None if name == "*" => is_program,
@@ -95,11 +98,13 @@ pub fn choose(
     let mut found = Vec::new();
     for aliases in symbols.functions.chunk_by(|a, b| a.address == b.address) {
         let is_wanted = |symbol: &&Symbol| {
-            let (names, mut is_wanted) = (names(&symbol.name()), false);
-            for (_, has_matched) in
-                patterns.iter_mut().filter(|(pattern, _)| names.iter().any(|name| pattern.matches(name)))
-            {
-                (*has_matched, is_wanted) = (true, true);
+            let names = names(&symbol.name());
+            let mut is_wanted = false;
+            for (pattern, has_matched) in patterns.iter_mut() {
+                if names.iter().any(|name| pattern.matches(name)) {
+                    *has_matched = true;
+                    is_wanted = true;
+                }
             }
             is_wanted && !names.iter().any(|name| is_skipped(name))
         };
@@ -120,33 +125,30 @@ pub fn choose(
 }
 
 fn refusal(binary: &Binary, symbol: &Symbol, unwinder: &Unwinder) -> Option<&'static str> {
-    let (name, file) = (symbol.name(), binary.name());
+    let name = symbol.name();
+    let file = binary.name();
     let plain = name.trim_start_matches('_');
-    let is_own = is_runtime_library(&file);
-    Some(match () {
-        _ if symbol.is_indirect => {
-            "it is an ifunc, which only picks an implementation; choose that by its own name"
-        }
-        _ if binary.has_section(".gopclntab") && name.contains('.') => {
-            "it is a Go function, whose runtime reads return addresses"
-        }
-        _ if (UNSAFE.contains(&plain) && (is_own || plain != name))
-            || UNSAFE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) =>
-        {
-            "it returns twice, switches stacks or unwinds them"
-        }
-        _ if is_own
-            && (USED_BY_JTRACE.contains(&plain)
-                || file.starts_with("ld-")
-                || file.starts_with("linux-vdso")) =>
-        {
-            "jtrace or the dynamic linker depends on it"
-        }
-        _ if symbol.has_own_convention || !unwinder.is_ordinary_entry(symbol.address) => {
-            "it is not entered by an ordinary call"
-        }
-        _ => return None,
-    })
+    let is_runtime = is_runtime_library(&file);
+    if symbol.is_indirect {
+        return Some(IS_IFUNC);
+    }
+    if binary.has_section(".gopclntab") && name.contains('.') {
+        return Some("it is a Go function, whose runtime reads return addresses");
+    }
+    // A program may have a `clone` of its own.
+    let has_unsafe_name = UNSAFE.contains(&plain) && (is_runtime || plain != name);
+    if has_unsafe_name || UNSAFE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+        return Some("it returns twice, switches stacks or unwinds them");
+    }
+    let is_needed =
+        USED_BY_JTRACE.contains(&plain) || file.starts_with("ld-") || file.starts_with("linux-vdso");
+    if is_runtime && is_needed {
+        return Some("jtrace or the dynamic linker depends on it");
+    }
+    if symbol.has_own_convention || !unwinder.is_ordinary_entry(symbol.address) {
+        return Some("it is not entered by an ordinary call");
+    }
+    None
 }
 
 /// The few names that are most like a pattern that matched none.
@@ -154,31 +156,27 @@ pub fn nearest_names<'table>(
     pattern: &Pattern,
     tables: impl Iterator<Item = &'table SymbolTable>,
 ) -> Vec<String> {
-    let wanted = pattern
-        .name
-        .glob()
-        .glob()
-        .split('(')
-        .next()
-        .unwrap_or_default()
-        .replace(['*', '?', '\\'], "")
-        .to_lowercase();
-    let likeness = |name: &String| {
-        let name = name.to_lowercase();
-        let forms = [name.as_str(), name.rsplit("::").next().unwrap_or_default()];
-        let best = forms
-            .map(|form| strsim::normalized_damerau_levenshtein(form, &wanted))
-            .into_iter()
-            .fold(0.0, f64::max);
-        (100.0 * if name.contains(&wanted) { best.max(0.7) } else { best }) as u32
-    };
-    let all =
-        tables.flat_map(|table| &table.functions).take(200_000).map(|symbol| demangle::short(&symbol.name()));
-    let mut ranked: Vec<_> = all
-        .map(|name| (std::cmp::Reverse(likeness(&name)), name))
-        .filter(|(likeness, _)| likeness.0 >= 50)
+    const MOST_COMPARED: usize = 200_000;
+    const LEAST_PERCENT_ALIKE: u32 = 50;
+    const MOST_SHOWN: usize = 3;
+    let without_parameters = pattern.name.glob().glob().split('(').next().unwrap_or_default();
+    let wanted = without_parameters.replace(['*', '?', '\\'], "").to_lowercase();
+    let symbols = tables.flat_map(|table| &table.functions).take(MOST_COMPARED);
+    let mut ranked: Vec<_> = symbols
+        .map(|symbol| demangle::short(&symbol.name()))
+        .map(|name| (std::cmp::Reverse(percent_alike(&name, &wanted)), name))
+        .filter(|(likeness, _)| likeness.0 >= LEAST_PERCENT_ALIKE)
         .collect();
     ranked.sort();
     ranked.dedup();
-    ranked.into_iter().take(3).map(|(_, name)| name).collect()
+    ranked.into_iter().take(MOST_SHOWN).map(|(_, name)| name).collect()
+}
+
+/// `wanted` is in lower case. A name is compared both with its scopes and without them.
+fn percent_alike(name: &str, wanted: &str) -> u32 {
+    let name = name.to_lowercase();
+    let unscoped = name.rsplit("::").next().unwrap_or_default();
+    let likeness = |form| strsim::normalized_damerau_levenshtein(form, wanted);
+    let best = likeness(&name).max(likeness(unscoped));
+    (100.0 * if name.contains(wanted) { best.max(0.7) } else { best }) as u32
 }

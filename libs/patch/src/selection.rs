@@ -22,9 +22,9 @@ const OPERATOR_NEW: &str = "_Znwm";
 pub struct Wanted {
     pub patterns: Vec<Pattern>,
     pub skip: GlobSet,
-    /// To time its calls.
+    /// The allocator's calls are to be timed.
     pub allocator: bool,
-    /// The allocator, to sample its blocks. The library says which modules have one.
+    /// The allocator's blocks are to be sampled. The library says which modules have one.
     pub memory: bool,
     pub mpi: bool,
 }
@@ -32,10 +32,12 @@ pub struct Wanted {
 impl Wanted {
     /// For `Control::patching`.
     pub fn mode(&self) -> u32 {
-        match (self.allocator || !self.patterns.is_empty(), self.mpi) {
-            (true, _) => PATCH_ANY,
-            (_, true) => PATCH_MPI,
-            _ => PATCH_NONE,
+        if self.allocator || !self.patterns.is_empty() {
+            PATCH_ANY
+        } else if self.mpi {
+            PATCH_MPI
+        } else {
+            PATCH_NONE
         }
     }
 
@@ -141,9 +143,13 @@ impl Selection {
 /// are sampled, a `new` is patched only together with its `delete`.
 fn allocator_functions(wanted: &Wanted, binary: &Binary, symbols: &SymbolTable) -> Vec<Linked> {
     let has_malloc = symbols.function_named("malloc").is_some();
-    let is_wanted = |export: &Export| match &FUNCTIONS[export.function] {
-        row if row.hook.is_allocator() => has_malloc || (row.name() == "new" && !wanted.memory),
-        row => row.hook == Hook::BeginsExit && has_malloc && wanted.memory,
+    let is_wanted = |export: &Export| {
+        let row = &FUNCTIONS[export.function];
+        if row.hook.is_allocator() {
+            has_malloc || (row.name() == "new" && !wanted.memory)
+        } else {
+            row.hook == Hook::BeginsExit && has_malloc && wanted.memory
+        }
     };
     let find = |Export { symbol, function, .. }| {
         let addresses = symbols.function_named(symbol).filter(|_| binary.has_dynamic_name(symbol))?;
@@ -199,7 +205,7 @@ fn define_all(
     for (chosen, domain) in found {
         match chosen.refusal {
             // An ifunc whose clones are patched under its name.
-            Some(reason) if reason.contains("ifunc") && patched_names.contains(&chosen.name) => {}
+            Some(choice::IS_IFUNC) if patched_names.contains(&chosen.name) => {}
             Some(reason) => outcomes.refuse(&chosen.name, reason),
             None => {
                 let function = Function {

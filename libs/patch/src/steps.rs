@@ -41,7 +41,7 @@ pub struct AllocatorCode {
 
 /// What is kept of a plan, to unwind through its trampolines and to patch a fresh copy of its file.
 pub struct Patches {
-    /// The area first.
+    /// The first is the area of the trampolines, and the rest hold landings.
     pub memory: Vec<Range<u64>>,
     pub allocator: AllocatorCode,
     origins: Vec<(u64, u64)>,
@@ -59,27 +59,40 @@ impl Patches {
     }
 }
 
+/// The pages that hold the landings, in order. Those that touch are joined.
+fn landing_pages(plan: &Plan) -> Vec<Range<u64>> {
+    let mut all =
+        Vec::from_iter(plan.landings.iter().map(|(at, bytes)| pages(&(*at..at + bytes.len() as u64))));
+    all.sort_by_key(|pages| (pages.start, pages.end));
+    let mut joined = Vec::<Range<u64>>::new();
+    for next in all {
+        match joined.last_mut() {
+            Some(last) if next.start <= last.end => last.end = last.end.max(next.end),
+            _ => joined.push(next),
+        }
+    }
+    joined
+}
+
 /// Nothing in the file changes until all that it will jump to is in place.
 pub fn apply(steps: &mut Steps, plan: Plan, area: u64, binary: &Binary, bias: u64) -> Patches {
-    let mut landings: Vec<_> =
-        plan.landings.iter().map(|(at, bytes)| pages(&(*at..at + bytes.len() as u64))).collect();
-    landings.sort_by_key(|pages| (pages.start, pages.end));
-    landings
-        .dedup_by(|next, kept| (next.start <= kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
-    let memory: Vec<_> =
-        [pages(&(area..area + plan.area.len() as u64))].into_iter().chain(landings).collect();
+    let area_pages = pages(&(area..area + plan.area.len() as u64));
+    let landing_pages = landing_pages(&plan);
+    landing_pages.iter().for_each(|pages| steps.add_range(Step::Map, pages));
+    plan.landings.iter().for_each(|(address, bytes)| steps.add_bytes(Step::Write, *address, bytes));
+    landing_pages.iter().for_each(|pages| steps.add_range(Step::Close, pages));
+
     let is_inside = binary.extent.contains(&area.wrapping_sub(bias));
     let mut inner_area = Steps::default();
-    memory[1..].iter().for_each(|pages| steps.add_range(Step::Map, pages));
-    plan.landings.iter().for_each(|(address, bytes)| steps.add_bytes(Step::Write, *address, bytes));
-    memory[1..].iter().for_each(|pages| steps.add_range(Step::Close, pages));
     let area_steps = if is_inside { &mut inner_area } else { &mut *steps };
-    area_steps.add_range(if is_inside { Step::MapOver } else { Step::Map }, &memory[0]);
+    area_steps.add_range(if is_inside { Step::MapOver } else { Step::Map }, &area_pages);
     area_steps.add_bytes(Step::Write, area, &plan.area);
     for (address, row) in [(area, LINK_FUNCTIONS)].iter().chain(&plan.links) {
         area_steps.add(Step::Link, *address, *row);
     }
-    area_steps.add_range(Step::Close, &memory[0]);
+    area_steps.add_range(Step::Close, &area_pages);
+
+    let memory = [area_pages].into_iter().chain(landing_pages).collect();
     let allocator = AllocatorCode::default();
     let patches = Patches { memory, allocator, origins: plan.origins, writes: plan.writes, inner_area };
     reapply(steps, &patches, binary, bias);

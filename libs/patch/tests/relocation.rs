@@ -99,20 +99,19 @@ mod pieces {
 }
 
 /// Unmapped when dropped.
-struct Mapping(*mut u8, usize);
+struct Mapping {
+    start: *mut u8,
+    bytes: usize,
+}
 
 impl Mapping {
     fn new(address: u64, bytes: usize) -> Option<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a hint never replaces a mapping.
-        let mapping = Self(
-            unsafe {
-                libc::mmap(address as _, bytes, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
-            }
-            .cast(),
-            bytes,
-        );
-        (address == 0 || mapping.0 as u64 == address).then_some(mapping)
+        let start = unsafe { libc::mmap(address as _, bytes, access, flags, -1, 0) }.cast();
+        let mapping = Self { start, bytes };
+        (address == 0 || start as u64 == address).then_some(mapping)
     }
 
     fn around(address: u64) -> Option<Self> {
@@ -123,12 +122,14 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: our own mapping.
-        unsafe { libc::munmap(self.0.cast(), self.1) };
+        unsafe { libc::munmap(self.start.cast(), self.bytes) };
     }
 }
 
-fn write(address: u64, bytes: &[u8]) {
-    // SAFETY: the callers' addresses are in live mappings.
+/// # Safety
+/// The bytes at `address` must be in a live [`Mapping`].
+unsafe fn write(address: u64, bytes: &[u8]) {
+    // SAFETY: the caller's promise.
     unsafe { bytes.as_ptr().copy_to(address as *mut u8, bytes.len()) };
     #[cfg(target_arch = "aarch64")]
     {
@@ -142,7 +143,8 @@ fn write(address: u64, bytes: &[u8]) {
 
 /// Returns how many functions were patched.
 fn check(shapes: &[(Vec<(u8, usize)>, usize)]) -> usize {
-    let (mut code, mut targets) = (vec![0; FUNCTIONS], Vec::new());
+    let mut code = vec![0; FUNCTIONS];
+    let mut targets = Vec::new();
     for (offset, bytes) in [(DATA, &[41_u8][..]), (STUB, pieces::ENTER), (HELPER, pieces::ADD_THREE)] {
         code[offset..offset + bytes.len()].copy_from_slice(bytes);
     }
@@ -159,8 +161,9 @@ fn check(shapes: &[(Vec<(u8, usize)>, usize)]) -> usize {
     code.extend(pieces::PADDING.repeat(16));
 
     let block = Mapping::new(0, 2 * PAGE).unwrap();
-    let base = block.0 as u64;
-    write(base, &code);
+    let base = block.start as u64;
+    // SAFETY: the code fits in the block's first half.
+    unsafe { write(base, &code) };
     let run_all = || {
         // SAFETY: each target is a function of two integers.
         let call = |target: &Target, turns| unsafe {
@@ -174,23 +177,26 @@ fn check(shapes: &[(Vec<(u8, usize)>, usize)]) -> usize {
 
     let patched = Vec::from_iter(targets.iter().map(|target| target.addresses.start));
     let starts = [&[HELPER as u64], &patched[..]].concat();
-    let (area, code) =
-        (base + PAGE as u64, Code::new(HELPER as u64, code[HELPER..].to_vec(), starts, patched));
+    let area = base + PAGE as u64;
+    let code = Code::new(HELPER as u64, code[HELPER..].to_vec(), starts, patched);
     let plan = trampolines::plan(&code, base, area..area + PAGE as u64, &targets, &|at| {
         Mapping::around(at.start).is_some()
     });
     let pages: std::collections::BTreeSet<u64> =
         plan.landings.iter().flat_map(|(at, _)| [at / 4096, (at + 13) / 4096]).collect();
     let _landings: Vec<_> = pages.into_iter().map(|page| Mapping::new(page * 4096, 4096).unwrap()).collect();
-    write(area, &plan.area);
-    write(area, &(base + STUB as u64).to_le_bytes());
-    plan.landings.iter().for_each(|(address, bytes)| write(*address, bytes));
-    plan.writes.iter().for_each(|change| write(change.address, &change.new));
+    // SAFETY: the landings have just been mapped, and all else is in the block.
+    unsafe {
+        write(area, &plan.area);
+        write(area, &(base + STUB as u64).to_le_bytes());
+        plan.landings.iter().for_each(|(address, bytes)| write(*address, bytes));
+        plan.writes.iter().for_each(|change| write(change.address, &change.new));
+    }
 
     assert_eq!(run_all(), before);
     let patched = targets.len() - plan.refused.len();
     // SAFETY: a word of the block.
-    assert_eq!(unsafe { block.0.add(COUNT).cast::<usize>().read_volatile() }, 3 * patched);
+    assert_eq!(unsafe { block.start.add(COUNT).cast::<usize>().read_volatile() }, 3 * patched);
     patched
 }
 
@@ -203,13 +209,16 @@ fn relocated_functions_compute_the_same_and_are_counted_once() {
         failure_persistence: None,
         ..Default::default()
     };
-    let totals = std::cell::Cell::new((0, 0));
+    let patched = std::cell::Cell::new(0);
+    let all = std::cell::Cell::new(0);
     let outcome =
         proptest::test_runner::TestRunner::new(config).run(&prop::collection::vec(shape, 1..8), |shapes| {
-            totals.set((totals.get().0 + check(&shapes), totals.get().1 + shapes.len()));
+            patched.set(patched.get() + check(&shapes));
+            all.set(all.get() + shapes.len());
             Ok(())
         });
     outcome.unwrap();
-    let (patched, all) = totals.get();
+    let patched = patched.get();
+    let all = all.get();
     assert!(patched * 10 >= all * 9, "only {patched} of {all} were patched");
 }

@@ -3,12 +3,15 @@
 use super::{Outcome, Planner, Route};
 use std::ops::Range;
 
-/// Of `b`, less a margin.
+/// How far a `b` reaches, less a margin.
 pub const REACH: u64 = 127 << 20;
 
 const BTI_MASK: u32 = 0xffff_ff3f;
 const BTI: u32 = 0xd503_241f;
 const BR_X16: u32 = 0xd61f_0200;
+/// The loads through a register, by the two top bits of the same load of a literal.
+const INTEGER_LOADS: [u32; 3] = [0xb940_0000, 0xf940_0000, 0xb980_0000];
+const VECTOR_LOADS: [u32; 3] = [0xbd40_0000, 0xfd40_0000, 0x3dc0_0000];
 
 /// An instruction that depends on its own address.
 enum Relative {
@@ -29,30 +32,39 @@ fn signed(word: u32, lowest: u32, bits: u32) -> i64 {
 
 fn decode(word: u32, address: u64) -> Option<(Relative, u64)> {
     let at = |lowest, bits| address.wrapping_add_signed(signed(word, lowest, bits) * 4);
-    Some(match word {
-        _ if word >> 26 == 0b000101 => (Relative::Jump, at(0, 26)),
-        _ if word >> 26 == 0b100101 => (Relative::Call, at(0, 26)),
-        _ if word >> 24 == 0x54 || word >> 25 & 0x3f == 0b011010 => {
-            (Relative::Conditional(0x7ffff << 5), at(5, 19))
-        }
-        _ if word >> 25 & 0x3f == 0b011011 => (Relative::Conditional(0x3fff << 5), at(5, 14)),
-        _ if word >> 24 & 0x1f == 0b10000 => {
-            let offset = signed(word, 5, 19) << 2 | i64::from(word >> 29 & 3);
-            let (base, offset) =
-                if word >> 31 == 0 { (address, offset) } else { (address & !0xfff, offset << 12) };
-            (Relative::Address, base.wrapping_add_signed(offset))
-        }
-        _ if word >> 24 & 0x3b == 0b011000 => {
-            let loads = [[0xb940_0000, 0xf940_0000, 0xb980_0000], [0xbd40_0000, 0xfd40_0000, 0x3dc0_0000]];
-            (
-                loads[(word >> 26 & 1) as usize]
-                    .get((word >> 30) as usize)
-                    .map_or(Relative::Prefetch, |load| Relative::Load(*load)),
-                at(5, 19),
-            )
-        }
-        _ => return None,
-    })
+    let is = |mask: u32, value: u32| word & mask == value;
+    if is(0xfc00_0000, 0x1400_0000) {
+        return Some((Relative::Jump, at(0, 26)));
+    }
+    if is(0xfc00_0000, 0x9400_0000) {
+        return Some((Relative::Call, at(0, 26)));
+    }
+    // b.cond, cbz and cbnz.
+    if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) {
+        return Some((Relative::Conditional(0x7ffff << 5), at(5, 19)));
+    }
+    // tbz and tbnz.
+    if is(0x7e00_0000, 0x3600_0000) {
+        return Some((Relative::Conditional(0x3fff << 5), at(5, 14)));
+    }
+    // adr, and adrp, which counts in pages.
+    if is(0x1f00_0000, 0x1000_0000) {
+        let offset = signed(word, 5, 19) << 2 | i64::from(word >> 29 & 3);
+        let target = if word >> 31 == 0 {
+            address.wrapping_add_signed(offset)
+        } else {
+            (address & !0xfff).wrapping_add_signed(offset << 12)
+        };
+        return Some((Relative::Address, target));
+    }
+    // ldr, ldrsw and prfm of a literal.
+    if is(0x3b00_0000, 0x1800_0000) {
+        let is_vector = word >> 26 & 1 != 0;
+        let loads = if is_vector { VECTOR_LOADS } else { INTEGER_LOADS };
+        let kind = loads.get((word >> 30) as usize).map_or(Relative::Prefetch, |load| Relative::Load(*load));
+        return Some((kind, at(5, 19)));
+    }
+    None
 }
 
 fn words(bytes: &[u8], address: u64) -> impl Iterator<Item = (u64, u32)> {
@@ -71,9 +83,10 @@ pub fn add_targets(bytes: &[u8], address: u64, _patched: &[u64], targets: &mut V
 
 fn branch(from: u64, to: u64) -> Outcome<u32> {
     let offset = to.wrapping_sub(from) as i64;
-    (offset.unsigned_abs() < 1 << 27)
-        .then_some(0x1400_0000 | (offset >> 2) as u32 & 0x3ff_ffff)
-        .ok_or("it is too far from free memory")
+    if offset.unsigned_abs() >= 1 << 27 {
+        return Err("it is too far from free memory");
+    }
+    Ok(0x1400_0000 | (offset >> 2) as u32 & 0x3ff_ffff)
 }
 
 impl Planner<'_> {
@@ -92,14 +105,18 @@ impl Planner<'_> {
         }
         let entry = self.emit_entry(route);
         let body = self.here();
-        for (instruction, to) in [(first, Some(entry))]
-            .into_iter()
-            .chain(rest.iter().filter(|at| is_loop(**at)).map(|at| (*at, None)))
-        {
-            let to = to.unwrap_or(self.here());
-            self.emit_displaced(instruction, is_loop(instruction).then_some(body))?;
-            self.overwrite(instruction.0, &branch(instruction.0, to)?.to_le_bytes(), 4);
+        self.emit_displaced(first, is_loop(first).then_some(body))?;
+        self.overwrite_with_branch(start, entry)?;
+        for &(address, word) in rest.iter().filter(|instruction| is_loop(**instruction)) {
+            let stub = self.here();
+            self.emit_displaced((address, word), Some(body))?;
+            self.overwrite_with_branch(address, stub)?;
         }
+        Ok(())
+    }
+
+    fn overwrite_with_branch(&mut self, address: u64, to: u64) -> Outcome {
+        self.overwrite(address, &branch(address, to)?.to_le_bytes(), 4);
         Ok(())
     }
 
@@ -125,8 +142,8 @@ impl Planner<'_> {
         self.stand_for(0);
         match route {
             Route::Function(header) => {
-                let (entry, pages) =
-                    (self.here(), ((self.area_start >> 12) as i64 - (self.here() >> 12) as i64) as u32);
+                let entry = self.here();
+                let pages = ((self.area_start >> 12) as i64 - (entry >> 12) as i64) as u32;
                 let adrp_x16 = 0x9000_0010 | (pages & 3) << 29 | (pages >> 2 & 0x7ffff) << 5;
                 // The area starts a page, with the enter stub's address: ldr x16, [x16]; adr x17, . + 16
                 self.emit_words(&[adrp_x16, 0xf940_0210, 0x1000_0091, BR_X16]);

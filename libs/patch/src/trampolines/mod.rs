@@ -63,6 +63,16 @@ struct Planner<'code> {
     plan: Plan,
 }
 
+/// The lengths of a plan's lists, so that what was added later can be undone.
+struct Checkpoint {
+    area: usize,
+    writes: usize,
+    landings: usize,
+    links: usize,
+    origins: usize,
+}
+
+/// The error says why a function cannot be patched.
 type Outcome<Value = ()> = Result<Value, &'static str>;
 
 /// `area` is free memory within [`REACH`] of the targets. `is_free` tells whether other addresses are.
@@ -80,21 +90,9 @@ pub fn plan(
     let mut order: Vec<usize> = (0..targets.len()).collect();
     order.sort_by_key(|index| std::cmp::Reverse(targets[*index].addresses.start));
     for index in order {
-        let (Target { addresses, route }, plan) = (&targets[index], &planner.plan);
-        let marks =
-            [plan.area.len(), plan.writes.len(), plan.landings.len(), plan.links.len(), plan.origins.len()];
-        let is_inside =
-            code.start <= addresses.start && addresses.end <= code.start + code.bytes.len() as u64;
-        let function = addresses.start.wrapping_add(bias)..addresses.end.wrapping_add(bias);
-        let outcome = if is_inside && !function.is_empty() {
-            planner.divert(function, *route)
-        } else {
-            Err("its size is unknown")
-        };
-        if let Err(reason) =
-            outcome.and((planner.here() <= area.end).then_some(()).ok_or("there was no room near it"))
-        {
-            planner.undo(marks);
+        let checkpoint = planner.checkpoint();
+        if let Err(reason) = planner.add(&targets[index], area.end) {
+            planner.undo(checkpoint);
             planner.plan.refused.push((index, reason));
         }
     }
@@ -102,6 +100,20 @@ pub fn plan(
 }
 
 impl Planner<'_> {
+    fn add(&mut self, Target { addresses, route }: &Target, area_end: u64) -> Outcome {
+        let code_end = self.code.start + self.code.bytes.len() as u64;
+        let is_inside = self.code.start <= addresses.start && addresses.end <= code_end;
+        let function = addresses.start.wrapping_add(self.bias)..addresses.end.wrapping_add(self.bias);
+        if !is_inside || function.is_empty() {
+            return Err("its size is unknown");
+        }
+        self.divert(function, *route)?;
+        if self.here() > area_end {
+            return Err("there was no room near it");
+        }
+        Ok(())
+    }
+
     fn offset(&self, address: u64) -> usize {
         address.wrapping_sub(self.bias).wrapping_sub(self.code.start) as usize
     }
@@ -112,7 +124,8 @@ impl Planner<'_> {
 
     /// The first address after this one at which other code may enter.
     fn next_entrance(&self, address: u64) -> u64 {
-        let (entrances, address) = (&self.code.entrances, address.wrapping_sub(self.bias));
+        let entrances = &self.code.entrances;
+        let address = address.wrapping_sub(self.bias);
         let next = entrances.get(entrances.partition_point(|entrance| *entrance <= address));
         next.map_or(u64::MAX, |next| *next)
             .min(self.code.start + self.code.bytes.len() as u64)
@@ -145,13 +158,23 @@ impl Planner<'_> {
 
     /// `checked` bytes must be as the file has them, or the displaced instructions would be stale.
     fn overwrite(&mut self, address: u64, new: &[u8], checked: usize) {
-        let (offset, old) =
-            (self.offset(address), self.original(address..address + checked.max(new.len()) as u64).to_vec());
+        let offset = self.offset(address);
+        let old = self.original(address..address + checked.max(new.len()) as u64).to_vec();
         self.changed.extend((offset..).zip(new.iter().copied()));
         self.plan.writes.push(Write { address, old, new: new.to_vec() });
     }
 
-    fn undo(&mut self, [area, writes, landings, links, origins]: [usize; 5]) {
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            area: self.plan.area.len(),
+            writes: self.plan.writes.len(),
+            landings: self.plan.landings.len(),
+            links: self.plan.links.len(),
+            origins: self.plan.origins.len(),
+        }
+    }
+
+    fn undo(&mut self, Checkpoint { area, writes, landings, links, origins }: Checkpoint) {
         for Write { address, new, .. } in self.plan.writes.split_off(writes) {
             let offset = self.offset(address);
             (offset..offset + new.len()).for_each(|offset| _ = self.changed.remove(&offset));
