@@ -45,16 +45,20 @@ fn minor_version(module: &impl Exports) -> Option<u32> {
     }
 }
 
-/// For a module that has an interpreter.
+/// The module must have an interpreter.
 pub fn describe(module: &impl Exports) -> Result<(&'static Layout, PythonFound), PythonUnread> {
     let minor = minor_version(module).unwrap_or(0);
     let unread = |obstacle| PythonUnread { obstacle, minor };
     let is_free_threaded = minor >= 13 && module.word_of("_PyRuntime", FREE_THREADED_WORD) != Some(0);
-    let layout = Layout::of(minor, is_free_threaded).ok_or(unread(match minor {
-        _ if minor > NEWEST_MINOR => Obstacle::TooNew,
-        _ if is_free_threaded => Obstacle::FreeThreaded,
-        _ => Obstacle::TooOld,
-    }))?;
+    let Some(layout) = Layout::of(minor, is_free_threaded) else {
+        return Err(unread(if minor > NEWEST_MINOR {
+            Obstacle::TooNew
+        } else if is_free_threaded {
+            Obstacle::FreeThreaded
+        } else {
+            Obstacle::TooOld
+        }));
+    };
     if module.extent_of("_Py_NegativeRefcount").is_some() {
         return Err(unread(Obstacle::DebugBuild));
     }

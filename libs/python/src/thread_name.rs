@@ -14,7 +14,7 @@ struct Attributes {
     values: Option<u64>,
 }
 
-/// Those of a table of keys. Each ends with a key and its value.
+/// The entries of a table of keys. Each ends with a key and its value.
 struct Entries {
     start: u64,
     bytes_each: u64,
@@ -43,8 +43,11 @@ impl Interpreter {
     }
 
     fn attributes_of(&self, object: u64, memory: &mut impl Memory) -> Option<Attributes> {
+        /// These are offsets past the head of a class, and of a dictionary.
         const BASIC_SIZE: u16 = 16;
         const DICT_OFFSET: u16 = 272;
+        const DICT_KEYS: u16 = 16;
+        const DICT_VALUES: u16 = 24;
         let layout = self.layout;
         let head = layout.object_head;
         let class = self.type_of(object, memory)?;
@@ -66,13 +69,13 @@ impl Interpreter {
                 memory.field(class, layout.shared_keys)?,
                 object.wrapping_add(memory.field(class, head + BASIC_SIZE)?),
             ),
-            _ => (memory.field(dict, head + 16)?, memory.field(dict, head + 24)?),
+            _ => (memory.field(dict, head + DICT_KEYS)?, memory.field(dict, head + DICT_VALUES)?),
         };
         let header_bytes = if layout.minor >= 13 { 8 } else { 0 };
         Some(Attributes { keys, values: (values != 0).then_some(values.wrapping_add(header_bytes)) })
     }
 
-    /// They follow the table's header and its index.
+    /// The entries follow the table's header and its index.
     fn entries_of(&self, keys: u64, memory: &mut impl Memory) -> Option<Entries> {
         if self.layout.minor < 11 {
             let slots = memory.field(keys, 8)? as u16;

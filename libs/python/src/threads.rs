@@ -29,7 +29,7 @@ impl WayToThreads {
 }
 
 impl Interpreter {
-    /// As the process itself sees it.
+    /// The tid is the one that the process itself sees.
     pub fn tid_of(&self, state: u64, memory: &mut impl Memory) -> Option<u32> {
         let handle = self.layout.state.thread;
         let pthread = memory.field(state, handle)?;

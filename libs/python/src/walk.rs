@@ -47,7 +47,7 @@ struct Walk<'walk, M> {
     memory: &'walk mut M,
     frames: &'walk mut [Frame],
     count: usize,
-    /// That of the frame in hand, or 0 if the version has none.
+    /// The cframe of the frame in hand, or 0 if the version has none.
     cframe: u64,
 }
 

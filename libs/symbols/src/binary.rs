@@ -21,7 +21,7 @@ pub struct Binary {
     /// As the program knew it.
     pub path: PathBuf,
     file: File,
-    version: [i64; 3],
+    version: Version,
     /// From the lowest loaded address to the highest.
     pub extent: Range<u64>,
     pub entry: u64,
@@ -36,9 +36,19 @@ pub struct Binary {
     debug_file: OnceLock<Found>,
 }
 
-/// Changes when the file is written to.
-fn version(file: &File) -> io::Result<[i64; 3]> {
-    file.metadata().map(|status| [status.size() as i64, status.mtime(), status.mtime_nsec()])
+/// It changes when the file is written to.
+#[derive(Clone, Copy, PartialEq)]
+struct Version {
+    length: u64,
+    modified_s: i64,
+    modified_ns: i64,
+}
+
+impl Version {
+    fn of(file: &File) -> io::Result<Self> {
+        let status = file.metadata()?;
+        Ok(Self { length: status.size(), modified_s: status.mtime(), modified_ns: status.mtime_nsec() })
+    }
 }
 
 impl Binary {
@@ -48,9 +58,8 @@ impl Binary {
     }
 
     pub fn new(path: PathBuf, file: File) -> Option<Self> {
-        let version = version(&file).ok()?;
-        let headers =
-            Headers::read(&ReadCache::new(Cursor { file: &file, at: 0, length: version[0] as u64 }));
+        let version = Version::of(&file).ok()?;
+        let headers = Headers::read(&ReadCache::new(Cursor { file: &file, at: 0, length: version.length }));
         let Headers { entry, processor, segments, sections, build_id } = headers?;
         let code = sections
             .iter()
@@ -60,8 +69,7 @@ impl Binary {
         let start = segments.iter().map(|segment| segment.address).min().unwrap_or(0);
         let ends = segments.iter().map(|segment| segment.address.saturating_add(segment.bytes_in_memory));
         let extent = start..ends.max().unwrap_or(0);
-        let (debug_files, root, debug_file) = Default::default();
-        Some(Self {
+        let binary = Self {
             path,
             file,
             version,
@@ -72,11 +80,11 @@ impl Binary {
             code,
             build_id,
             processor,
-            debug_files,
-            root,
-            debug_file,
-        })
-        .filter(Self::is_unchanged)
+            debug_files: Arc::default(),
+            root: None,
+            debug_file: OnceLock::new(),
+        };
+        binary.is_unchanged().then_some(binary)
     }
 
     pub fn open(path: &Path) -> Result<Self, Fault> {
@@ -100,23 +108,21 @@ impl Binary {
     }
 
     fn length(&self) -> u64 {
-        self.version[0] as u64
+        self.version.length
     }
 
     /// When the file was written, in seconds since 1970.
     pub fn modified_unix_s(&self) -> u64 {
-        self.version[1].max(0) as u64
+        self.version.modified_s.max(0) as u64
     }
 
     /// The language whose tools built it, where that shows.
     pub fn toolchain(&self) -> Toolchain {
-        let comment =
-            String::from_utf8_lossy(&self.section_bytes(".comment").unwrap_or_default()).into_owned();
-        match () {
-            _ if self.has_section(".go.buildinfo") || self.has_section(".gopclntab") => Toolchain::Go,
-            _ if comment.contains("rustc") => Toolchain::Rust,
-            _ => Toolchain::Other,
+        if self.has_section(".go.buildinfo") || self.has_section(".gopclntab") {
+            return Toolchain::Go;
         }
+        let comment = self.section_bytes(".comment").unwrap_or_default();
+        if String::from_utf8_lossy(&comment).contains("rustc") { Toolchain::Rust } else { Toolchain::Other }
     }
 
     /// Says where else to look for its debug file. `root` is that of the container that it ran in.
@@ -166,7 +172,7 @@ impl Binary {
     }
 
     pub fn is_unchanged(&self) -> bool {
-        version(&self.file).is_ok_and(|version| version == self.version)
+        Version::of(&self.file).is_ok_and(|version| version == self.version)
     }
 
     /// It has no name left, so only those who hold it open keep its space in use.
@@ -198,7 +204,7 @@ impl Binary {
             .any(|section| section.name.starts_with(".plt") && section.addresses.contains(&address))
     }
 
-    /// Decompressed.
+    /// The bytes are decompressed, if need be.
     pub(crate) fn section_bytes(&self, name: &str) -> Option<Vec<u8>> {
         let CompressedFileRange { format, offset, compressed_size, uncompressed_size } =
             self.section(name)?.place;
@@ -229,6 +235,7 @@ impl Binary {
 
     /// Whether it defines or imports this name for the dynamic linker.
     pub fn has_dynamic_name(&self, name: &str) -> bool {
+        // A linker may store one name as the end of another.
         self.section_bytes(".dynstr")
             .is_some_and(|names| names.split(|byte| *byte == 0).any(|known| known.ends_with(name.as_bytes())))
     }
@@ -246,7 +253,10 @@ impl Binary {
         let segment = self.segments.iter().rfind(|segment| segment.address <= addresses.start)?;
         let offset = segment.offsets.start.checked_add(addresses.start - segment.address)?;
         let length = addresses.end.checked_sub(addresses.start)?;
-        (offset.checked_add(length)? <= segment.offsets.end).then(|| self.read(offset, length))?
+        if offset.checked_add(length)? > segment.offsets.end {
+            return None;
+        }
+        self.read(offset, length)
     }
 
     pub(crate) fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {

@@ -30,19 +30,34 @@ const SUFFIXES: [&str; 13] = [
     ".specialized.",
 ];
 
+/// The brackets in these open and close nothing. A longer one comes before any that it starts with.
+const OPERATORS: [&str; 13] = [
+    "operator()",
+    "operator<=>",
+    "operator<<=",
+    "operator>>=",
+    "operator->*",
+    "operator<<",
+    "operator>>",
+    "operator<=",
+    "operator>=",
+    "operator->",
+    "operator<",
+    "operator>",
+    "->",
+];
+
 pub fn without_suffix(symbol: &str) -> &str {
     &symbol[..SUFFIXES.iter().filter_map(|suffix| symbol.find(suffix)).min().unwrap_or(symbol.len())]
 }
 
 /// Rust's older mangling is valid C++ too, apart from the hash at its end.
 pub fn is_rust(symbol: &str) -> bool {
+    /// `17h`, sixteen digits and `E`.
+    const HASH_BYTES: usize = 20;
     let symbol = without_suffix(symbol);
-    symbol.starts_with("_R")
-        || symbol
-            .len()
-            .checked_sub(20)
-            .and_then(|at| symbol.get(at..))
-            .is_some_and(|end| end.starts_with("17h"))
+    let end = symbol.len().checked_sub(HASH_BYTES).and_then(|at| symbol.get(at..));
+    symbol.starts_with("_R") || end.is_some_and(|end| end.starts_with("17h"))
 }
 
 fn demangled(symbol: &str, options: DemangleOptions) -> Option<String> {
@@ -57,7 +72,7 @@ fn demangled(symbol: &str, options: DemangleOptions) -> Option<String> {
     parsed.ok()?.demangle_with_options(&options.recursion_limit(MAX_NESTING)).ok()
 }
 
-/// With parameters and template arguments.
+/// The name with its parameters and template arguments.
 pub fn full(symbol: &str) -> String {
     let symbol = without_suffix(symbol);
     demangled(symbol, DemangleOptions::new().no_return_type())
@@ -74,7 +89,7 @@ pub fn short(symbol: &str) -> String {
         .collect()
 }
 
-/// As debug information has it, so that a function has one name.
+/// Spells a class as debug information does, so that a function has one name.
 fn unabbreviated(name: String) -> String {
     let member_of = |class| Some((class, name.strip_prefix(&format!("std::{class}::"))?));
     match ABBREVIATED.into_iter().find_map(member_of) {
@@ -120,21 +135,11 @@ fn without_template_arguments(types: &str) -> String {
 /// Drops whatever stands in angle brackets or parentheses, except the type of a Rust `<Type as Trait>`.
 pub fn simplified(name: &str) -> String {
     let name = name.replace("(anonymous namespace)::", "");
-    let (mut short, mut rest, mut depth) = (String::new(), name.as_str(), 0_u32);
+    let mut short = String::new();
+    let mut rest = name.as_str();
+    let mut depth = 0_u32;
     while let Some(next) = rest.chars().next() {
-        let operator =
-            ["operator()", "operator<=>", "operator<<=", "operator>>=", "operator->*", "operator<<"]
-                .into_iter()
-                .chain([
-                    "operator>>",
-                    "operator<=",
-                    "operator>=",
-                    "operator->",
-                    "operator<",
-                    "operator>",
-                    "->",
-                ])
-                .find(|operator| rest.starts_with(operator));
+        let operator = OPERATORS.into_iter().find(|operator| rest.starts_with(operator));
         let (taken, after) = rest.split_at(operator.map_or(next.len_utf8(), str::len));
         rest = after;
         match taken {

@@ -47,10 +47,12 @@ impl Names {
     }
 
     pub fn naming(&self) -> Naming {
-        match () {
-            _ if self.dwarf.is_some() => Naming::Lines,
-            _ if self.symbols.is_whole => Naming::Symbols,
-            _ => Naming::Stripped,
+        if self.dwarf.is_some() {
+            Naming::Lines
+        } else if self.symbols.is_whole {
+            Naming::Symbols
+        } else {
+            Naming::Stripped
         }
     }
 
@@ -109,7 +111,7 @@ impl Names {
         }
         frames.push(outermost);
         for frame in frames.iter_mut().filter(|frame| runtime::is_glibc_thread_start(&frame.function)) {
-            frame.runtime |= self.symbols.function_named("__libc_start_main").is_some();
+            frame.runtime |= self.has_static_glibc();
         }
         Ok(frames)
     }
@@ -167,9 +169,15 @@ impl Names {
     fn is_all_runtime(&self, aliases: &[Symbol]) -> bool {
         let is_runtime =
             |name: &str| runtime::is_function(&demangle::short(name), "", demangle::is_rust(name));
-        aliases.iter().all(|symbol| is_runtime(&symbol.name()))
-            // A static glibc has many names for one function.
-            || (aliases.iter().any(|symbol| symbol.name().starts_with("__")) && self.symbols.function_named("__libc_start_main").is_some())
+        if aliases.iter().all(|symbol| is_runtime(&symbol.name())) {
+            return true;
+        }
+        // glibc has many names for one function.
+        aliases.iter().any(|symbol| symbol.name().starts_with("__")) && self.has_static_glibc()
+    }
+
+    fn has_static_glibc(&self) -> bool {
+        self.symbols.function_named("__libc_start_main").is_some()
     }
 
     /// The global variable at this address, with the offset into it unless that is 0.

@@ -49,9 +49,11 @@ fn of_script(name: &str) -> Option<Frame> {
         .trim_start_matches(['*', '~', '^', '+', '\'']);
     let path_start =
         [" /", " file:", " node:"].iter().filter_map(|start| rest.find(start)).min().or(rest.rfind(' '))?;
-    let (function, place) = (&rest[..path_start], &rest[path_start + 1..]);
+    let function = &rest[..path_start];
+    let place = &rest[path_start + 1..];
     let (place, column) = without_number(place);
     let (file, line) = without_number(place);
+    // A single number is the line.
     let (line, column) = if line == 0 { (column, 0) } else { (line, column) };
     let file = file.trim_start_matches("file://");
     Some(Frame {

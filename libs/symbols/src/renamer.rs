@@ -63,7 +63,9 @@ impl<'sink> Renamer<'sink> {
         }
         let names = self.modules.get(build_id)?.as_ref()?;
         let result = read(names);
-        names.complaint().into_iter().for_each(|complaint| self.say(complaint.to_string()));
+        if let Some(complaint) = names.complaint() {
+            self.say(complaint.to_string());
+        }
         result
     }
 

@@ -64,14 +64,21 @@ pub fn is_glibc(file_name: &str) -> bool {
     stem.is_some_and(|(stem, _)| matches!(stem, "libc" | "libpthread" | "librt"))
 }
 
-/// For a file that has glibc linked into it. Elsewhere these names are the user's to take.
+/// This holds only in a file that has glibc linked into it. Elsewhere these names are the user's to take.
 pub fn is_glibc_thread_start(name: &str) -> bool {
     matches!(name, "start_thread" | "thread_start" | "clone" | "clone3")
 }
 
-/// For such code inlined or linked into the user's own file.
+/// Recognises such code where it has been inlined or linked into the user's own file.
 pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
-    let prefixes = [
+    has_runtime_name(name)
+        || (is_rust && is_rust_library(name))
+        || is_runtime_source(file)
+        || is_cuda(name, file)
+}
+
+fn has_runtime_name(name: &str) -> bool {
+    const PREFIXES: &[&str] = &[
         "std::",
         "__gnu_cxx::",
         "__gthread_",
@@ -85,18 +92,34 @@ pub fn is_function(name: &str, file: &str, is_rust: bool) -> bool {
         // V8's.
         "Builtins_",
     ];
-    prefixes.iter().any(|prefix| name.starts_with(prefix))
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         || matches!(name, "_start" | "execute_native_thread_routine")
-        || (is_rust
-            && ["core::", "alloc::"]
-                .iter()
-                .any(|prefix| name.trim_start_matches(['&', '*']).starts_with(prefix)))
-        || ["/include/c++/", "-linux-gnu/bits/", "/usr/include/bits/"].iter().any(|part| file.contains(part))
-        || file.contains("-linux-gnu/include/bits/")
-        || ["intrin.h", "/arm_neon.h", "/sys/stat.h"].iter().any(|header| file.ends_with(header))
-        // CUDA's runtime is usually linked statically.
-        || ["__cudart", "libcudart_static_", "__cuda", "__device_stub_", "__wrapper__device_stub_"].iter().any(|prefix| name.starts_with(prefix))
-        || (name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase)) && (file.is_empty() || file.contains("/include/")))
+}
+
+fn is_rust_library(name: &str) -> bool {
+    let name = name.trim_start_matches(['&', '*']);
+    name.starts_with("core::") || name.starts_with("alloc::")
+}
+
+fn is_runtime_source(file: &str) -> bool {
+    const FOLDERS: &[&str] = &[
+        "/include/c++/",
+        "-linux-gnu/bits/",
+        "/usr/include/bits/",
+        "-linux-gnu/include/bits/",
+        "/rustlib/src/",
+    ];
+    const HEADERS: &[&str] = &["intrin.h", "/arm_neon.h", "/sys/stat.h"];
+    FOLDERS.iter().any(|folder| file.contains(folder))
+        || HEADERS.iter().any(|header| file.ends_with(header))
         || file.starts_with("/rustc/")
-        || file.contains("/rustlib/src/")
+}
+
+/// CUDA's runtime is usually linked statically.
+fn is_cuda(name: &str, file: &str) -> bool {
+    const PREFIXES: &[&str] = &["__cuda", "libcudart_static_", "__device_stub_", "__wrapper__device_stub_"];
+    let is_named_like_api =
+        name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || (is_named_like_api && (file.is_empty() || file.contains("/include/")))
 }

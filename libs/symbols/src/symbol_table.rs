@@ -17,7 +17,7 @@ pub struct Symbol {
     /// The file's strings. Most symbols are never asked for their names.
     strings: Arc<Vec<u8>>,
     name_offset: u32,
-    /// Of the name of a static function's source file, or 0.
+    /// Where the name of a static function's source file is, or 0.
     file_offset: u32,
     pub(crate) is_local: bool,
     pub(crate) is_weak: bool,
@@ -69,9 +69,12 @@ fn could_name_routine(label: &str) -> bool {
 }
 
 impl SymbolTable {
-    /// From a separate debug file, if the file itself is stripped.
+    /// Reads a separate debug file, if the file itself is stripped.
     pub fn best(binary: &Binary) -> Self {
-        let debug = (!binary.has_section(".symtab")).then(|| binary.debug_file().file.as_deref()).flatten();
+        if binary.has_section(".symtab") {
+            return Self::read(binary);
+        }
+        let debug = binary.debug_file().file.as_deref();
         Self::read(debug.filter(|debug| debug.has_section(".symtab")).unwrap_or(binary))
     }
 
@@ -80,7 +83,7 @@ impl SymbolTable {
         Some(symbol.address..symbol.address.saturating_add(symbol.size))
     }
 
-    /// Of a function or a variable.
+    /// The addresses of a function or a variable.
     pub fn extent_of(&self, name: &str) -> Option<std::ops::Range<u64>> {
         let symbol = self.functions.iter().chain(&self.variables).find(|symbol| symbol.is_named(name))?;
         Some(symbol.address..symbol.address.saturating_add(symbol.size))

@@ -15,14 +15,17 @@ pub use row::{Allocation, Class, Effect, Function, Hook, Launch, Meeting, Return
 /// A call through `syscall` is recorded as function `SYSCALL_BASE + number`.
 pub const SYSCALL_BASE: usize = 1024;
 
+// The two numbers before it are the switches of CUDA calls and of chosen functions.
 const _: () = assert!(FUNCTIONS.len() < SYSCALL_BASE - 2);
 
 /// Changes whenever a function's index does, so that a library and a collector of different builds
 /// refuse each other.
 pub const FINGERPRINT: u64 = {
-    let (mut hash, mut row) = (0xcbf2_9ce4_8422_2325_u64, 0);
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
+    let mut row = 0;
     while row < FUNCTIONS.len() {
-        let (symbols, mut at) = (FUNCTIONS[row].symbols.as_bytes(), 0);
+        let symbols = FUNCTIONS[row].symbols.as_bytes();
+        let mut at = 0;
         while at < symbols.len() {
             hash = (hash ^ symbols[at] as u64).wrapping_mul(0x100_0000_01b3);
             at += 1;

@@ -26,7 +26,7 @@ pub enum Class {
     Sleep,
     /// Waiting for work, or for another thread or process to finish.
     Idle,
-    /// Next to nothing, but a thread that it wakes may take its processor.
+    /// The call does next to nothing, but a thread that it wakes may take its processor.
     Wakes,
     Other,
 }
@@ -110,7 +110,7 @@ pub enum Effect {
     Acquires,
     AcquiresForReading,
     AcquiresForWriting,
-    /// For good, or as a condition wait does, until it returns.
+    /// Unlocks a mutex. A condition wait takes it again before it returns.
     ReleasesMutex,
     ReleasesRwlock,
     /// `flock`.
@@ -166,6 +166,7 @@ pub enum Timeout {
     Overwritten,
 }
 
+/// Which stub and hooks the shim gives the function.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Hook {
     Timed,
@@ -284,6 +285,7 @@ impl Effect {
     }
 }
 
+/// One line of the table.
 pub(crate) const fn f(symbols: &'static str, class: Class, subject: Subject, returns: Returns) -> Function {
     Function {
         symbols,

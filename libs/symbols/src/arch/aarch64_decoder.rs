@@ -17,27 +17,37 @@ fn signed_field(word: u32, lowest: u32, width: u32) -> i64 {
     ((word << (32 - lowest - width)) as i32 >> (32 - width)).into()
 }
 
-/// With the address of the next instruction. `code` starts at `address`.
+/// Also returns the address of the next instruction. `code` starts at `address`.
 pub fn flow(code: &[u8], address: u64) -> (Flow, u64) {
-    let word = word_of(code);
+    (flow_of(word_of(code), address), address.wrapping_add(4))
+}
+
+fn flow_of(word: u32, address: u64) -> Flow {
     let is = |mask: u32, value: u32| word & mask == value;
     let target = |lowest, width| address.wrapping_add_signed(4 * signed_field(word, lowest, width));
-    let flow = match () {
-        _ if word == NOP => Flow::Padding,
-        _ if is(0xfc00_0000, 0x9400_0000) => Flow::Call(Some(target(0, 26))),
-        _ if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
+    if word == NOP {
+        Flow::Padding
+    } else if is(0xfc00_0000, 0x9400_0000) {
+        Flow::Call(Some(target(0, 26)))
+    } else if is(0xfc00_0000, 0x1400_0000) {
+        Flow::Jump(target(0, 26))
+    } else if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) {
         // b.cond, cbz and cbnz.
-        _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => Flow::Branch(target(5, 19)),
+        Flow::Branch(target(5, 19))
+    } else if is(0x7e00_0000, 0x3600_0000) {
         // tbz and tbnz.
-        _ if is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
+        Flow::Branch(target(5, 14))
+    } else if word == 0xd65f_03c0 || is(0xffff_fbff, 0xd65f_0bff) {
         // ret, retaa and retab.
-        _ if word == 0xd65f_03c0 || is(0xffff_fbff, 0xd65f_0bff) => Flow::Return,
-        _ if is(0xfeff_0000, 0xd63f_0000) => Flow::Call(None),
+        Flow::Return
+    } else if is(0xfeff_0000, 0xd63f_0000) {
+        Flow::Call(None)
+    } else if is(0xfe00_0000, 0xd600_0000) || is(0xffe0_001f, 0xd420_0000) || is(0xffff_0000, 0) {
         // Other jumps to a register, brk and udf.
-        _ if is(0xfe00_0000, 0xd600_0000) || is(0xffe0_001f, 0xd420_0000) || is(0xffff_0000, 0) => Flow::Stop,
-        _ => Flow::Next,
-    };
-    (flow, address.wrapping_add(4))
+        Flow::Stop
+    } else {
+        Flow::Next
+    }
 }
 
 pub fn decode(code: &[u8], address: u64) -> Instruction {
@@ -73,29 +83,31 @@ fn effects(word: u32) -> Vec<Effect> {
     let is = |mask: u32, value: u32| word & mask == value;
     let overwrite = |register: Option<Register>| Vec::from_iter(register.map(Effect::Overwrite));
     let sets_flags = field(word, 29, 1) == 1;
-    match () {
-        // add and sub of 64 bits with an immediate, which is also how sp is moved.
-        _ if is(0xbf80_0000, 0x9100_0000) => {
-            let amount = i64::from(field(word, 10, 12) << (12 * field(word, 22, 1)));
-            let amount = if field(word, 30, 1) == 1 { -amount } else { amount };
-            match (base_register(word, 0), base_register(word, 5)) {
-                (Some(to), Some(from)) => vec![Effect::Set(to, (from, amount))],
-                (to, _) => overwrite(to),
-            }
-        }
-        _ if is(0x3a00_0000, 0x2800_0000) => pair_effects(word),
-        _ if is(0x3a00_0000, 0x3800_0000) => single_effects(word),
-        // add and sub with an extended register, `and` with an immediate, and addvl, all of which can write sp.
-        _ if (is(0x1fe0_0000, 0x0b20_0000) || is(0x1f80_0000, 0x1200_0000)) && !sets_flags => {
-            overwrite(base_register(word, 0))
-        }
-        _ if is(0xffa0_f800, 0x0420_5000) => overwrite(base_register(word, 0)),
-        // The rest of data processing, by immediate and by register.
-        _ if is(0x1c00_0000, 0x1000_0000) || is(0x0e00_0000, 0x0a00_0000) => {
-            overwrite(data_register(word, 0))
-        }
-        _ => Vec::new(),
+    // add and sub of 64 bits with an immediate, which is also how sp is moved.
+    if is(0xbf80_0000, 0x9100_0000) {
+        let amount = i64::from(field(word, 10, 12) << (12 * field(word, 22, 1)));
+        let amount = if field(word, 30, 1) == 1 { -amount } else { amount };
+        return match (base_register(word, 0), base_register(word, 5)) {
+            (Some(to), Some(from)) => vec![Effect::Set(to, (from, amount))],
+            (to, _) => overwrite(to),
+        };
     }
+    if is(0x3a00_0000, 0x2800_0000) {
+        return pair_effects(word);
+    }
+    if is(0x3a00_0000, 0x3800_0000) {
+        return single_effects(word);
+    }
+    // add and sub with an extended register, `and` with an immediate, and addvl, all of which can write sp.
+    let is_sum_or_mask = is(0x1fe0_0000, 0x0b20_0000) || is(0x1f80_0000, 0x1200_0000);
+    if (is_sum_or_mask && !sets_flags) || is(0xffa0_f800, 0x0420_5000) {
+        return overwrite(base_register(word, 0));
+    }
+    // The rest of data processing, by immediate and by register.
+    if is(0x1c00_0000, 0x1000_0000) || is(0x0e00_0000, 0x0a00_0000) {
+        return overwrite(data_register(word, 0));
+    }
+    Vec::new()
 }
 
 /// When a load or a store adds its offset to its base register.

@@ -9,16 +9,18 @@ fn decode_one(code: &[u8], address: u64) -> iced::Instruction {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode()
 }
 
-/// With the address of the next instruction. `code` starts at `address`.
+/// Also returns the address of the next instruction. `code` starts at `address`.
 pub fn flow(code: &[u8], address: u64) -> (Flow, u64) {
     // Some assemblers pad with zeros, which would decode as instructions of two bytes.
     if code.starts_with(&[0, 0]) || code.starts_with(&[0]) && address % 16 == 15 {
         return (Flow::Padding, address + 1);
     }
     let instruction = decode_one(code, address);
+    if instruction.is_invalid() {
+        return (Flow::Stop, address + 1);
+    }
     let target = instruction.near_branch_target();
     let flow = match instruction.flow_control() {
-        _ if instruction.is_invalid() => return (Flow::Stop, address + 1),
         _ if instruction.mnemonic() == Mnemonic::Nop => Flow::Padding,
         _ if instruction.mnemonic() == Mnemonic::Hlt => Flow::Stop,
         FlowControl::Call if instruction.is_call_near() => Flow::Call(Some(target)),
@@ -92,5 +94,8 @@ fn effects(instruction: &iced::Instruction) -> Vec<Effect> {
 
 /// Whether the code that ends at a return address can end with a call.
 pub fn ends_with_call(code: &[u8]) -> bool {
-    (0..code.len()).any(|start| matches!(flow(&code[start..], start as u64), (Flow::Call(_), end) if end == code.len() as u64))
+    (0..code.len()).any(|start| {
+        let (flow, end) = flow(&code[start..], start as u64);
+        matches!(flow, Flow::Call(_)) && end == code.len() as u64
+    })
 }

@@ -67,8 +67,8 @@ impl Dwarf {
                 ..Frame::default()
             });
             let functions = unit.outline(&self.units.binary)?.functions.containing(address);
-            match functions.filter(|(code, _)| may_start_at(code.start)).map(|(_, function)| *function).min()
-            {
+            let kept = functions.filter(|(code, _)| may_start_at(code.start));
+            match kept.map(|(_, function)| *function).min() {
                 Some(function) => {
                     return self.frames_in(&unit, function, address, innermost.unwrap_or_default());
                 }
@@ -123,11 +123,11 @@ impl Dwarf {
             let unit = self.units.get(Home::Main, start).ok()?;
             let mut entries = unit.entries().unit.entries();
             while let Some(entry) = entries.next_dfs().ok()? {
-                let at = entry
-                    .has_attr(DW_AT_inline)
-                    .then(|| EntryRef { unit: unit.clone(), offset: entry.offset() });
-                let name = at.and_then(|at| naming::name(at, &self.units)).map(|named| named.name);
-                if let Some(name) = name.filter(is_wanted) {
+                if !entry.has_attr(DW_AT_inline) {
+                    continue;
+                }
+                let at = EntryRef { unit: unit.clone(), offset: entry.offset() };
+                if let Some(name) = naming::name(at, &self.units).map(|named| named.name).filter(is_wanted) {
                     return Some(name);
                 }
             }

@@ -65,11 +65,14 @@ impl Origins {
     /// GCC gives no mangled name to a static function or a lambda, so its scopes are looked up.
     fn qualified_name(&self, units: &Units, depth: usize) -> Option<String> {
         let (_, declared) = self.0.last().filter(|_| depth < MOST_SCOPES)?;
-        let own = match declared.tag() {
-            _ if self.has(DW_AT_name) => demangle::simplified(&self.text(DW_AT_name)?),
-            tag if tag == DW_TAG_namespace => String::new(),
-            tag if tag == DW_TAG_subprogram => return None,
-            _ => LAMBDA.into(),
+        let own = if self.has(DW_AT_name) {
+            demangle::simplified(&self.text(DW_AT_name)?)
+        } else if declared.tag() == DW_TAG_namespace {
+            String::new()
+        } else if declared.tag() == DW_TAG_subprogram {
+            return None;
+        } else {
+            LAMBDA.into()
         };
         let outer = match self.scope(units) {
             Some(scope) => Self::of(scope, units)?.qualified_name(units, depth + 1)?,
@@ -94,6 +97,9 @@ pub fn name(entry: EntryRef, units: &Units) -> Option<Named> {
         _ if is_cpp => origins.qualified_name(units, 0)?,
         _ => demangle::short(&origins.text(DW_AT_name)?),
     };
+    if name.is_empty() {
+        return None;
+    }
     let parameters = symbol.and_then(|symbol| demangle::parameters(&symbol)).unwrap_or_default();
     let place = if !parameters.is_empty() && origins.has(DW_AT_external) {
         // Its mangled name is all that a program needs to tell it from others.
@@ -106,6 +112,5 @@ pub fn name(entry: EntryRef, units: &Units) -> Option<Named> {
     } else {
         origins.declaration()
     };
-    (!name.is_empty())
-        .then(|| Named { name, declaration: Declaration { parameters, ..place.unwrap_or_default() } })
+    Some(Named { name, declaration: Declaration { parameters, ..place.unwrap_or_default() } })
 }

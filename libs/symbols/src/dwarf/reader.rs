@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// For each section.
+/// Each section has a cache of this size.
 const CACHE_BYTES: usize = 8 << 20;
 /// The cache grows by a byte for every so many that had to be decompressed again, which bounds that work.
 const REPEATS_PER_CACHED_BYTE: usize = 4;
@@ -38,6 +38,7 @@ impl Section {
         }
         let bytes = source.read(start..self.length.min(start.checked_add(page_bytes)?))?;
         if self.pages.len() * page_bytes >= CACHE_BYTES + source.repeated_bytes() / REPEATS_PER_CACHED_BYTE {
+            // Every other page is dropped.
             let mut is_kept = true;
             self.pages.retain(|_, _| {
                 is_kept = !is_kept;
@@ -92,7 +93,7 @@ impl Reader {
 
     #[cold]
     fn turn_page(&mut self) -> Result<()> {
-        let page = (self.at < self.end).then(|| self.section.borrow_mut().page_at(self.at)).flatten();
+        let page = if self.at < self.end { self.section.borrow_mut().page_at(self.at) } else { None };
         self.page = page.ok_or_else(|| self.past_end())?;
         Ok(())
     }

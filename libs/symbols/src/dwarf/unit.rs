@@ -10,7 +10,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-/// Roughly, for its abbreviations and its list of files.
+/// Roughly what a unit's abbreviations and its list of files take.
 const HEADER_BYTES: usize = 32 << 10;
 /// A split unit also holds a file open, and has pages of its own.
 const SPLIT_BYTES: usize = 512 << 10;
@@ -57,8 +57,16 @@ impl Unit {
             _ => None,
         };
         bytes_held.update(|held| held + if split.is_some() { SPLIT_BYTES } else { HEADER_BYTES });
-        let (outline, lines, inlined_calls) = Default::default();
-        Self { home, header, split, language, outline, lines, inlined_calls, bytes_held }
+        Self {
+            home,
+            header,
+            split,
+            language,
+            outline: OnceCell::new(),
+            lines: OnceCell::new(),
+            inlined_calls: RefCell::default(),
+            bytes_held,
+        }
     }
 
     pub fn entries(&self) -> UnitRef<'_, Reader> {

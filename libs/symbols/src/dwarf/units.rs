@@ -100,7 +100,6 @@ impl Units {
             listed_units.insert(unit);
         }
         let listed = listed.into_iter().collect();
-        let (unlisted, read, bytes_read, is_damaged) = Default::default();
         Ok(Self {
             binary,
             main,
@@ -108,10 +107,10 @@ impl Units {
             split_files,
             listed,
             listed_units,
-            unlisted,
-            read,
-            bytes_read,
-            is_damaged,
+            unlisted: OnceCell::new(),
+            read: RefCell::default(),
+            bytes_read: Rc::default(),
+            is_damaged: Cell::new(false),
         })
     }
 

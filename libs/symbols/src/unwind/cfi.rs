@@ -31,6 +31,7 @@ pub fn rule<'data>(
         let mut operations = expression.get(section).ok()?.operations(entry.cie().encoding());
         Some(std::iter::from_fn(|| operations.next().ok()?).collect::<Vec<_>>())
     };
+    // `Some(None)` means that the register was not saved, and `None` that we cannot follow the rule.
     let saved = |register| match row.register(register) {
         None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(None),
         Some(RegisterRule::Offset(offset)) => Some(Some((Base::Cfa, offset.try_into().ok()?))),
@@ -59,8 +60,11 @@ pub fn rule<'data>(
 }
 
 fn place(register: Register, offset: i64) -> Option<Place> {
-    let (_, base) =
-        [(arch::SP, Base::Sp), (arch::FP, Base::Fp)].into_iter().find(|(known, _)| *known == register)?;
+    let base = match register {
+        arch::SP => Base::Sp,
+        arch::FP => Base::Fp,
+        _ => return None,
+    };
     Some((base, offset.try_into().ok()?))
 }
 
@@ -81,7 +85,11 @@ fn cfa_by_expression(operations: &[Operation<Bytes>], address: u64) -> Option<(P
             Operation::UnsignedConstant { value },
             Operation::Ge,
             ..,
-        ] => Some((place(*register, offset.checked_add(if address & 15 >= *value { 8 } else { 0 })?)?, None)),
+        ] => {
+            // An entry of the PLT has 16 bytes, and has pushed a word from this byte on.
+            let pushed = if address & 15 >= *value { 8 } else { 0 };
+            Some((place(*register, offset.checked_add(pushed)?)?, None))
+        }
         _ => None,
     }
 }

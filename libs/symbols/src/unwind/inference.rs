@@ -59,21 +59,19 @@ impl State {
     }
 
     fn frame_pointer_distance(&self) -> Option<u64> {
-        let (Value::Plain((Register::Sp, sp)), Value::Plain((Register::Sp, fp))) =
-            (self.get(Register::Sp), self.get(Register::Fp))
-        else {
-            return None;
-        };
+        let Value::Plain((Register::Sp, sp)) = self.get(Register::Sp) else { return None };
+        let Value::Plain((Register::Sp, fp)) = self.get(Register::Fp) else { return None };
         fp.checked_sub(sp)?.try_into().ok()
     }
 
-    /// For the state after a return.
+    /// The state must be that after a return.
     fn rule(&self) -> Option<FrameRule> {
         let Value::Plain(cfa) = self.get(Register::Sp) else { return None };
         // A function that calls has a frame. One that seems not to has run on into the next.
         if arch::CALL_PUSHES && self.sp_at_last_call == Some(Value::Plain((cfa.0, cfa.1.wrapping_sub(8)))) {
             return None;
         }
+        // `Some(None)` means that the register still holds the caller's value.
         let saved = |register| match self.get(register) {
             Value::Plain(value) if value == (register, 0) => Some(None),
             Value::StoredAt((base, offset)) if base == cfa.0 => {
@@ -180,9 +178,10 @@ pub fn frame_pointer_distance(binary: &Binary, start: u64, next: u64) -> Option<
 /// Whether an address is in a call that a program's start code makes, before any branch.
 pub fn is_first_call(binary: &Binary, address: u64) -> bool {
     let is_near = address.checked_sub(binary.entry).is_some_and(|offset| offset < LONGEST_START_CODE);
-    let Some(code) = is_near.then(|| binary.bytes_at(binary.entry..address + 1)).flatten() else {
+    if !is_near {
         return false;
-    };
+    }
+    let Some(code) = binary.bytes_at(binary.entry..address + 1) else { return false };
     let mut at = binary.entry;
     while let Some(rest) = code.get((at - binary.entry) as usize..).filter(|rest| !rest.is_empty()) {
         match arch::flow(rest, at) {

@@ -45,10 +45,13 @@ impl Unwinder {
     fn with_limit(binary: &Binary, most_read: u64) -> Self {
         let addresses = |name| binary.section(name).map_or(0..0, |section| section.addresses.clone());
         let frames = addresses(".eh_frame");
-        let kind = match binary.name() {
-            name if name.starts_with("linux-vdso") => CodeKind::Vdso,
-            name if name.starts_with("ld-") => CodeKind::Loader,
-            _ => CodeKind::Ordinary,
+        let name = binary.name();
+        let kind = if name.starts_with("linux-vdso") {
+            CodeKind::Vdso
+        } else if name.starts_with("ld-") {
+            CodeKind::Loader
+        } else {
+            CodeKind::Ordinary
         };
         let mut unwinder = Self {
             header: binary.section_bytes(".eh_frame_hdr").unwrap_or_default(),
@@ -107,7 +110,8 @@ impl Unwinder {
     }
 
     fn entry(&self, address: u64) -> Option<Entry<'_>> {
-        let (section, bases) = (self.section(), &self.bases);
+        let section = self.section();
+        let bases = &self.bases;
         if self.header.is_empty() {
             let (_, offset) =
                 self.index[self.index.partition_point(|(start, _)| *start <= address).checked_sub(1)?];

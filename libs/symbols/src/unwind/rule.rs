@@ -75,9 +75,10 @@ pub enum Rule {
     Inferred(FrameRule),
 }
 
-const LEAF: FrameRule = match arch::CALL_PUSHES {
-    true => FrameRule::plain((Base::Sp, 8), None, Some((Base::Sp, 0))),
-    false => FrameRule::plain((Base::Sp, 0), None, None),
+const LEAF: FrameRule = if arch::CALL_PUSHES {
+    FrameRule::plain((Base::Sp, 8), None, Some((Base::Sp, 0)))
+} else {
+    FrameRule::plain((Base::Sp, 0), None, None)
 };
 const FRAME_POINTER: FrameRule = FrameRule::plain((Base::Fp, 16), Some((Base::Fp, 0)), Some((Base::Fp, 8)));
 
@@ -101,7 +102,8 @@ impl FrameRule {
         };
         let pc = match self.return_address {
             Some(place) => memory.word(address(place, sp))?,
-            None => from.interrupted.then_some(from.lr)?,
+            None if from.interrupted => from.lr,
+            None => return None,
         };
         // In an epilogue the rule may still name a slot that has been popped, and so was not copied.
         let fp = self.fp.and_then(|place| memory.word(address(place, sp))).unwrap_or(from.fp);
@@ -155,11 +157,8 @@ impl StepRule {
                 Some(caller) => Step::Caller(caller),
                 None => Step::Lost,
             },
-            Rule::Inferred(rule) => match rule
-                .apply(registers, memory)
-                .map(|caller| (memory.is_return_address(caller.pc), caller))
-            {
-                Some((Some(true), caller)) => Step::Caller(caller),
+            Rule::Inferred(rule) => match rule.apply(registers, memory) {
+                Some(caller) if memory.is_return_address(caller.pc) == Some(true) => Step::Caller(caller),
                 _ => guess(registers, memory),
             },
             Rule::Unknown => self.step_without_entry(registers, memory),
