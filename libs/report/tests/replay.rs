@@ -318,7 +318,10 @@ fn savings_are_the_same_late_in_a_long_run_and_are_withheld_past_the_limit() {
             match event {
                 Event::Thread(thread) => thread.start += delay,
                 Event::Sample(sample) => sample.time += delay,
-                Event::Steps(batch) => batch.steps.iter_mut().for_each(|step| step.time += delay),
+                Event::Steps(steps) => {
+                    let delayed = steps.iter().map(|step| Step { time: step.time + delay, ..step });
+                    *steps = Steps::pack(&Vec::from_iter(delayed));
+                }
                 Event::ThreadEnd(end) => end.time += delay,
                 Event::RunEnd(end) => end.duration_ns += delay,
                 _ => {}
