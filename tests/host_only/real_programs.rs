@@ -56,7 +56,10 @@ fn pigz_python_and_make_run_unchanged() {
             assert_eq!(reports.stdout, sandbox.shell(script).success().stdout);
             assert!(reports.calls("osrt_sum", function) > 0, "{script}");
             let mut notes = reports.info()["notes"].as_array().unwrap().clone();
-            notes.retain(|note| !note.as_str().unwrap().contains(" is stripped, "));
+            // The system's programs are stripped. Past the first few, one note counts the others.
+            let is_on_stripped =
+                |note: &str| note.contains(" is stripped, ") || note.ends_with(" without names.");
+            notes.retain(|note| !is_on_stripped(note.as_str().unwrap()));
             if script.starts_with("python3") && sampler == "perf" {
                 let note =
                     notes.pop().expect("perf events cannot give Python frames, and a note must say so");

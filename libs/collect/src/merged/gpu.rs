@@ -7,6 +7,7 @@ use crate::facts::{GpuFact, Source};
 use crate::tables::{Tables, TextKind, Texts};
 use jtrace_protocol::cuda::FLUSH_MS;
 use jtrace_protocol::message::Message;
+use jtrace_protocol::record::MAX_TEXT;
 use jtrace_symbols::demangle;
 use jtrace_trace::{GpuKind, GpuWork, MAX_TIME, ProcessId, RangeName, StackId, TextId, readable};
 use rustc_hash::FxHashMap;
@@ -45,6 +46,11 @@ struct KernelNames {
 impl KernelNames {
     fn of_symbol(symbol: &str, texts: &Texts) -> Self {
         let id = |name: &str| texts.id(TextKind::Kernel, name.as_bytes());
+        // A symbol that was cut short cannot be demangled, and trying can take minutes.
+        if symbol.len() >= MAX_TEXT {
+            let name = id(symbol);
+            return Self { short: name, full: name, symbol: name };
+        }
         Self { short: id(&demangle::short(symbol)), full: id(&demangle::full(symbol)), symbol: id(symbol) }
     }
 
