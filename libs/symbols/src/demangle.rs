@@ -48,7 +48,9 @@ const OPERATORS: [&str; 13] = [
 ];
 
 pub fn without_suffix(symbol: &str) -> &str {
-    &symbol[..SUFFIXES.iter().filter_map(|suffix| symbol.find(suffix)).min().unwrap_or(symbol.len())]
+    let mut dots = symbol.match_indices('.').map(|(at, _)| at);
+    let suffix_start = dots.find(|at| SUFFIXES.iter().any(|suffix| symbol[*at..].starts_with(suffix)));
+    &symbol[..suffix_start.unwrap_or(symbol.len())]
 }
 
 /// Rust's older mangling is valid C++ too, apart from the hash at its end.

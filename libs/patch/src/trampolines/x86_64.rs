@@ -37,16 +37,27 @@ fn may_branch_into(bytes: &[u8], address: u64, patched: &[u64]) -> bool {
     };
     let (Some(first), Some(last)) = (patched.first(), patched.last()) else { return false };
     let span = *first..last.saturating_add(FIRST_BYTES);
-    // A long branch ends in an opcode and its offset: a call, a jump, a conditional one or `xbegin`.
-    let may_be_long_branch = |(window, end): (&[u8], u64)| {
-        let to =
-            end.wrapping_add_signed(i32::from_le_bytes([window[1], window[2], window[3], window[4]]).into());
-        span.contains(&to)
-            && matches!(window[0], 0xe8 | JUMP | 0x80..=0x8f | 0xf8)
-            && has_start_in(to.saturating_sub(FIRST_BYTES)..to)
+    let may_land_in_patch = |operand_at: usize| {
+        let Some(operand) = bytes.get(operand_at..).and_then(|rest| rest.first_chunk()) else { return false };
+        let end = address + (operand_at + operand.len()) as u64;
+        let to = end.wrapping_add_signed(i32::from_le_bytes(*operand).into());
+        span.contains(&to) && has_start_in(to.saturating_sub(FIRST_BYTES)..to)
     };
     has_start_in(address.saturating_sub(SHORT_REACH)..address + bytes.len() as u64 + SHORT_REACH)
-        || bytes.windows(JUMP_BYTES).zip(address + JUMP_BYTES as u64..).any(may_be_long_branch)
+        || possible_long_operands(bytes).any(may_land_in_patch)
+}
+
+/// The offsets that follow what may be the opcode of a call, a jump, a conditional jump or `xbegin`.
+fn possible_long_operands(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    const CALL: u8 = 0xe8;
+    const TWO_BYTE_OPCODE: u8 = 0x0f;
+    const END_OF_XBEGIN: u8 = 0xf8;
+    let jumps = memchr::memchr3_iter(CALL, JUMP, TWO_BYTE_OPCODE, bytes).filter_map(|at| match bytes[at..] {
+        [TWO_BYTE_OPCODE, 0x80..=0x8f, ..] => Some(at + 2),
+        [TWO_BYTE_OPCODE, ..] => None,
+        _ => Some(at + 1),
+    });
+    jumps.chain(memchr::memchr_iter(END_OF_XBEGIN, bytes).map(|at| at + 1))
 }
 
 /// It may leave out those that are not in the first bytes of a function in `patched`, which is sorted.
