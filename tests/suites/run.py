@@ -1,4 +1,4 @@
-"""Runs other people's software plain and under each sampler, and compares the results.
+"""Runs other people's software plain, under each sampler and with memory tracing, and compares the results.
 
 Usage: run.py [quick | SUITE...]. JTRACE names the binary. Started by root, it runs all but nginx as `nobody`.
 """
@@ -101,14 +101,14 @@ def compare(name):
         os.chmod(folder, 0o777)
         subprocess.run(["sh", "-ec", suite.build], cwd=folder, check=True)
         plain = outcome(suite, folder, [])
-        for sampler in SAMPLERS:
-            options = ["--sample", sampler, "--wait", "root", "--format", "json", "--log-file", sampler]
+        for mode, choice in MODES.items():
+            options = [*choice, "--wait", "root", "--format", "json", "--log-file", mode]
             traced = outcome(suite, folder, [JTRACE, *options, "--"])
             if traced != plain:
                 changed = sorted(set(traced[1]) ^ set(plain[1]))[:6]
-                faults.append(f"{name}, {sampler}: status {traced[0]} for {plain[0]}; {changed}")
-            elif not json.loads(Path(folder, sampler).read_text())["osrt_sum"]:
-                faults.append(f"{name}, {sampler}: nothing was recorded")
+                faults.append(f"{name}, {mode}: status {traced[0]} for {plain[0]}; {changed}")
+            elif not json.loads(Path(folder, mode).read_text())["osrt_sum"]:
+                faults.append(f"{name}, {mode}: nothing was recorded")
     print(f"{name}: {len(plain[1])} results, status {plain[0]}", *faults, sep="\n  DIFFERS ", flush=True)
     return len(plain[1]), faults
 
@@ -124,10 +124,12 @@ if not names:
 with tempfile.TemporaryDirectory(prefix="jtrace-suites-") as common:
     os.chmod(common, 0o755)
     JTRACE = shutil.copy(os.environ["JTRACE"], common)
-    SAMPLERS = ["perf", "timer"]
+    MODES = {"perf": ["--sample", "perf"], "timer": ["--sample", "timer"]}
+    if asked != ["quick"]:
+        MODES["memory"] = ["--trace", "memory"]
     if outcome(Suite("true"), common, [JTRACE, "--sample", "perf", "--"])[0]:
         print("NOT TESTED: the perf sampler, which this machine bars")
-        SAMPLERS.remove("perf")
+        del MODES["perf"]
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         counts, faults = zip(*pool.map(compare, names), strict=True)
 print(f"{len(names)} suites with {sum(counts)} results; {sum(map(bool, faults))} differ")
