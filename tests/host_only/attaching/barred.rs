@@ -1,6 +1,7 @@
 //! What is left where perf events or reading memory are barred, and that `doctor` says so beforehand.
 
 use super::*;
+use crate::machine_load::MachineLoad;
 
 /// Each thing that `doctor` calls limited must be a note of the run.
 fn check_doctor(sandbox: &Sandbox, wrapper: &[&str], target: &Running, limited: &[&str]) {
@@ -37,10 +38,16 @@ fn without_perf_events_waits_keep_their_stacks() {
             .outcome();
     assert_eq!(refusal.says("--sample perf cannot be had").ending(), (Some(125), None));
 
+    let load = MachineLoad::now();
     let (reports, truth) = record_whole(&sandbox, &wrapper, target);
     check_cpu_by_thread(&reports, &truth);
+    let mut percent = 15.0;
+    if load.was_busy() {
+        not_tested("waits to 15%, since on a busy machine jtrace looks at the threads too seldom");
+        percent = 50.0;
+    }
     for name in ["nap", "doze"] {
-        assert_within(15.0, blocked_ns(&reports, name), truth[name], name);
+        assert_within(percent, blocked_ns(&reports, name), truth[name], name);
     }
     assert_eq!(reports.row_where("lock_sum", "lock", "table_lock")["holder"], "nap");
     assert_eq!(reports.info()["sampler"], "proc");
