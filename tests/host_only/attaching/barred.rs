@@ -64,7 +64,7 @@ fn without_reading_memory_samples_keep_theirs() {
         return;
     }
     check_doctor(&sandbox, &wrapper, &target, &["waits"]);
-    let (reports, truth) = record_whole(&sandbox, &wrapper, target);
+    let (reports, truth) = record_whole(&sandbox, &[&WITH_MANY_SAMPLES[..], &wrapper].concat(), target);
     assert_within(10.0, number(&reports.row("wall_sum", "crunch")["cpu_ns"]), truth["crunch"], "crunch");
     let late = reports.row("thread_sum", "late");
     assert_within(

@@ -9,7 +9,7 @@ fn cpu_time_and_waits_are_those_that_the_program_measures() {
     if !allows(&sandbox, &target, "CPU samples") || !allows(&sandbox, &target, "waits") {
         return;
     }
-    let (reports, truth) = record_whole(&sandbox, &[], target);
+    let (reports, truth) = record_whole(&sandbox, &WITH_MANY_SAMPLES, target);
     for name in ["crunch", "polish", "in_child"] {
         assert_within(10.0, number(&reports.row("wall_sum", name)["cpu_ns"]), truth[name], name);
     }
