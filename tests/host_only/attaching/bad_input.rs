@@ -76,11 +76,12 @@ fn a_process_that_gets_the_pid_of_one_that_has_ended_is_not_taken_for_it() {
     }
     sandbox.build(RUNNING);
     for wrapper in ["", "./running without perf"] {
+        // jtrace is stopped for so long that it is due to read the threads' names and times when it goes on.
         let script = format!(
             "rm -f ready log; sleep 1000 & first=$!
             {wrapper} jtrace --force -o run.jtrace -p $first 2> log & watcher=$!
             until grep -qs watching log; do sleep 0.01; done
-            kill -STOP $watcher; kill $first; wait $first; sleep 0.05
+            kill -STOP $watcher; kill $first; wait $first; sleep 0.6
             echo $((first - 1)) > /proc/sys/kernel/ns_last_pid; ./running robot & test $! = $first || exit 9
             until test -e ready; do sleep 0.01; done
             kill -CONT $watcher; wait $watcher"

@@ -80,12 +80,14 @@ impl Watcher<'_> {
     pub fn step(&mut self, longest: Duration) {
         let cutoff = self.clock.now();
         let fill = self.take_records(cutoff);
-        if cutoff >= self.next_settling {
+        let is_time_to_settle = cutoff >= self.next_settling;
+        // Settling reads `/proc`, where another process may by now have the pid of one that has ended.
+        if cutoff >= self.next_check || is_time_to_settle {
+            self.check(cutoff);
+        }
+        if is_time_to_settle {
             self.refresh(cutoff);
             self.settle(cutoff, false);
-        }
-        if cutoff >= self.next_check {
-            self.check(cutoff);
         }
         self.looks.take(&mut self.family, false, &self.run, self.clock);
         let now = self.clock.now();
