@@ -65,7 +65,7 @@ fn without_reading_memory_samples_keep_theirs() {
     }
     check_doctor(&sandbox, &wrapper, &target, &["waits"]);
     let (reports, truth) = record_whole(&sandbox, &[&WITH_MANY_SAMPLES[..], &wrapper].concat(), target);
-    assert_within(10.0, number(&reports.row("wall_sum", "crunch")["cpu_ns"]), truth["crunch"], "crunch");
+    assert_cpu_time_is_true(&reports, "crunch", &truth);
     let late = reports.row("thread_sum", "late");
     assert_within(
         10.0,

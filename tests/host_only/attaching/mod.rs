@@ -12,3 +12,13 @@ use std::collections::HashMap;
 
 /// Each switch between threads can move a sample from one to another. At this rate, such errors stay far below a tenth.
 const WITH_MANY_SAMPLES: [&str; 2] = ["env", "JTRACE_FREQUENCY=1000"];
+
+/// For a run with [`WITH_MANY_SAMPLES`]. If jtrace is held up, it loses samples and says how many.
+#[track_caller]
+fn assert_cpu_time_is_true(reports: &Reports, function: &str, truth: &HashMap<String, f64>) {
+    const SAMPLE_NS: f64 = 1e6;
+    let sampled_ns = number(&reports.row("wall_sum", function)["cpu_ns"]);
+    let lost_ns = number(&reports.info()["lost_stacks"]) * SAMPLE_NS;
+    let nearest_ns = truth[function].clamp(sampled_ns, sampled_ns + lost_ns);
+    assert_within(10.0, nearest_ns, truth[function], &format!("{function} in {}", reports.info()));
+}

@@ -11,7 +11,7 @@ fn cpu_time_and_waits_are_those_that_the_program_measures() {
     }
     let (reports, truth) = record_whole(&sandbox, &WITH_MANY_SAMPLES, target);
     for name in ["crunch", "polish", "in_child"] {
-        assert_within(10.0, number(&reports.row("wall_sum", name)["cpu_ns"]), truth[name], name);
+        assert_cpu_time_is_true(&reports, name, &truth);
     }
     for name in ["nap", "doze", "fetch"] {
         assert_within(10.0, blocked_ns(&reports, name), truth[name], name);
