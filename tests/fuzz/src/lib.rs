@@ -1,5 +1,5 @@
-//! Feeds any bytes to jtrace's parsers. `scripts/fuzz` links this with libFuzzer, and the tests give it seeded
-//! random bytes.
+//! Feeds any bytes to jtrace's parsers. `scripts/fuzz` links this with libFuzzer, and a test gives the ring
+//! consumer seeded random bytes.
 
 mod binaries;
 mod files;
