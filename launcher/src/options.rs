@@ -78,7 +78,7 @@ pub struct RunOptions {
         ("auto", cupti::Mode::Auto), ("cupti", cupti::Mode::Cupti), ("events", cupti::Mode::Events),
     ]))]
     pub cuda: cupti::Mode,
-    /// Which CUDA calls to trace. Auto traces a call that only asks a question for its first 10,000 times
+    /// Which CUDA calls to trace. Auto traces a call that only asks a question for its first 1,000 times
     #[arg(long, value_name = "WHICH", default_value = "auto", value_parser = Keyword(vec![
         ("auto", CudaCalls::Auto), ("all", CudaCalls::All),
     ]))]

@@ -2,6 +2,7 @@
 
 use crate::arch;
 use crate::session::Session;
+use crate::stacks::SiteStack;
 use crate::thread::Thread;
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::*};
@@ -16,6 +17,8 @@ const MOST_DEBT_FOR_KNOWN: u64 = 4000;
 const MOST_DEBT_FOR_NEW: u64 = 200_000;
 /// A stack costs two stack intervals, and one more for each so many bytes.
 const BYTES_PER_INTERVAL: usize = 1024;
+/// Python callers share a hash only if new code takes the address of freed code, so their stacks are seldom renewed.
+const FACTOR_FOR_KNOWN_PYTHON_SITE: u64 = 8;
 
 /// A part of the hash of each site whose stack has been sent. A framework has thousands, and each one that is
 /// forgotten costs a stack. Threads share no sites, since the stack pointer is in the hash.
@@ -41,6 +44,7 @@ pub(crate) struct CudaCalls {
     open: Cell<u16>,
     token: Cell<u64>,
     start: Cell<u64>,
+    site_stack: Cell<SiteStack>,
     /// `Stacks::credit`, which is set aside during the call.
     credit: Cell<i64>,
     /// A leaky bucket: the time until which stacks have been paid for.
@@ -54,6 +58,7 @@ impl Thread {
         let calls = &self.cuda_calls;
         calls.open.set(function);
         calls.token.set(0);
+        calls.site_stack.set(SiteStack::MayDiffer);
         let Some(session) = self.session().filter(|_| self.prepared_switch(SWITCH) != switch::OFF) else {
             return;
         };
@@ -82,7 +87,7 @@ impl Thread {
         let site = hash >> 16;
         let known = &KNOWN_SITES[(site >> 32) as usize % KNOWN_SITES.len()];
         let is_new = known.load(Relaxed) != site as u32;
-        // Two native callers may have one hash, so their stacks are sampled while the collector keeps up.
+        // Two callers may have one hash, so their stacks are sampled while the collector keeps up.
         let keeps_up = || self.producer.renew().is_some_and(|unread| unread < WAKE_AT);
         let interval = session.control.stack_interval.load(Relaxed);
         let now = session.now();
@@ -90,7 +95,7 @@ impl Thread {
         let is_wanted = if is_new {
             debt < MOST_DEBT_FOR_NEW * interval
         } else {
-            python_place == 0 && debt < MOST_DEBT_FOR_KNOWN * interval && keeps_up()
+            debt < MOST_DEBT_FOR_KNOWN * interval && keeps_up()
         };
         if is_wanted {
             // A kernel's first launch may be its only one, so its stack is worth a wait.
@@ -101,9 +106,13 @@ impl Thread {
             // SAFETY: as above.
             if let Some(bytes) = unsafe { self.push_stack(session, message, registers.sp) } {
                 known.store(site as u32, Relaxed);
-                let price = interval * (2 + bytes / BYTES_PER_INTERVAL) as u64;
+                let factor = if is_new || python_place == 0 { 1 } else { FACTOR_FOR_KNOWN_PYTHON_SITE };
+                let price = factor * interval * (2 + bytes / BYTES_PER_INTERVAL) as u64;
                 self.cuda_calls.paid_until.set(now + debt + price);
             }
+        }
+        if python_place != 0 && known.load(Relaxed) == site as u32 {
+            self.cuda_calls.site_stack.set(SiteStack::IsSame);
         }
         site
     }
@@ -119,9 +128,10 @@ impl Thread {
         if let Some(session) = self.session().filter(|_| calls.token.get() != 0) {
             let time = session.now();
             self.stacks.credit.set(calls.credit.get());
-            if !self.stacks.try_spend(time.wrapping_sub(calls.start.get())) {
+            let ticks = time.wrapping_sub(calls.start.get());
+            if !self.stacks.try_spend(ticks) {
                 // SAFETY: the registers are this function's own.
-                unsafe { self.take_call_stack(arch::registers(), time.wrapping_sub(calls.start.get())) };
+                unsafe { self.take_call_stack(arch::registers(), ticks, calls.site_stack.get()) };
             }
             self.exit_token(calls.token.take(), time, result as usize);
         }

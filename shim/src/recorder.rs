@@ -3,6 +3,7 @@
 use crate::arch;
 use crate::frame::Frame;
 use crate::session::{self, Session};
+use crate::stacks::{SiteStack, caller_registers};
 use crate::thread::Thread;
 use core::cell::Cell;
 use core::num::NonZero;
@@ -130,7 +131,7 @@ impl Thread {
         let ticks = time.wrapping_sub(frame.start);
         if !self.stacks.try_spend(ticks)
             // SAFETY: the registers are those of the stub's caller.
-            && !unsafe { self.take_call_stack(crate::stacks::caller_registers(frame), ticks) }
+            && !unsafe { self.take_call_stack(caller_registers(frame), ticks, SiteStack::MayDiffer) }
         {
             self.take_caller_stack(frame, ticks);
         }

@@ -21,6 +21,7 @@ use jtrace_table::Subject;
 
 /// The interval is stretched by one `stack_interval` for each of these that the latest stack held.
 const BYTES_PER_INTERVAL: usize = 8 << 10;
+const STRETCH_WITHOUT_COPY: u64 = 2;
 /// Reading a Python frame costs about as much as copying this many bytes.
 const BYTES_PER_PYTHON_FRAME: usize = 512;
 /// So many calls from Python give their stacks at once, and after that one in so many intervals.
@@ -28,6 +29,15 @@ const CALLER_BURST: u64 = 200;
 const INTERVALS_PER_CALLER: u64 = 10;
 /// A call on a semaphore or a lock that takes a smaller part of an interval has met no other thread.
 const UNCONTENDED_PART: u64 = 200;
+
+/// Whether the stack that the collector has for a call's site is this call's too.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub(crate) enum SiteStack {
+    /// Threads start as zeros.
+    MayDiffer = 0,
+    IsSame,
+}
 
 #[repr(C)]
 pub(crate) struct Stacks {
@@ -191,7 +201,7 @@ impl Thread {
     ///
     /// # Safety
     /// The registers must be those of a live frame of this thread.
-    pub(crate) unsafe fn take_call_stack(&self, registers: Registers, ticks: u64) -> bool {
+    pub(crate) unsafe fn take_call_stack(&self, registers: Registers, ticks: u64, site: SiteStack) -> bool {
         let stacks = &self.stacks;
         let interval = stacks.interval.get();
         let Some(session) = session::current().filter(|_| interval != 0) else {
@@ -213,14 +223,16 @@ impl Thread {
             usage,
             stands_for_ticks: if is_long { 0 } else { interval },
         });
+        let needs_copy = is_long || site == SiteStack::MayDiffer;
         // SAFETY: the caller's promise.
-        let bytes = unsafe { self.push_stack(session, message, registers.sp) }.unwrap_or_else(|| {
-            // The time must not be lost with the stack. It goes to the latest stack of this call site.
+        let bytes =
+            if needs_copy { unsafe { self.push_stack(session, message, registers.sp) } } else { None };
+        if bytes.is_none() {
+            // The time goes to the latest stack of this call site.
             self.push_message(message, b"");
-            0
-        });
+        }
         if !is_long {
-            let stretch = (1 + bytes / BYTES_PER_INTERVAL) as u64;
+            let stretch = bytes.map_or(STRETCH_WITHOUT_COPY, |bytes| (1 + bytes / BYTES_PER_INTERVAL) as u64);
             stacks.interval.set(session.control.stack_interval.load(Relaxed) * stretch);
             credit.set(credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
         }

@@ -213,7 +213,7 @@ messages! {
         LocksFile { mode: FileLockMode, start: u64, end: u64, belongs_to_process: bool }
         /// The thread has waited for jtrace until now.
         Waited { since_ticks: u64, reason: WaitReason }
-        /// The open call is about to return. The text is the stack, or nothing if there was no room for it.
+        /// The open call is about to return. The text is the stack, or nothing if the latest one of its site must do.
         CallStack {
             registers: Registers,
             usage: Usage,

@@ -180,6 +180,8 @@ pub enum Hook {
     ReadLock,
     WriteLock,
     RwlockUnlock,
+    /// It may be only counted where it is a part of Python's GIL.
+    ConditionSignal,
     Syscall,
     /// A stdio transfer, which may be only counted while it stays inside the buffer.
     Buffered {

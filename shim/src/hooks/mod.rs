@@ -81,8 +81,15 @@ const fn usual_post_hook(row: &Function) -> Post {
 
 pub(crate) const fn choose(function: usize) -> (Pre, Post) {
     let row = &FUNCTIONS[function];
-    let counted =
-        matches!(row.hook, Hook::MutexLock | Hook::MutexUnlock | Hook::Dlopen | Hook::Dlsym | Hook::Dlclose);
+    let counted = matches!(
+        row.hook,
+        Hook::MutexLock
+            | Hook::MutexUnlock
+            | Hook::ConditionSignal
+            | Hook::Dlopen
+            | Hook::Dlsym
+            | Hook::Dlclose
+    );
     assert!(!counted || function < COUNTED_FUNCTIONS, "counted functions come first in the table");
     let pre = usual_pre_hook(row);
     let post = usual_post_hook(row);
@@ -98,6 +105,7 @@ pub(crate) const fn choose(function: usize) -> (Pre, Post) {
         Hook::Mmap => (mmap::pre, mmap::post_mmap),
         Hook::Mremap => (mmap::pre, mmap::post_mremap),
         Hook::Munmap => (mmap::pre, mmap::post_munmap),
+        Hook::ConditionSignal => (wakes::pre_signal, post),
         Hook::MutexLock => (mutex::pre_lock, post),
         Hook::SevenArguments => (timed::pre_seven_arguments, post),
         Hook::Variadic(..) => (timed::pre_variadic, post),

@@ -44,13 +44,30 @@ pub extern "C" fn pre_wake(frame: &mut Frame, entry: &Entry) -> usize {
     timed::pre_argument(frame, entry)
 }
 
+pub extern "C" fn pre_signal(frame: &mut Frame, entry: &Entry) -> usize {
+    if thread::current().python.is_read() {
+        pre_signal_in_python(frame, entry)
+    } else {
+        pre_wake(frame, entry)
+    }
+}
+
+#[inline(never)]
+extern "C" fn pre_signal_in_python(frame: &mut Frame, entry: &Entry) -> usize {
+    let thread = thread::current();
+    if !thread.may_count_signal(frame.args[0]) {
+        return pre_wake(frame, entry);
+    }
+    thread.count(entry.function);
+    frame.token = 0;
+    entry.real()
+}
+
 pub extern "C" fn pre_condition_wait(frame: &mut Frame, entry: &Entry) -> usize {
     let thread = thread::current();
     if thread.will_record(entry.function) {
         let has_deadline = !matches!(entry.timeout, Timeout::Nothing);
-        if has_deadline {
-            python::notice_timed_wait(thread, frame.args[0]);
-        }
+        python::notice_wait(thread, frame.args[0], has_deadline);
         thread.send(AwaitsCondition { address: frame.args[0] as u64 });
     }
     holder::pre_mutex(frame, entry)

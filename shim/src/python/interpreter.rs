@@ -1,11 +1,12 @@
 //! Keeps what is known of the process's Python interpreter.
 
+use super::gil_signals;
 use super::probed::Probed;
 use crate::loader::{self, Object};
 use crate::thread::Thread;
 use crate::{Unshared, session};
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicUsize, Ordering::*};
 use jtrace_protocol::message::{GilContended, PythonFound, PythonUnread};
 use jtrace_protocol::python::Obstacle;
 use jtrace_python::{Exports, Interpreter, Layout, describe};
@@ -16,7 +17,8 @@ struct Found {
     interpreter: Interpreter,
     bias: usize,
     gil: Range<usize>,
-    has_contended_gil: AtomicBool,
+    /// The condition that the GIL's holder signals on letting go, or 0 until a thread has waited for it.
+    gil_release: AtomicUsize,
     finalizing: Option<Finalizing>,
 }
 
@@ -73,10 +75,15 @@ pub fn is_part_of_gil(address: usize) -> bool {
     latest().is_some_and(|found| found.gil.contains(&address))
 }
 
+pub fn is_release_of_gil(condition: usize) -> bool {
+    latest().is_some_and(|found| found.gil_release.load(Relaxed) == condition)
+}
+
 /// Of the GIL's two conditions, only the one that its holder signals on letting go is waited for with a deadline.
-pub fn notice_timed_wait(thread: &Thread, condition: usize) {
+pub fn notice_wait(thread: &Thread, condition: usize, has_deadline: bool) {
     let Some(found) = latest().filter(|found| found.gil.contains(&condition)) else { return };
-    if !found.has_contended_gil.swap(true, Relaxed) {
+    gil_signals::note_wait();
+    if has_deadline && found.gil_release.compare_exchange(0, condition, Relaxed, Relaxed).is_ok() {
         thread.send(GilContended { condition: condition as u64 });
     }
 }
@@ -115,7 +122,7 @@ fn publish(thread: &Thread, layout: &'static Layout, description: PythonFound, o
         interpreter: Interpreter { layout, code_type, str_type, bytes_type },
         bias: object.bias,
         gil: gil_start as usize..gil_end as usize,
-        has_contended_gil: AtomicBool::new(false),
+        gil_release: AtomicUsize::new(0),
         finalizing: if thread.is_joining() { Finalizing::of(object) } else { None },
     };
     let count = COUNT.load(Relaxed);

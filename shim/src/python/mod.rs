@@ -1,15 +1,17 @@
 //! Python frames, which a thread sends before each of its native stacks.
 
+mod gil_signals;
 mod interpreter;
 mod probed;
 mod sender;
 
-use crate::session::Session;
+use crate::session::{self, Session};
 use crate::thread::Thread;
 use crate::{loader, stacks, sys};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
-pub use interpreter::{is_finalizing, is_part_of_gil, look_for_interpreter, notice_timed_wait};
+use gil_signals::GilSignals;
+pub use interpreter::{is_finalizing, is_part_of_gil, look_for_interpreter, notice_wait};
 use jtrace_protocol::message::{PythonStack, TimerTakesOver};
 use jtrace_protocol::python::Timer;
 use jtrace_protocol::record::Encoded;
@@ -28,6 +30,7 @@ pub(crate) struct PythonThread {
     busy_since: Cell<u64>,
     /// A mapped [`Scratch`], or 0. The stack may be Python's own alternate one, of 8 KB.
     scratch: Cell<usize>,
+    gil_signals: GilSignals,
 }
 
 impl PythonThread {
@@ -38,6 +41,7 @@ impl PythonThread {
     /// A forked child has sent nothing yet.
     pub fn begin(&self) {
         self.is_read.set(false);
+        self.gil_signals.time_again();
         // If the fork interrupted a reading, that goes on in the old memory.
         if self.busy_since.take() == 0 {
             self.free_scratch();
@@ -110,6 +114,12 @@ impl Thread {
         }
     }
 
+    /// Whether a signal of this condition is the GIL's, and needs no timing.
+    pub(crate) fn may_count_signal(&self, condition: usize) -> bool {
+        let Some(session) = session::current().filter(|_| is_part_of_gil(condition)) else { return false };
+        self.python.gil_signals.may_count(session, interpreter::is_release_of_gil(condition))
+    }
+
     /// `None` for a thread that runs no Python.
     ///
     /// # Safety
@@ -147,6 +157,7 @@ impl Thread {
     /// As for [`Self::push_stack`].
     #[inline(never)]
     unsafe fn push_frames(&self, session: &Session, sp: u64) -> Option<usize> {
+        self.python.gil_signals.time_again();
         // SAFETY: the caller's promise.
         let Some(sender) = &mut (unsafe { self.python_sender(session, sp) }) else { return Some(0) };
         self.python.with_scratch(session, |scratch| sender.send_stack(scratch)).unwrap_or_else(|| {

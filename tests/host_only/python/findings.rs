@@ -61,6 +61,27 @@ fn the_gils_holder_is_the_function_that_ran_and_not_the_one_that_let_go() {
 }
 
 #[test]
+fn a_flood_of_the_gils_signals_is_counted_exactly_and_hides_no_holder() {
+    let sandbox = Sandbox::alone();
+    if !has_gil(&sandbox) {
+        return;
+    }
+    let signals_in = |turns| {
+        let reports = trace(&sandbox, &[], &["planted.py", "flood", turns]);
+        let row = reports.row("osrt_sum", "pthread_cond_signal");
+        (number(&row["calls"]), number(&row["timed_calls"]))
+    };
+    let (at_start, _) = signals_in("0");
+    let (all, timed) = signals_in("200000");
+    assert_eq!(all - at_start, 400_000.0);
+    assert!(timed < all / 2.0, "{timed} of {all} were timed");
+
+    let reports = trace(&sandbox, &[], &["planted.py", "gil_after_floods", "2000"]);
+    let lock = &reports.rows("lock_sum")[0];
+    assert_eq!([&lock["lock"], &lock["holder"]], ["GIL", "power"], "{lock}");
+}
+
+#[test]
 fn an_extension_that_blocks_with_the_gil_is_told_to_release_it() {
     let sandbox = Sandbox::alone();
     sandbox.build("host_only/python/extension.c");

@@ -61,6 +61,29 @@ def gil():
     in_threads(("grabber-ü-with-a-long-name", camera), ("compute", compute))
 
 
+def flood():
+    """Each call through ctypes gives up the GIL and takes it again."""
+    import ctypes
+
+    absolute = ctypes.CDLL(None).abs
+    for number in range(int(sys.argv[2])):
+        absolute(number)
+
+
+def gil_after_floods():
+    is_done = threading.Event()
+
+    def camera():
+        while not is_done.is_set():
+            time.sleep(0.02)
+
+    def compute():
+        for_cpu_seconds(1, lambda: (flood(), power()))
+        is_done.set()
+
+    in_threads(("camera", camera), ("compute", compute))
+
+
 def stopped_helper():
     is_done = threading.Event()
 

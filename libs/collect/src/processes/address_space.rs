@@ -2,6 +2,7 @@
 
 use super::history::History;
 use crate::sources::procfs;
+use crate::tables::catalog::CATALOG;
 use crate::tables::modules::Module;
 use crate::tables::open_modules::VDSO;
 use crate::tables::{Tables, lock, read, write};
@@ -217,7 +218,9 @@ impl AddressSpace {
 
     pub fn latest_stack_at(&self, layout: &Layout, site: CallSite) -> Option<StackId> {
         let (generation, stack) = *lock(&self.site_stacks).get(&site)?;
-        (generation == layout.generation).then_some(stack)
+        // A CUDA call's site is no address, and the library does not send its stack again.
+        let outlives_modules = CATALOG.info(site.function()).is_cuda;
+        (outlives_modules || generation == layout.generation).then_some(stack)
     }
 
     pub fn remember_stack_at(&self, layout: &Layout, site: CallSite, stack: StackId) {

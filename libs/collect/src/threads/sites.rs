@@ -121,3 +121,28 @@ fn site_alone(return_address: u64, calls_another_file: bool, context: &mut Conte
         None => tables.stacks.id(&[caller], true),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Sampling;
+    use crate::tables::catalog::number_of;
+    use crate::threads::context::testing::context;
+    use jtrace_protocol::cuda::RUNTIME_BASE;
+    use std::sync::Arc;
+
+    #[test]
+    fn closing_a_library_forgets_the_stack_at_an_address_but_not_that_of_a_launch() {
+        let context = &mut context(Sampling::Off);
+        let read = CallSite::new(number_of("read"), 0x1000);
+        let launch = CallSite::new(RUNTIME_BASE + 1, 0x1000);
+        let stack = StackId(77);
+        let mut sites = Sites::default();
+        sites.remember(read, stack, context);
+        sites.remember(launch, stack, context);
+        Arc::make_mut(&mut context.layout).generation += 1;
+        sites.follow_layout(context);
+        assert_ne!(sites.stack_at(read, false, context), stack);
+        assert_eq!(sites.stack_at(launch, true, context), stack);
+    }
+}

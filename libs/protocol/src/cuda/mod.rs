@@ -21,7 +21,7 @@ pub const FUNCTIONS_END: u16 = 4096;
 pub const FUNCTIONS: usize = (FUNCTIONS_END - RUNTIME_BASE) as usize;
 
 /// With `--cuda-calls auto`, a query is traced this many times.
-pub const MOST_QUERIES: u32 = 10_000;
+pub const MOST_QUERIES: u32 = 1_000;
 
 /// In a `Step::Link`: a [`DriverCall::number`] is added to this.
 pub const LINK_BASE: u64 = 1 << 16;
