@@ -3,6 +3,8 @@
 use jtrace_python::{Frame, Interpreter, Layout, Memory, NEWEST_MINOR, OLDEST_MINOR};
 
 const FIRST_STATE: u64 = 0x40;
+/// The addresses of the types `code`, `str` and `bytes`.
+pub const TYPES: [u64; 3] = [8, 16, 24];
 
 /// Two bytes stand for each word, so that most words point into this memory.
 struct Words<'input>(&'input [u8]);
@@ -26,8 +28,10 @@ impl Memory for Words<'_> {
 pub fn read(input: &[u8]) {
     let Some((&choice, bytes)) = input.split_first() else { return };
     let minor = OLDEST_MINOR + u32::from(choice >> 1) % (NEWEST_MINOR - OLDEST_MINOR + 1);
-    let Some(layout) = Layout::of(minor, choice & 1 != 0) else { return };
-    let interpreter = Interpreter { layout, code_type: 8, str_type: 16, bytes_type: 24 };
+    let is_free_threaded = choice & 1 != 0;
+    let Some(layout) = Layout::of(minor, is_free_threaded) else { return };
+    let [code_type, str_type, bytes_type] = TYPES;
+    let interpreter = Interpreter { layout, code_type, str_type, bytes_type };
     let memory = &mut Words(bytes);
 
     read_thread(&interpreter, FIRST_STATE, memory);

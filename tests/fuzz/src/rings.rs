@@ -22,11 +22,16 @@ const THREADS: usize = 3;
 const FIRST_PID: u32 = 1 << 23;
 const BIAS: u64 = 0x7000_0000;
 
-/// A small library that every Rust program has loaded, with its inode.
-static LIBRARY: LazyLock<(String, u64)> = LazyLock::new(|| {
+struct Library {
+    path: String,
+    inode: u64,
+}
+
+/// A small library that every Rust program has loaded.
+static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let maps = std::fs::read_to_string("/proc/self/maps").expect("/proc");
     let path = maps.split_whitespace().find(|word| word.contains("libgcc_s")).expect("libgcc_s");
-    (path.into(), std::fs::metadata(path).expect("libgcc_s").ino())
+    Library { path: path.into(), inode: std::fs::metadata(path).expect("libgcc_s").ino() }
 });
 
 static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
@@ -70,7 +75,7 @@ impl Producer<'_> {
             0xa0..0xc0 => BIAS + self.number(2),
             high @ 0xc0..0xd0 => u64::MAX - high % 16,
             shift @ 0xd0..0xe0 => self.number(1) << (shift % 16 * 4),
-            0xe0 => LIBRARY.1,
+            0xe0 => LIBRARY.inode,
             0xe1 => owner(self.number(1) as u32 % 4, self.number(1) as u32 % 4).pack(),
             _ => self.number(8),
         }
@@ -78,7 +83,8 @@ impl Producer<'_> {
 
     fn push(&mut self, arena: &Arena, ring: usize, first: u64, rest: &[u64]) -> u64 {
         let ring = &arena.slots[ring].calls;
-        let (head, words) = (ring.head.0.load(Relaxed), [&[first, self.time], rest].concat());
+        let head = ring.head.0.load(Relaxed);
+        let words = [&[first, self.time], rest].concat();
         let places = &ring.words[(head % CAPACITY / 8) as usize..];
         places.iter().zip(&words).for_each(|(place, word)| place.store(*word, Relaxed));
         let token = head.wrapping_add(8 * words.len() as u64);
@@ -120,8 +126,8 @@ impl Producer<'_> {
         self.send(
             arena,
             0,
-            &ModuleMapped { bias: BIAS, inode: LIBRARY.1, ..Default::default() },
-            LIBRARY.0.as_bytes(),
+            &ModuleMapped { bias: BIAS, inode: LIBRARY.inode, ..Default::default() },
+            LIBRARY.path.as_bytes(),
         );
         if patches {
             self.send(arena, 0, &WantsPlan::default(), b"");
@@ -134,7 +140,8 @@ impl Producer<'_> {
 
     /// Returns false at the end of a round.
     fn record(&mut self, arena: &Arena) -> bool {
-        let [choice, step] = [(); 2].map(|()| self.number(1));
+        let choice = self.number(1);
+        let step = self.number(1);
         let ring = (choice >> 4) as usize % THREADS;
         self.time = self.time.wrapping_add_signed([1, 60_000, 2_000_000, -1000][step as usize % 4]);
         match choice % 16 {
@@ -144,13 +151,15 @@ impl Producer<'_> {
                 } else {
                     self.number(2)
                 };
-                let (first, subject) = (header(TAG_ENTER, number as u16, self.word()), self.word());
+                let first = header(TAG_ENTER, number as u16, self.word());
+                let subject = self.word();
                 let token = self.push(arena, ring, first, &[subject]);
                 self.open[ring].push(token);
             }
             3..6 => {
                 let token = self.open[ring].pop().unwrap_or(0);
-                let (first, result) = (header(TAG_EXIT, self.number(1) as u16, token), self.word());
+                let first = header(TAG_EXIT, self.number(1) as u16, token);
+                let result = self.word();
                 self.push(arena, ring, first, &[result]);
             }
             kind @ 6..9 => {
@@ -165,13 +174,15 @@ impl Producer<'_> {
                 let values = [(); MAX_FIELDS].map(|()| self.word());
                 let text = match self.number(1) as usize {
                     length @ ..0x80 => self.bytes(length % 32).to_vec(),
-                    0xff => LIBRARY.0.clone().into_bytes(),
+                    0xff => LIBRARY.path.clone().into_bytes(),
                     words => (0..words % 32).flat_map(|_| self.word().to_ne_bytes()).collect(),
                 };
                 self.message(arena, ring, kind, &values, &text);
             }
+            // The program writes over a counter of its slot, or the clock jumps.
             14 => {
-                let (slot, word) = (&arena.slots[ring], self.word());
+                let slot = &arena.slots[ring];
+                let word = self.word();
                 let counts = slot.counts.iter().chain(slot.tallies.as_flattened());
                 let mut places =
                     [&slot.calls.head.0, &slot.calls.tail.0, &slot.open_frame.0, &slot.shared_messages]
@@ -196,7 +207,8 @@ fn owner(process: u32, thread: u32) -> Owner {
 pub fn consume(input: &[u8]) -> usize {
     thread_local!(static RIG: RefCell<Rig> = RefCell::new(Rig::new().expect("shared memory")));
     let mut producer = Producer { input, time: 0, open: Default::default(), may_be_helper: [false; THREADS] };
-    let (mut writer, mut rounds) = (Writer::new(Vec::new()).expect("writing to memory"), 0);
+    let mut writer = Writer::new(Vec::new()).expect("writing to memory");
+    let mut rounds = 0;
     let fill = |arena: &Arena, began: u64| {
         rounds += 1;
         if rounds == 1 {
@@ -213,7 +225,8 @@ pub fn consume(input: &[u8]) -> usize {
         has_more
     };
     RIG.with_borrow_mut(|rig| rig.run(&SETTINGS, &mut writer, fill)).expect("a thread");
-    let (file, mut run) = (writer.finish().expect("writing to memory"), Summary::for_reports(REPORTS));
+    let file = writer.finish().expect("writing to memory");
+    let mut run = Summary::for_reports(REPORTS);
     let damage = jtrace_trace::read(&file[..], &mut run).expect("a file of our own");
     assert_eq!((damage.skipped_bytes, damage.unknown_events), (0, 0));
     crate::print_every_report(&run);
