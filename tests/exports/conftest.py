@@ -7,9 +7,9 @@ import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import HOSTILE, ROOT, Saved, build, jtrace, made_up
+from support import HOSTILE, ROOT, Saved, build, made_up, record
 
-pytest.register_assert_rewrite("page_reading")
+pytest.register_assert_rewrite("page_reading", "perfetto_reading")
 
 
 @pytest.fixture(scope="session")
@@ -17,8 +17,7 @@ def pipeline(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pipeline")
     program = build(ROOT / "tests/programs/pipeline.cpp", folder)
     options = ["-f", "isp::*", "-f", "cam::*"]
-    jtrace("-q", "-o", "run.jtrace", *options, "--", program, "truth.json", "240", cwd=folder)
-    return Saved(folder / "run.jtrace")
+    return record(folder / "run.jtrace", [program, "truth.json", "240"], options)
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +26,7 @@ def recursion(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recursion")
     program = build(ROOT / "tests/exports/recursion.c", folder)
     options = ["-f", "descend", "-f", "leaf", "-t", "osrt,malloc"]
-    jtrace("-q", "-o", "run.jtrace", *options, "--", program, os.fsdecode(b"bad\xff\xfe"), cwd=folder)
-    return Saved(folder / "run.jtrace")
+    return record(folder / "run.jtrace", [program, os.fsdecode(b"bad\xff\xfe")], options)
 
 
 @pytest.fixture(scope="session")
@@ -60,21 +58,11 @@ def scenes(tmp_path_factory):
     options |= {scene: ["-f", "render_frame"] for scene in ["frames", "faults", "jobs"]}
 
     @functools.cache
-    def record(scene):
+    def run_of(scene):
         command = commands.get(scene, [program, scene])
-        jtrace(
-            "-q",
-            "-o",
-            f"{scene}.jtrace",
-            *options.get(scene, []),
-            "--",
-            *command,
-            cwd=folder,
-            env=environment,
-        )
-        return Saved(folder / f"{scene}.jtrace")
+        return record(folder / f"{scene}.jtrace", command, options.get(scene, []), env=environment)
 
-    return record
+    return run_of
 
 
 @pytest.fixture(scope="session")
@@ -82,9 +70,9 @@ def ranks(tmp_path_factory):
     """Two ranks with GPU work and the same pids, on two hosts. The second starts 30 ms after the first."""
     folder = tmp_path_factory.mktemp("ranks")
     names = ["blur", "sharpen"]
-    return Saved(
-        *(made_up(folder / f"{rank}.jtrace", rank, 600_000, names, 30_000_000 * rank) for rank in (0, 1))
-    )
+    first = made_up(folder / "0.jtrace", rank=0, kernel_ns=600_000, names=names)
+    second = made_up(folder / "1.jtrace", rank=1, kernel_ns=600_000, names=names, late_ns=30_000_000)
+    return Saved(first, second)
 
 
 @pytest.fixture(scope="session")
@@ -106,14 +94,20 @@ def address_of(tmp_path_factory):
 @pytest.fixture
 def open_page(browser, address_of):
     """Fails the test on anything in the console, and on any request but that for the file."""
-    trouble, pages = [], []
+    trouble = []
+    pages = []
 
     def opened(saved, *options, width=1400, fragment="", **settings):
         address = address_of(saved, *options)
+
+        def check_request(request):
+            if request.url != address:
+                trouble.append(request.url)
+
         page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, **settings)
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url == address or trouble.append(request.url))
+        page.on("request", check_request)
         pages.append(page)
         page.goto(address + fragment)
         if settings.get("java_script_enabled", True):

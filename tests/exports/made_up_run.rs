@@ -8,87 +8,89 @@ use jtrace_trace::*;
 
 const STEPS: u32 = 100;
 const STEP_NS: u64 = 1_000_000;
+const RUN_NS: u64 = STEPS as u64 * STEP_NS;
+const FIXED_DATE_NS: u64 = 1_700_000_000_000_000_000;
+const PID: u32 = 500;
+
+// The names are numbered from 1, and that number is the id of a name's function, text and stack. These ids lie above.
+const LAUNCH_FUNCTION: u32 = 1000;
+const SENDFILE_FUNCTION: u32 = 1001;
+const COPY_TEXT: u32 = 1000;
+/// Added to a name's number, it gives the id of the text that has the kernel's parameters too.
+const FULL_NAME_TEXTS: u32 = 100;
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let (rank, kernel_ns) = (arguments[1].parse()?, arguments[2].parse()?);
-    let late_ns: u64 = arguments[3].parse()?;
-    let names = if arguments.len() > 4 { &arguments[4..] } else { &["blur".to_string()][..] };
-    let mut writer = Writer::new(std::fs::File::create(&arguments[0])?)?;
-    let mut emit = |event: Event| writer.accept(&event);
-
-    let (command, host) = (names.to_vec(), names[rank as usize % names.len()].clone());
-    let (started_unix_ns, sampler) = (1_700_000_000_000_000_000 + late_ns, "timer".into());
-    emit(
-        Run {
-            command: command.clone(),
-            host,
-            rank: Some(rank),
-            started_unix_ns,
-            sampler,
-            ..Default::default()
-        }
-        .into(),
-    );
-    emit(Process { id: 1, pid: 500, command, ..Default::default() }.into());
-    (1..=2).for_each(|id| emit(Thread { id, process: 1, tid: 499 + id, start: 0 }.into()));
-    let (launch, copy) = (1000, 1000);
-    emit(
-        Function {
-            id: launch,
-            name: "cudaLaunchKernel".into(),
-            domain: Domain::CudaRuntime as i32,
-            ..Default::default()
-        }
-        .into(),
-    );
-    emit(Text::new(copy, "[CUDA memcpy Host-to-Device]").into());
-    for (name, id) in names.iter().zip(1..) {
-        let frames = vec![Frame { function: name.clone(), file: name.clone(), line: id, ..Frame::default() }];
-        emit(Function { id, name: name.clone(), ..Default::default() }.into());
-        emit(Text::new(id, name).into());
-        emit(Text::new(100 + id, format!("{name}(float*)")).into());
-        emit(Location { id, module: "app".into(), address: id.into(), frames, ..Location::default() }.into());
-        emit(Stack { id, caller: id - 1, location: id, cut: false }.into());
-    }
-    (0..STEPS)
-        .flat_map(|index| step(index, index % names.len() as u32 + 1, kernel_ns, launch, copy))
-        .for_each(&mut emit);
-
-    let time = u64::from(STEPS) * STEP_NS;
-    let function = Function {
-        id: 1001,
-        name: "sendfile".into(),
-        transfer: Transfer::Reads as i32,
-        ..Default::default()
+    let [file, rank, kernel_ns, late_ns, names @ ..] = &arguments[..] else {
+        anyhow::bail!("usage: made_up_run FILE RANK KERNEL_NS LATE_NS [NAME...]");
     };
-    let copied = CopySource { thread: 1, time, function: function.id, caller: 1, file: 1, bytes: 4096 };
-    emit(function.into());
-    emit(copied.into());
-    let account = Some(Account { queued_ns: 5 * STEP_NS, faults: 3, ..Default::default() });
-    for thread in 1..=2 {
-        emit(
-            ThreadEnd {
-                thread,
-                time,
-                name: names[0].clone(),
-                account,
-                start_function: thread - 1,
-                ..ThreadEnd::default()
-            }
-            .into(),
-        );
+    let names = if names.is_empty() { &["blur".to_string()] } else { names };
+
+    let mut events = beginning(rank.parse()?, late_ns.parse()?, names);
+    events.extend(definitions(names));
+    for index in 0..STEPS {
+        let name = index % names.len() as u32 + 1;
+        events.extend(step(index, name, kernel_ns.parse()?));
     }
-    emit(RunEnd { duration_ns: time, recorded_ns: time, exit_code: Some(0), ..Default::default() }.into());
-    Ok(writer.finish().map(drop)?)
+    events.extend(ending(&names[0]));
+
+    let mut writer = Writer::new(std::fs::File::create(file)?)?;
+    for event in &events {
+        writer.accept(event);
+    }
+    writer.finish()?;
+    Ok(())
 }
 
-/// `name` is the id of a text, a function and a stack.
-fn step(index: u32, name: u32, kernel_ns: u64, launch: u32, copy: u32) -> Vec<Event> {
-    let (start, correlation) = (u64::from(index) * STEP_NS, index + 1);
+/// One process with two threads.
+fn beginning(rank: u32, late_ns: u64, names: &[String]) -> Vec<Event> {
+    let run = Run {
+        command: names.to_vec(),
+        host: names[rank as usize % names.len()].clone(),
+        rank: Some(rank),
+        started_unix_ns: FIXED_DATE_NS + late_ns,
+        sampler: "timer".into(),
+        ..Default::default()
+    };
+    vec![
+        run.into(),
+        Process { id: 1, pid: PID, command: names.to_vec(), ..Default::default() }.into(),
+        Thread { id: 1, process: 1, tid: PID, start: 0 }.into(),
+        Thread { id: 2, process: 1, tid: PID + 1, start: 0 }.into(),
+    ]
+}
+
+/// The stack of each name is called by that of the name before it.
+fn definitions(names: &[String]) -> Vec<Event> {
+    let launch = Function {
+        id: LAUNCH_FUNCTION,
+        name: "cudaLaunchKernel".into(),
+        domain: Domain::CudaRuntime as i32,
+        ..Default::default()
+    };
+    let mut events = vec![launch.into(), Text::new(COPY_TEXT, "[CUDA memcpy Host-to-Device]").into()];
+    for (name, id) in names.iter().zip(1..) {
+        let frames = vec![Frame { function: name.clone(), file: name.clone(), line: id, ..Frame::default() }];
+        events.extend([
+            Function { id, name: name.clone(), ..Default::default() }.into(),
+            Text::new(id, name).into(),
+            Text::new(FULL_NAME_TEXTS + id, format!("{name}(float*)")).into(),
+            Location { id, module: "app".into(), address: id.into(), frames, ..Location::default() }.into(),
+            Stack { id, caller: id - 1, location: id, cut: false }.into(),
+        ]);
+    }
+    events
+}
+
+/// `name` is a name's number.
+fn step(index: u32, name: u32, kernel_ns: u64) -> Vec<Event> {
+    let start = u64::from(index) * STEP_NS;
+    let correlation = index + 1;
+    let sample =
+        Sample { thread: 1, time: start + 900_000, stack: name, cpu_ns: 800_000, ..Default::default() };
     let call = Call { function: name, start, duration: 1000, caller: name, file: name, ..Default::default() };
-    let launching = Call {
-        function: launch,
+    let launch = Call {
+        function: LAUNCH_FUNCTION,
         start: start + 2000,
         duration: 5000,
         subject: correlation.into(),
@@ -98,26 +100,24 @@ fn step(index: u32, name: u32, kernel_ns: u64, launch: u32, copy: u32) -> Vec<Ev
     let work = GpuWork {
         process: 1,
         thread: 1,
-        launched_at: launching.start,
+        launched_at: launch.start,
         caller: name,
         correlation,
         ..Default::default()
     };
-    let (grid, block) = (vec![8, 1, 1], vec![128, 1, 1]);
     let kernel = GpuWork {
         name,
-        full_name: 100 + name,
+        full_name: FULL_NAME_TEXTS + name,
         start: start + 9000,
         duration: kernel_ns,
         stream: 7,
-        grid,
-        block,
+        grid: vec![8, 1, 1],
+        block: vec![128, 1, 1],
         ..work.clone()
     };
-    let kind = GpuKind::Copy as i32;
-    let copying = GpuWork {
-        kind,
-        name: copy,
+    let copy = GpuWork {
+        kind: GpuKind::Copy as i32,
+        name: COPY_TEXT,
         start: start + 9500,
         duration: 30_000,
         stream: 8,
@@ -126,7 +126,6 @@ fn step(index: u32, name: u32, kernel_ns: u64, launch: u32, copy: u32) -> Vec<Ev
         correlation: STEPS + correlation,
         ..work
     };
-    let range = Range { thread: 1, start, duration: 900_000, name, ..Default::default() };
     let wait = LockWait {
         lock: name,
         thread: 2,
@@ -139,24 +138,48 @@ fn step(index: u32, name: u32, kernel_ns: u64, launch: u32, copy: u32) -> Vec<Ev
         max_ns: 40_000,
         ..Default::default()
     };
+    let range = Range { thread: 1, start, duration: 900_000, name, ..Default::default() };
+    let mark = Range { style: Style::Mark as i32, duration: 0, ..range.clone() };
+    let range_across_threads = Range {
+        style: Style::StartEnd as i32,
+        domain: name,
+        thread: 2,
+        end_thread: 1,
+        // Every other one overlaps the next without holding it.
+        duration: if index.is_multiple_of(2) { 1_500_000 } else { 900_000 },
+        ..range.clone()
+    };
     vec![
-        Sample { thread: 1, time: start + 900_000, stack: name, cpu_ns: 800_000, ..Default::default() }
-            .into(),
-        Event::Calls(Calls { thread: 1, calls: vec![call, launching] }),
+        sample.into(),
+        Event::Calls(Calls { thread: 1, calls: vec![call, launch] }),
         kernel.into(),
-        copying.into(),
+        copy.into(),
         wait.into(),
-        Range {
-            style: Style::StartEnd as i32,
-            domain: name,
-            thread: 2,
-            end_thread: 1,
-            // Every other one overlaps the next without holding it.
-            duration: if index.is_multiple_of(2) { 1_500_000 } else { 900_000 },
-            ..range.clone()
-        }
-        .into(),
-        Range { style: Style::Mark as i32, duration: 0, ..range.clone() }.into(),
+        range_across_threads.into(),
+        mark.into(),
         range.into(),
     ]
+}
+
+/// A copy between files, and the ends of the threads and of the run.
+fn ending(thread_name: &str) -> Vec<Event> {
+    let sendfile = Function {
+        id: SENDFILE_FUNCTION,
+        name: "sendfile".into(),
+        transfer: Transfer::Reads as i32,
+        ..Default::default()
+    };
+    let copied =
+        CopySource { thread: 1, time: RUN_NS, function: SENDFILE_FUNCTION, caller: 1, file: 1, bytes: 4096 };
+    let thread_end = |thread| ThreadEnd {
+        thread,
+        time: RUN_NS,
+        name: thread_name.into(),
+        account: Some(Account { queued_ns: 5 * STEP_NS, faults: 3, ..Default::default() }),
+        start_function: thread - 1,
+        ..ThreadEnd::default()
+    };
+    let run_end =
+        RunEnd { duration_ns: RUN_NS, recorded_ns: RUN_NS, exit_code: Some(0), ..Default::default() };
+    vec![sendfile.into(), copied.into(), thread_end(1).into(), thread_end(2).into(), run_end.into()]
 }

@@ -12,7 +12,11 @@ from support import IN_NO_SAMPLE, ROOT, jtrace, printable
 expect.set_options(timeout=30_000)
 
 WIDTHS = [390, 900, 1400]
-LABEL_WIDTH, RULER_HEIGHT = 160, 24
+# The timeline's measures in pixels, as in libs/export/page.
+LABEL_WIDTH = 160
+RULER_HEIGHT = 24
+HEADING_HEIGHT = 22
+LANE_HEIGHT = 17
 
 # Each row of the table that is shown, with the exact value of each cell by its column's key.
 READ_TABLE = """(() => {
@@ -94,10 +98,12 @@ def click_span(page, text):
 def drag_along_ruler(page, first_share, last_share):
     page.locator("#timeline-section").evaluate("section => section.scrollIntoView()")
     box = page.locator("#timeline").bounding_box()
-    x = [box["x"] + LABEL_WIDTH + (box["width"] - LABEL_WIDTH) * share for share in (first_share, last_share)]
-    page.mouse.move(x[0], box["y"] + RULER_HEIGHT / 2)
+    left = box["x"] + LABEL_WIDTH
+    width = box["width"] - LABEL_WIDTH
+    y = box["y"] + RULER_HEIGHT / 2
+    page.mouse.move(left + width * first_share, y)
     page.mouse.down()
-    page.mouse.move(x[1], box["y"] + RULER_HEIGHT / 2)
+    page.mouse.move(left + width * last_share, y)
     page.mouse.up()
 
 
@@ -126,25 +132,28 @@ def as_shown(value, key):
 def assert_same_rows(shown, rows, is_in_order=True):
     assert shown
     expected = [{key: as_shown(row[key], key) for key in shown[0]} for row in rows]
-    order = (lambda rows: rows) if is_in_order else (lambda rows: sorted(rows, key=json.dumps))
-    assert order(shown) == order(expected)
+    if is_in_order:
+        assert shown == expected
+    else:
+        assert sorted(shown, key=json.dumps) == sorted(expected, key=json.dumps)
 
 
 def assert_tree_is(page, rows):
     """Under the metric Wall. Functions of two modules may have one name, so a path may have several rows."""
     expected = defaultdict(list)
     for row in rows:
-        expected[tuple(map(printable, row["path"]))].append((row["total_ns"], row["self_ns"]))
+        expected[tuple(map(printable, row["path"]))].append(row)
     # For a Python library's time, the page's Self goes by `wall_sum` and not by `call_tree`.
     has_python = any("<module>" in path for path in expected)
-    path, roots = [], set()
+    path = []
+    roots = set()
     for level, name, total, own in page.evaluate(READ_TREE):
         path[level - 1 :] = [name]
         roots.add((path[0],))
         fits = [
             row
             for row in expected[tuple(path)]
-            if row[0] == exact(total) and (has_python or row[1] == exact(own))
+            if row["total_ns"] == exact(total) and (has_python or row["self_ns"] == exact(own))
         ]
         assert fits or name in IN_NO_SAMPLE, path
     assert roots and roots >= {path for path in expected if len(path) == 1}

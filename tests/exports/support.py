@@ -11,6 +11,9 @@ ROOT = HERE.parent.parent
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
 JTRACE = os.environ.get("JTRACE_TEST_BIN", BUILT / "jtrace")
 
+# The exit code for a failure of jtrace itself.
+JTRACE_FAILED = 125
+
 # The rows of wall_sum that no export has.
 IN_NO_SAMPLE = ("(queued)", "(stopped)", "(tracing)", "(unexplained)")
 
@@ -79,3 +82,12 @@ class Saved:
     def export(self, output, *options):
         jtrace("export", *self.files, "-o", output, *options)
         return output
+
+    def folded(self, *options):
+        return jtrace("export", *self.files, "--format", "folded", "-o", "-", *options).stdout
+
+
+def record(file, command, options=(), env=None):
+    """Runs the command in the file's folder."""
+    jtrace("-q", "-o", file.name, *options, "--", *command, cwd=file.parent, env=env)
+    return Saved(file)

@@ -2,12 +2,22 @@
 
 import json
 import shutil
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
-from support import HOSTILE, ROOT, build, jtrace, made_up
+from support import HOSTILE, JTRACE_FAILED, ROOT, build, jtrace, made_up
 
 # The sleep is long enough for its removal to outweigh any drift in the machine's speed.
 SOURCE = (ROOT / "tests/programs/pipeline.cpp").read_text().replace("usleep(400)", "usleep(3000)")
+
+
+class Sides(NamedTuple):
+    """Each is a folder of three runs."""
+
+    before: Path
+    again: Path
+    after: Path
 
 
 def changes(*arguments, **options):
@@ -19,9 +29,9 @@ def runs(tmp_path_factory):
     """The fix is in a program of another name, whose lines and addresses have all moved."""
     folder = tmp_path_factory.mktemp("diff")
     fixed = "\n\n" + SOURCE.replace("return usleep(3000) + 1;", 'asm volatile(""); return 1;')
+    (folder / "bin").mkdir()
     for name, source in [("pipeline.cpp", SOURCE), ("fixed.cpp", fixed)]:
         (folder / name).write_text(source)
-        (folder / "bin").mkdir(exist_ok=True)
         build(folder / name, folder / "bin")
     sides = {"before": "pipeline", "again": "pipeline", "after": "fixed"}
     # In turns, so that a busy spell of the machine widens the noise instead of failing the gate.
@@ -31,21 +41,22 @@ def runs(tmp_path_factory):
             jtrace(
                 "-q", "-o", f"{side}/{repeat}.jtrace", "--", f"bin/{program}", "truth.json", "800", cwd=folder
             )
-    return [folder / side for side in sides]
+    return Sides(**{side: folder / side for side in sides})
 
 
 def test_the_fix_comes_first(runs):
-    before, _, after = runs
-    first = changes(before / "0.jtrace", after / "0.jtrace")[:2]
+    first = changes(runs.before / "0.jtrace", runs.after / "0.jtrace")[:2]
     assert {(row["kind"], row["name"], row["verdict"]) for row in first} == {
         ("function", "cam::bus_settle", "faster"),
         ("call", "usleep", "faster"),
     }
-    assert "cam::bus_settle" in jtrace("diff", after, before, "--fail-above", "25%", status=1).stderr
+    assert (
+        "cam::bus_settle" in jtrace("diff", runs.after, runs.before, "--fail-above", "25%", status=1).stderr
+    )
 
 
 def test_like_runs_pass_the_gate(runs):
-    rows = changes(runs[0], runs[1], "--fail-above", "25")
+    rows = changes(runs.before, runs.again, "--fail-above", "25")
     assert {"function", "call", "lock", "file", "run"} == {row["kind"] for row in rows}
     assert not any(row["name"] in ("pthread_join", "pthread_cond_wait") for row in rows)
 
@@ -55,16 +66,10 @@ def test_the_gate_needs_both_the_percentage_and_more_than_noise(tmp_path):
         made_up(tmp_path / f"{ns}.jtrace", kernel_ns=ns) for ns in (600_000, 900_000, 640_000)
     )
     first = changes(old, slower, "--fail-above", "51")[0]
-    assert (first["kind"], first["name"], first["change_ns"], first["change_pct"]) == (
-        "kernel",
-        "blur(float*)",
-        30e6,
-        50,
-    )
-    assert (
-        "kernel blur(float*) +30.0 ms (+50%)"
-        in jtrace("diff", old, slower, "--fail-above", "49", status=1).stderr
-    )
+    assert (first["kind"], first["name"]) == ("kernel", "blur(float*)")
+    assert (first["change_ns"], first["change_pct"]) == (30e6, 50)
+    failed = jtrace("diff", old, slower, "--fail-above", "49", status=1)
+    assert "kernel blur(float*) +30.0 ms (+50%)" in failed.stderr
     assert "Nothing changed" in jtrace("diff", old, barely, "--fail-above", "0").stdout
     jtrace("diff", slower, old, "--fail-above", "0")
 
@@ -88,11 +93,14 @@ def test_repeats_measure_the_noise_and_ranks_are_added_up(tmp_path):
 
 def test_a_cut_run_cannot_pass_the_gate(runs, tmp_path):
     cut = tmp_path / "cut.jtrace"
-    shutil.copy(runs[0] / "0.jtrace", cut)
+    shutil.copy(runs.before / "0.jtrace", cut)
     with cut.open("r+b") as file:
         file.truncate(cut.stat().st_size // 2)
-    assert "record it again" in jtrace("diff", runs[0], cut, "--fail-above", "5", status=125).stderr
-    assert "such as 5" in jtrace("diff", cut, cut, "--fail-above", "-5", status=125).stderr
+    assert (
+        "record it again"
+        in jtrace("diff", runs.before, cut, "--fail-above", "5", status=JTRACE_FAILED).stderr
+    )
+    assert "such as 5" in jtrace("diff", cut, cut, "--fail-above", "-5", status=JTRACE_FAILED).stderr
 
 
 @pytest.mark.parametrize("form", ["table", "csv"])

@@ -6,15 +6,14 @@ from collections import Counter
 
 import duckdb
 import pytest
-from support import ROOT, Saved, build, jtrace, run, totals
+from support import ROOT, build, record, run, totals
 
 
 @pytest.fixture(scope="module")
 def keepers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keepers")
     program = build(ROOT / "tests/programs/keepers.cpp", folder)
-    jtrace("-q", "-o", "run.jtrace", "-t", "memory", "--", program, "kinds", cwd=folder)
-    return Saved(folder / "run.jtrace")
+    return record(folder / "run.jtrace", [program, "kinds"], ["-t", "memory"])
 
 
 def by_caller(keepers, column):
@@ -34,7 +33,7 @@ def test_pprof_gives_the_bytes_of_memory_sum(keepers, tmp_path, kind, column):
 
 @pytest.mark.parametrize("weight", ["live", "peak", "allocated"])
 def test_folded_stacks_give_the_bytes_of_memory_sum(keepers, weight):
-    folded = jtrace("export", *keepers.files, "--format", "folded", "--weight", weight, "-o", "-").stdout
+    folded = keepers.folded("--weight", weight)
     leaves = Counter()
     for line in folded.splitlines():
         stack, _, size = line.rpartition(" ")

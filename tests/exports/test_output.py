@@ -9,7 +9,7 @@ import signal
 import subprocess
 
 import pytest
-from support import IN_NO_SAMPLE, JTRACE, ROOT, build, jtrace
+from support import IN_NO_SAMPLE, JTRACE, JTRACE_FAILED, ROOT, build, jtrace
 
 FORMATS = ["html", "perfetto", "sqlite", "pprof", "folded", "parquet"]
 
@@ -50,7 +50,7 @@ def test_a_mistake_gets_its_advice_and_changes_nothing(hostile, tmp_path, argume
     shutil.copy(hostile.files[0], tmp_path / "run.jtrace")
     (tmp_path / "old.html").write_text("kept")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert advice in jtrace("export", *arguments.split(), cwd=tmp_path, status=125, input="").stderr
+    assert advice in jtrace("export", *arguments.split(), cwd=tmp_path, status=JTRACE_FAILED, input="").stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -62,7 +62,7 @@ def test_a_write_that_fails_leaves_the_old_export(pipeline, tmp_path, form):
     out = pipeline.export(tmp_path / "out", "--format", form)
     before = {name: (tmp_path / name).read_bytes() for name in files_in(tmp_path)}
     arguments = ["export", *pipeline.files, "--format", form, "-o", out, "--force"]
-    assert "cannot" in jtrace(*arguments, preexec_fn=limit, status=125).stderr
+    assert "cannot" in jtrace(*arguments, preexec_fn=limit, status=JTRACE_FAILED).stderr
     assert {name: (tmp_path / name).read_bytes() for name in files_in(tmp_path)} == before
 
 
@@ -101,7 +101,7 @@ def test_an_export_keeps_the_note_on_its_filters(pipeline, tmp_path, form):
 
 def test_filters_narrow_an_export_as_they_do_stats(pipeline):
     options = ["--thread", "capture", "--to", "100ms"]
-    folded = jtrace("export", *pipeline.files, "--format", "folded", "-o", "-", *options).stdout
+    folded = pipeline.folded(*options)
     rows = [row for row in pipeline.stats(*options)["wall_sum"] if row["name"] not in IN_NO_SAMPLE]
     assert "cam::grab" in folded and "isp::" not in folded
     assert sum(int(line.split()[-1]) for line in folded.splitlines()) == sum(row["self_ns"] for row in rows)

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from page_reading import LABEL_WIDTH, RULER_HEIGHT, column, frame
+from page_reading import HEADING_HEIGHT, LABEL_WIDTH, LANE_HEIGHT, RULER_HEIGHT, column, frame
 from playwright.sync_api import expect
-from support import HOSTILE, ROOT, Saved, build, jtrace, printable
+from support import HOSTILE, ROOT, build, jtrace, printable, record
 
 
 def test_search_marks_frames_and_filters_tables(open_page, pipeline):
@@ -89,7 +89,9 @@ def test_selecting_a_span_filters_the_rest(open_page, hostile):
     box = page.locator("#timeline").bounding_box()
     # The third step's range, in the first lane of the first thread. One sample of 0.8 ms is inside it.
     x = LABEL_WIDTH + (box["width"] - LABEL_WIDTH) * 0.0245
-    page.click("#timeline", position={"x": x, "y": RULER_HEIGHT + 22 + 24 + 8})
+    above_lanes = 24
+    y = RULER_HEIGHT + HEADING_HEIGHT + above_lanes + LANE_HEIGHT // 2
+    page.click("#timeline", position={"x": x, "y": y})
     expect(page.locator("#span-details .title")).to_have_text("=cmd()")
     assert column(page, "total_ns") == {**dict.fromkeys(HOSTILE[:3], 800_000), "(unexplained)": 100_000}
     expect(page.locator(".frame")).to_have_count(5)
@@ -124,9 +126,9 @@ def test_a_thinned_page_says_so_and_keeps_its_totals(open_page, pipeline):
 
 
 def test_a_file_of_limited_size_keeps_its_totals_and_says_what_it_lacks(open_page, tmp_path):
-    program, file = build(ROOT / "tests/programs/deeds.c", tmp_path), tmp_path / "run.jtrace"
-    jtrace("-q", "-o", file, "--max-size", "1M", "--", program, "loop", "2000000")
-    saved = Saved(file)
+    program = build(ROOT / "tests/programs/deeds.c", tmp_path)
+    file = tmp_path / "run.jtrace"
+    saved = record(file, [program, "loop", "2000000"], ["--max-size", "1M"])
     page = open_page(saved)
     expect(page.locator("#warnings")).to_contain_text("--max-size dropped")
     assert column(page, "total_ns") == {row["name"]: row["total_ns"] for row in saved.reports["wall_sum"]}
@@ -147,5 +149,5 @@ def test_without_scripts_the_summary_is_there_as_text(open_page, pipeline):
 
 
 def test_a_run_without_samples_says_why_it_has_no_flame_graph(open_page, tmp_path):
-    jtrace("-q", "--sample", "off", "-o", tmp_path / "run.jtrace", "--", "true")
-    expect(open_page(Saved(tmp_path / "run.jtrace")).locator("#flame")).to_contain_text("--sample off")
+    saved = record(tmp_path / "run.jtrace", ["true"], ["--sample", "off"])
+    expect(open_page(saved).locator("#flame")).to_contain_text("--sample off")

@@ -6,7 +6,7 @@ import pytest
 from page_reading import assert_selection_agrees, click_span, find_span, milliseconds, table
 from playwright.sync_api import expect
 
-# For each row of pixels that the critical path is on, the part of the width that it takes.
+# For each row of pixels that has the critical path's colour, the part of the width beside the labels that it takes.
 PATH_PIXELS = """() => {
     const canvas = document.querySelector('#timeline');
     const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
@@ -29,6 +29,11 @@ DETAILS_ALONG_LANE = """() => {
 PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
+def as_rounded(ms):
+    """The page shows three digits."""
+    return pytest.approx(ms, rel=0.006)
+
+
 def test_a_lock_wait_names_each_holder_in_turn_and_steps_to_it(open_page, scenes):
     saved = scenes("relay")
     page = open_page(saved)
@@ -46,10 +51,11 @@ def test_a_lock_wait_names_each_holder_in_turn_and_steps_to_it(open_page, scenes
         if (row["lock"], row["waiter"]) == ("relay_mutex", "serve_request")
     }
     first, second = holders.all_text_contents()
-    assert milliseconds(first) == pytest.approx(waited["compact_db"], rel=0.006) and waited["compact_db"] > 89
-    assert (
-        milliseconds(second) == pytest.approx(waited["flush_cache"], rel=0.006) and waited["flush_cache"] > 59
-    )
+    assert milliseconds(first) == as_rounded(waited["compact_db"])
+    assert milliseconds(second) == as_rounded(waited["flush_cache"])
+    assert waited["compact_db"] > 89
+    assert waited["flush_cache"] > 59
+    # The second holder's turn starts where the first one's ends.
     assert milliseconds(first.split(" to ")[1]) == pytest.approx(milliseconds(second.split(", ")[1]), abs=0.1)
 
     holders.last.locator(".step").click()
@@ -120,7 +126,8 @@ def test_a_run_with_no_critical_path_says_why(open_page, ranks):
 
 @pytest.mark.parametrize("scene, cause", [("frames", "collect_garbage"), ("jobs", "rebuild_tree")])
 def test_a_click_on_a_late_round_shows_its_cause(open_page, scenes, scene, cause):
-    saved, deadline = scenes(scene), ("--deadline", "140ms")
+    saved = scenes(scene)
+    deadline = ("--deadline", "140ms")
     page = open_page(saved, *deadline)
     (row,) = [row for row in saved.stats(*deadline)["loop_sum"] if row["name"] == "render_frame"]
     chart = page.locator(".chart", has=page.locator("code", has_text="render_frame"))
@@ -129,9 +136,7 @@ def test_a_click_on_a_late_round_shows_its_cause(open_page, scenes, scene, cause
     expect(chart.locator(".rounds .late")).to_have_count(row["late"])
     max(chart.locator(".rounds .late").all(), key=lambda bar: bar.bounding_box()["height"]).click()
     expect(chart.locator(".details")).to_contain_text("Round 14 took")
-    assert milliseconds(chart.locator(".details").inner_text()) == pytest.approx(
-        row["max_ns"] / 1e6, rel=0.006
-    )
+    assert milliseconds(chart.locator(".details").inner_text()) == as_rounded(row["max_ns"] / 1e6)
     expect(chart.locator(".cause")).to_contain_text(cause)
     assert cause in assert_selection_agrees(page, saved)
     chart.locator(".cause button").click()

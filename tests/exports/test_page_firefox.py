@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import namedtuple
 
 from page_reading import (
     FIGURE_KEYS,
@@ -14,6 +15,9 @@ from page_reading import (
     stats_by,
 )
 from support import HERE, ROOT, run
+
+# What the `read` steps of `main_paths` give, in their order.
+Readings = namedtuple("Readings", "whole late figures wait command selected overflow")
 
 
 def text_of(selector):
@@ -54,11 +58,14 @@ def test_the_main_paths_work_at_each_width_and_agree_with_stats(address_of, scen
     steps = [step for width in WIDTHS for step in main_paths(address_of(saved), width)]
     done = run("node", HERE / "firefox.mjs", ROOT / "target/node", firefox, input=json.dumps(steps))
     readings = json.loads(done.stdout)
-    assert len(readings) == 7 * len(WIDTHS)
-    for whole, late, figures, wait, command, selected, overflow in zip(*[iter(readings)] * 7):
-        assert_same_rows(whole, saved.reports["wall_sum"])
-        assert "was late" in late and "rebuild_tree" in late
-        assert figures.keys() == FIGURE_KEYS.keys() and exact(figures["Self"]) > 100e6
-        assert "woken by worker" in wait
-        assert_same_rows(selected, stats_by(command, saved, "wall_sum")["wall_sum"], is_in_order=False)
-        assert overflow == 0
+    count = len(Readings._fields)
+    assert len(readings) == count * len(WIDTHS)
+    for first in range(0, len(readings), count):
+        seen = Readings(*readings[first : first + count])
+        assert_same_rows(seen.whole, saved.reports["wall_sum"])
+        assert "was late" in seen.late and "rebuild_tree" in seen.late
+        assert seen.figures.keys() == FIGURE_KEYS.keys() and exact(seen.figures["Self"]) > 100e6
+        assert "woken by worker" in seen.wait
+        selected = stats_by(seen.command, saved, "wall_sum")["wall_sum"]
+        assert_same_rows(seen.selected, selected, is_in_order=False)
+        assert seen.overflow == 0

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 from page_reading import assert_is_accessible, exact
+from perfetto_reading import ask
 from playwright.sync_api import expect
 from support import totals
-from test_perfetto import ask
 
 # Each frame's name and its own bytes, as its tooltip has them.
 OWN_BYTES = """frames => frames.map(frame => {

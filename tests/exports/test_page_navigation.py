@@ -57,9 +57,8 @@ def test_a_process_is_found_by_its_command_pid_or_tid_and_has_one_track_across_e
         expect(page.locator("#span-details .command")).to_have_text([row["command"]])
     box = page.locator("#timeline-cursor").bounding_box()
     page.mouse.click(box["x"] + 300, box["y"] + 5)
-    assert (
-        assert_selection_agrees(page, saved)["work"]["total_ns"] < saved.row("wall_sum", "work")["total_ns"]
-    )
+    selected = assert_selection_agrees(page, saved)
+    assert selected["work"]["total_ns"] < saved.row("wall_sum", "work")["total_ns"]
     threads = page.locator("#figures div", has_text="Threads").locator("dd")
     expect(threads).to_have_text(str(len({row["tid"] for row in saved.reports["thread_sum"]})))
 

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 from page_reading import (
+    LANE_HEIGHT,
     READ_TREE,
     assert_panel_shows,
     assert_same_rows,
@@ -33,11 +34,9 @@ SOURCES = ("--source-dir", HERE)
 def any_run(request, scenes):
     if request.param == "old":
         return Saved(ROOT / "tests/samples/v1-x86_64.jtrace")
-    return (
-        scenes(request.param)
-        if request.param in ["memory", "ranges"]
-        else request.getfixturevalue(request.param)
-    )
+    if request.param in ["memory", "ranges"]:
+        return scenes(request.param)
+    return request.getfixturevalue(request.param)
 
 
 def test_every_table_the_tree_and_the_findings_are_those_of_stats(open_page, any_run):
@@ -197,7 +196,7 @@ def test_a_child_range_is_just_below_its_parent_and_a_mark_is_wide_and_outlasts_
     tops = {name: find_span(page, name)["y"] for name in ["prefetch", "foreign", "parent", "grandchild"]}
     page.press("#timeline", "ArrowUp")
     expect(page.locator("#span-details .title")).to_have_text("child")
-    assert tops["grandchild"] - tops["parent"] == 2 * 17
+    assert tops["grandchild"] - tops["parent"] == 2 * LANE_HEIGHT
     assert not any(tops["parent"] <= tops[name] <= tops["grandchild"] for name in ["prefetch", "foreign"])
 
     find_span(page, "checkpoint")
@@ -263,10 +262,14 @@ def test_a_file_that_was_cut_has_its_open_calls_in_the_tree(open_page, tmp_path)
             report = subprocess.run(
                 [JTRACE, "stats", copy, "--format", "json"], capture_output=True, check=False
             )
-            return report.returncode == 0 and json.loads(report.stdout)["unfinished"] and Saved(copy)
+            if report.returncode == 0 and json.loads(report.stdout)["unfinished"]:
+                return Saved(copy)
+            return None
 
+        deadline = time.monotonic() + 180
         while not (saved := copy_with_a_wait()):
             assert recording.poll() is None
+            assert time.monotonic() < deadline, "the open call never reached the file"
             time.sleep(0.2)
     page = open_page(saved, fragment="#metric=wall")
     assert_tree_is(page, saved.stats("--report", "call_tree")["call_tree"])

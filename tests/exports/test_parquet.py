@@ -6,7 +6,7 @@ import re
 import duckdb
 import pytest
 from pyspark.sql import SparkSession
-from support import HERE, HOSTILE, ROOT, Saved, build, jtrace, totals
+from support import HERE, HOSTILE, JTRACE_FAILED, ROOT, Saved, build, jtrace, record, totals
 
 DOCS = (ROOT / "docs/parquet.md").read_text()
 QUERIES = dict(re.findall(r"^-- (\w+_sum)\b.*?\n(.*?);$", DOCS, re.MULTILINE | re.DOTALL))
@@ -16,10 +16,10 @@ DOMAINS = {"osrt_sum": "os", "func_sum": "user", "malloc_sum": "allocator", "cud
 @pytest.fixture(scope="module")
 def cluster(pipeline, recursion, hostile, tmp_path_factory):
     """Each file is exported on its own, as each node would."""
-    folder, files = tmp_path_factory.mktemp("cluster"), [*pipeline.files, *recursion.files, *hostile.files]
-    program = build(HERE / "buffered.c", elsewhere := tmp_path_factory.mktemp("buffered"))
-    jtrace("-q", "-o", "run.jtrace", "--", program, cwd=elsewhere)
-    files.append(elsewhere / "run.jtrace")
+    elsewhere = tmp_path_factory.mktemp("buffered")
+    buffered = record(elsewhere / "run.jtrace", [build(HERE / "buffered.c", elsewhere)])
+    files = [*pipeline.files, *recursion.files, *hostile.files, *buffered.files]
+    folder = tmp_path_factory.mktemp("cluster")
     for file in files:
         jtrace("export", file, "-o", folder / "job.parquet")
     return folder, Saved(*files)
@@ -29,7 +29,6 @@ def connect(engine, **names):
     """Runs the docs' own lines for that engine."""
     (lines,) = [block for block in re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL) if engine in block]
     exec(lines, names)  # noqa: S102
-    return names
 
 
 def check(ask, saved):
@@ -38,9 +37,9 @@ def check(ask, saved):
     def same(rows, report, *columns):
         for column in columns:
             expected = saved.totals(report, column)
-            assert totals(rows, column) == pytest.approx(
-                expected, rel=1e-9 if "avg" in column or "dev" in column else 0, abs=1e-6
-            ), (report, column)
+            is_rounded = column in ("avg_ns", "stddev_ns")
+            close_enough = pytest.approx(expected, rel=1e-9 if is_rounded else 0, abs=1e-6)
+            assert totals(rows, column) == close_enough, (report, column)
         assert rows
 
     assert set(QUERIES) == {
@@ -60,17 +59,20 @@ def check(ask, saved):
     same(ask(QUERIES["nvtx_sum"]), "nvtx_sum", "calls", "total_ns")
     same(ask(QUERIES["cuda_gpu_kern_sum"]), "cuda_gpu_kern_sum", "calls", "total_ns")
     for key in ("lock", "waiter", "holder"):
-        assert totals(ask(QUERIES["lock_sum"]), "total_ns", key) == totals(
-            saved.reports["lock_sum"], "total_ns", key
+        expected = totals(saved.reports["lock_sum"], "total_ns", key)
+        assert (
+            totals(ask(QUERIES["lock_sum"]), "total_ns", key)
+            == expected
+            == totals(saved.reports["lock_sum"], "total_ns", key)
         )
     for column in ("queued_ns", "faults", "unexplained_ns", "sampled_cpu_ns"):
         same(ask("SELECT * FROM threads"), "thread_sum", column)
-    assert (
-        totals(ask(QUERIES["rank_sum"]), "work_ns", "rank")[7]
-        == totals(saved.reports["rank_sum"], "work_ns", "rank")[7]
-    )
+    # Only one of the runs has this rank.
+    rank = 7
+    work_by_rank = totals(ask(QUERIES["rank_sum"]), "work_ns", "rank")
+    assert work_by_rank[rank] == totals(saved.reports["rank_sum"], "work_ns", "rank")[rank]
     places = {(row["host"], row["rank"]) for row in ask("SELECT host, rank FROM runs")}
-    assert {(HOSTILE[0], 0), (HOSTILE[7].replace("é", "\\u{e9}"), 7)} < places
+    assert {(HOSTILE[0], 0), (HOSTILE[rank].replace("é", "\\u{e9}"), rank)} < places
 
 
 def test_duckdb_gives_the_reports(cluster, monkeypatch):
@@ -107,5 +109,5 @@ def test_spark_gives_the_reports(cluster, monkeypatch):
 def test_a_run_that_is_there_already_is_not_counted_twice(hostile, tmp_path):
     folder = hostile.export(tmp_path / "job.parquet")
     files = sorted(folder.rglob("*"))
-    assert "--force" in jtrace("export", *hostile.files, "-o", folder, status=125).stderr
+    assert "--force" in jtrace("export", *hostile.files, "-o", folder, status=JTRACE_FAILED).stderr
     assert sorted(hostile.export(folder, "--force").rglob("*")) == files

@@ -49,9 +49,8 @@ def test_kernels_join_their_launches_and_ranges_their_domains(hostile, tmp_path)
     ranges = """SELECT coalesce(d.text || ':', '') || e.text AS name, e.end - e.start AS ns FROM NVTX_EVENTS e
         LEFT JOIN NVTX_EVENTS d ON d.eventType = 75 AND d.domainId = e.domainId WHERE e.eventType IN (59, 60)"""
     assert totals(ask(database, ranges), "ns") == hostile.totals("nvtx_sum")
-    assert {row["text"] for row in ask(database, "SELECT text FROM NVTX_EVENTS WHERE eventType = 34")} == set(
-        HOSTILE
-    )
+    marks = ask(database, "SELECT text FROM NVTX_EVENTS WHERE eventType = 34")
+    assert {row["text"] for row in marks} == set(HOSTILE)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
-from support import BUILT, HOSTILE, jtrace, printable, run
+from support import BUILT, HOSTILE, printable, run
 
 SVG = "{http://www.w3.org/2000/svg}"
 INFERNO = "{http://github.com/jonhoo/inferno}"
@@ -16,11 +16,15 @@ def as_printed(totals):
 
 
 def pprof_top(profile, kind):
+    """Each function's own time, and its total time."""
     options = ["-top", "-unit=ns", "-nodefraction=0", "-nodecount=0", f"-sample_index={kind}"]
     done = run("go", "tool", "pprof", *options, profile)
     assert done.stderr == ""
     rows = re.findall(r"^ *(\d+)(?:ns)? +\S+% +\S+% +(\d+)(?:ns)? +\S+% +(.*)$", done.stdout, re.MULTILINE)
-    return [+Counter({row[2]: int(row[column]) for row in rows}) for column in (0, 1)]
+    own = Counter({name: int(ns) for ns, _, name in rows})
+    total = Counter({name: int(ns) for _, ns, name in rows})
+    # The plus drops the zeros.
+    return +own, +total
 
 
 def test_pprof_gives_the_times_of_wall_sum(saved, tmp_path):
@@ -29,7 +33,8 @@ def test_pprof_gives_the_times_of_wall_sum(saved, tmp_path):
     assert own and own == as_printed(saved.totals("wall_sum", "self_ns"))
     assert total == as_printed(saved.totals("wall_sum"))
     for kind in ("cpu", "wait", "idle"):
-        assert pprof_top(profile, kind)[1] == as_printed(saved.totals("wall_sum", f"{kind}_ns"))
+        _, total = pprof_top(profile, kind)
+        assert total == as_printed(saved.totals("wall_sum", f"{kind}_ns"))
 
 
 def inferno_frames(folded):
@@ -45,8 +50,9 @@ def inferno_frames(folded):
 
 @pytest.mark.parametrize("weight", ["wall", "cpu"])
 def test_inferno_draws_the_times_of_wall_sum(saved, weight):
-    folded = jtrace("export", *saved.files, "--format", "folded", "--weight", weight, "-o", "-").stdout
-    drawn, reached = Counter(), Counter()
+    folded = saved.folded("--weight", weight)
+    drawn = Counter()
+    reached = Counter()
     for name, start, width in sorted(inferno_frames(folded), key=lambda frame: (frame[1], -frame[2])):
         # A frame inside another of its name is recursion.
         drawn[name] += width if start >= reached[name] else 0
@@ -60,6 +66,6 @@ def test_inferno_draws_the_times_of_wall_sum(saved, weight):
 
 
 def test_a_hostile_name_is_one_frame_of_one_line(hostile):
-    lines = jtrace("export", *hostile.files, "--format", "folded", "-o", "-").stdout.splitlines()
+    lines = hostile.folded().splitlines()
     assert [line.count(";") for line in lines] == list(range(len(HOSTILE)))
     assert all(line.isprintable() for line in lines)
