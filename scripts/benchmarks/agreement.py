@@ -23,32 +23,25 @@ select try(ln(i - 1)) from range(3) t(i);"""
 def installed(name: str) -> str:
     if not os.path.exists("real"):
         packages = ["sqlite", "lua", "duckdb-cli", "redis-server", "pigz", "make", "ripgrep"]
-        run(
-            [
-                "micromamba",
-                "create",
-                "-y",
-                "-p",
-                "./real",
-                "--override-channels",
-                "-c",
-                "conda-forge",
-                *packages,
-            ]
-        )
+        channel = ["--override-channels", "-c", "conda-forge"]
+        run(["micromamba", "create", "-y", "-p", "./real", *channel, *packages])
     return os.path.abspath(f"real/bin/{name}")
 
 
 def by_unwind_entry(program: str, offsets: Counter[str]) -> Counter[str]:
     """perf gives addresses in stripped code. readelf tells which function each is in."""
     entries = re.findall(r" pc=(\w+)\.\.", run(["readelf", "--debug-dump=frames", program]).stdout)
-    code = re.findall(r"LOAD +(\w+) (\w+) .* R E ", run(["readelf", "-lW", program]).stdout)[0]
+    segments = run(["readelf", "-lW", program]).stdout
+    code_offset, code_address = re.findall(r"LOAD +(\w+) (\w+) .* R E ", segments)[0]
     # perf counts from the start of the file.
-    shift = int(code[1], 16) - int(code[0], 16)
-    starts, named = sorted(int(start, 16) for start in entries), Counter[str]()
+    shift = int(code_address, 16) - int(code_offset, 16)
+    starts = sorted(int(start, 16) for start in entries)
+    named = Counter[str]()
     for name, count in offsets.items():
         if name.startswith("0x"):
-            name = f"{Path(program).name}+{starts[bisect.bisect(starts, int(name, 16) + shift) - 1]:#x}"
+            address = int(name, 16) + shift
+            start = starts[bisect.bisect(starts, address) - 1]
+            name = f"{Path(program).name}+{start:#x}"
         named[name] += count
     return named
 
@@ -73,6 +66,7 @@ def jtrace_user_time() -> Counter[str]:
 
 def stacks() -> None:
     """the hottest functions beside perf's, and the share of whole stacks"""
+    # This writes the files that the commands read.
     workloads()
     os.environ["PATH"] = f"{Path(installed('redis-server')).parent}:{os.environ['PATH']}"
     rustc = run(["rustup", "which", "rustc"]).stdout.strip()
@@ -88,25 +82,16 @@ def stacks() -> None:
         "rustc": [rustc, "--crate-type=lib", "--emit=metadata", "big.rs"],
         "make -j2": ["make", "-sBj2", "-C", "tiny"],
     }
-    perf = [
-        "perf",
-        "record",
-        "-q",
-        "-o",
-        "perf.data",
-        "-e",
-        "cpu-clock:u",
-        "-F",
-        "1000",
-        "--call-graph",
-        "dwarf",
-    ]
+    perf = ["perf", "record", "-q", "-o", "perf.data", "-e", "cpu-clock:u"]
+    perf += ["-F", "1000", "--call-graph", "dwarf"]
     for name, command in commands.items():
         saving = jtrace("--frequency", "1000", "-o", "run.jtrace", "--force")
         for prefix in (perf, saving):
             run([*prefix, *command] if command else ["sh", "-c", REDIS, "sh", *prefix])
-        theirs, ours = perf_samples(), jtrace_user_time()
-        theirs = by_unwind_entry(command[0], theirs) if "stripped" in name else theirs
+        ours = jtrace_user_time()
+        theirs = perf_samples()
+        if "stripped" in name:
+            theirs = by_unwind_entry(command[0], theirs)
         # perf cannot name what is stripped, and the two shorten C++ and Rust names differently.
         shared = [function for function, _ in theirs.most_common() if ours[function]][:TOP]
         shares = [(100 * ours[each] / ours.total(), 100 * theirs[each] / theirs.total()) for each in shared]
@@ -120,7 +105,12 @@ def callgrind_calls(command: Command) -> Counter[str]:
     run(["valgrind", "--tool=callgrind", *options, *command])
     calls = Counter[str]()
     for name, count in re.findall(r"^cfn=(.*)\ncalls=(\d+)", Path("callgrind.out").read_text(), re.MULTILINE):
-        calls[name.split(".")[0] + " [part]" * (".part." in name)] += 0 if ".cold" in name else int(count)
+        if ".cold" in name:
+            continue
+        function = name.split(".")[0]
+        if ".part." in name:
+            function += " [part]"
+        calls[function] += int(count)
     return calls
 
 
@@ -147,7 +137,8 @@ def patched() -> None:
         row(f"{name}: functions left alone", 100 * left / functions, "%", 1, f"{left} of {functions:,}")
         # Lua seeds its hashes by the time, and DuckDB's threads share its work by chance.
         if name not in ("lua", "duckdb"):
-            ours, theirs = report("run.jtrace", "func_sum"), callgrind_calls(command)
+            ours = report("run.jtrace", "func_sum")
+            theirs = callgrind_calls(command)
             differ = [
                 f"{each['name']} {each['calls']}/{theirs[each['name']]}"
                 for each in ours

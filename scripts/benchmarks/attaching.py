@@ -10,7 +10,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from .controls import ratios_to_controls
 from .measure import JTRACE, ROOT, Command, build, row, run
 from .real_programs import ROUNDS, SQL, interval, percent
 
@@ -49,14 +51,11 @@ def slowdown(name: str, pid: int, work: Callable[[], float]) -> None:
         time.sleep(PAUSE_SECONDS)
         return work()
 
-    ratios = []
-    before = after_pause()
-    for _ in range(ROUNDS):
+    def while_watched() -> float:
         with watched(pid):
-            attached = after_pause()
-        after = after_pause()
-        ratios.append(2 * attached / (before + after))
-        before = after
+            return after_pause()
+
+    ratios = ratios_to_controls(after_pause, while_watched, ROUNDS)
     row(name, percent(statistics.median(ratios)), "%", 2, interval(ratios))
 
 
@@ -79,11 +78,15 @@ def attach_cost() -> None:
         )
 
 
-def usage_of(command: Command) -> tuple[float, float]:
-    """Its share of a core in percent, and its peak memory in MB."""
+class Usage(NamedTuple):
+    percent_of_core: float
+    peak_mb: float
+
+
+def usage_of(command: Command) -> Usage:
     run(["time", "-f", "%U %S %e %M", "-o", "usage.txt", *command])
     user, system, seconds, kilobytes = map(float, Path("usage.txt").read_text().split())
-    return 100 * (user + system) / seconds, kilobytes / 1024
+    return Usage(percent_of_core=100 * (user + system) / seconds, peak_mb=kilobytes / 1024)
 
 
 def seconds_to_first_view(pid: int) -> float:
@@ -101,13 +104,13 @@ def top() -> None:
     program = build(str(ROOT / "tests/programs/running.c"))
     for pause_ms in 20, 2:
         with started([program, "crowd", "100", str(pause_ms * 1000)]) as crowd:
-            share, _ = usage_of([JTRACE, "top", "--pid", str(crowd.pid), "--duration", str(USUAL_SECONDS)])
-            row(f"top's CPU time, if each wakes every {pause_ms} ms", share, "%", 5)
+            usage = usage_of([JTRACE, "top", "--pid", str(crowd.pid), "--duration", str(USUAL_SECONDS)])
+            row(f"top's CPU time, if each wakes every {pause_ms} ms", usage.percent_of_core, "%", 5)
     with started([program, "crowd", "100", "20000"]) as crowd:
         row("the first view", max(seconds_to_first_view(crowd.pid) for _ in range(5)), "s", 1)
         for name, command in ("top", ["top"]), ("--pid", ["--force", "-o", "run.jtrace"]):
             usual, longer = (
-                usage_of([JTRACE, *command, "--pid", str(crowd.pid), "--duration", str(seconds)])[1]
+                usage_of([JTRACE, *command, "--pid", str(crowd.pid), "--duration", str(seconds)]).peak_mb
                 for seconds in (USUAL_SECONDS, 10 * USUAL_SECONDS)
             )
             row(
@@ -123,50 +126,38 @@ def shares(weights: Counter[str]) -> dict[str, float]:
     return {name: 100 * weight / weights.total() for name, weight in weights.items()}
 
 
-def compare_with_perf(name: str, pid: int, pids: list[int]) -> None:
-    """Both sample at once. libc is left out, since with permission jtrace charges it with the kernel's time."""
-    perf = [
-        "perf",
-        "record",
-        "-q",
-        "-e",
-        "cpu-clock:u",
-        "-F",
-        "1000",
-        "-o",
-        "perf.data",
-        "-p",
-        ",".join(map(str, pids)),
-    ]
-    with subprocess.Popen([*perf, "--", "sleep", "8"]):
-        run(
-            [
-                JTRACE,
-                "--pid",
-                str(pid),
-                "--duration",
-                "8",
-                "--frequency",
-                "1000",
-                "--force",
-                "-o",
-                "run.jtrace",
-            ]
-        )
-    theirs = Counter[str]()
+def samples_by_perf() -> Counter[str]:
+    """libc is left out, since with permission jtrace charges it with the kernel's time."""
+    samples = Counter[str]()
     for line in run(["perf", "script", "-i", "perf.data", "-F", "ip,sym,dso"]).stdout.splitlines():
-        found = re.fullmatch(r"\s*\w+ (.+) \((.*)\)", line)
-        if found and not re.search(r"libc\.so|vdso", found[2]):
-            theirs[Path(found[2]).name if found[1] == "[unknown]" else found[1]] += 1
-    ours = Counter[str]()
-    folded = run(
-        [JTRACE, "export", "run.jtrace", "--format", "folded", "--weight", "cpu", "--all-frames", "-o", "-"]
-    )
-    for line in folded.stdout.splitlines():
+        found = re.fullmatch(r"\s*\w+ (?P<function>.+) \((?P<module>.*)\)", line)
+        if found and not re.search(r"libc\.so|vdso", found["module"]):
+            is_named = found["function"] != "[unknown]"
+            samples[found["function"] if is_named else Path(found["module"]).name] += 1
+    return samples
+
+
+def cpu_time_by_jtrace(functions: set[str]) -> Counter[str]:
+    """By innermost frame, as perf has it."""
+    export = [JTRACE, "export", "run.jtrace", "--format", "folded", "--weight", "cpu", "--all-frames"]
+    times = Counter[str]()
+    for line in run([*export, "-o", "-"]).stdout.splitlines():
         stack, ns = line.rsplit(" ", 1)
         function = stack.split(";")[-1].split("+0x")[0]
-        ours[function] += int(ns) if function in theirs else 0
-    their_shares, our_shares = shares(theirs), shares(ours)
+        if function in functions:
+            times[function] += int(ns)
+    return times
+
+
+def compare_with_perf(name: str, pid: int, pids: list[int]) -> None:
+    """Both sample at once: jtrace the process `pid` with its children, and perf those in `pids`."""
+    perf = ["perf", "record", "-q", "-e", "cpu-clock:u", "-F", "1000", "-o", "perf.data"]
+    watcher = [JTRACE, "--frequency", "1000", "--force", "-o", "run.jtrace"]
+    with subprocess.Popen([*perf, "-p", ",".join(map(str, pids)), "--", "sleep", "8"]):
+        run([*watcher, "--pid", str(pid), "--duration", "8"])
+    theirs = samples_by_perf()
+    their_shares = shares(theirs)
+    our_shares = shares(cpu_time_by_jtrace(set(theirs)))
     hottest = [function for function, _ in theirs.most_common(5)]
     gap = max(abs(their_shares[function] - our_shares.get(function, 0)) for function in hottest)
     beside = ", ".join(

@@ -25,7 +25,8 @@ def export(file: str, form: str, out: Path) -> Run:
 
 
 def size_mb(path: Path) -> float:
-    return sum(file.stat().st_size for file in (path.rglob("*.parquet") if path.is_dir() else [path])) / 1e6
+    files = path.rglob("*.parquet") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files) / 1e6
 
 
 def opening_seconds(page: Path) -> float:
@@ -46,7 +47,8 @@ def exports() -> None:
         out = Path(f"exported.{form}")
         rounds = range(1 if form in SLOW_FORMATS else min(ROUNDS, 3))
         pairs = [[export(f"{millions}.jtrace", form, out) for millions in (25, 100)] for _ in rounds]
-        quarter, whole = (min(results, key=wall) for results in zip(*pairs))
+        quarter = min((quarter for quarter, _ in pairs), key=wall)
+        whole = min((whole for _, whole in pairs), key=wall)
         row(f"{form}: memory", whole.peak_mb, "MB", 300, f"{quarter.peak_mb:.0f} at 25 million")
         row(f"{form}: time", whole.seconds, "s", beside=f"{quarter.seconds:.2f} at 25 million")
         row(f"{form}: time a call, against 25 million", whole.seconds / quarter.seconds / 4, "times", 1.25)

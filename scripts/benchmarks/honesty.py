@@ -28,13 +28,15 @@ def own_seconds(command: Command) -> Callable[[Command], float]:
         timed(command)([*prefix, build("stopwatch.c")])
         return float(Path("seconds.txt").read_text())
 
+    # The empty command stands for redis-server, whose figure leaves those out already.
     return by_stopwatch if command else timed(command)
 
 
 def cost_of(command: Command) -> tuple[float, float]:
     """The stated and the measured slowdown in percent, as medians. A traced run stands between two controls."""
     seconds = own_seconds(command)
-    stated, measured = [], []
+    stated = []
+    measured = []
     before = seconds(["env"])
     for _ in range(ROUNDS):
         traced = seconds(saving())

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
+from .controls import ratios_to_controls
 from .measure import JTRACE, ROOT, Command, best, build, jtrace, printed, report, row, run, run_weighed
 from .real_programs import PYTHON, SQL, interval, percent
 
@@ -25,23 +26,17 @@ GSTREAMER = """gst-launch-1.0 -q videotestsrc num-buffers=200 ! video/x-raw,form
 
 
 def slowdowns(prefix: Command, command: Command, rounds: int) -> list[float]:
-    """Each traced run against the controls on either side of it."""
-    ratios = []
-    before = run(command).seconds
-    for _ in range(rounds):
-        traced = run([*prefix, *command]).seconds
-        after = run(command).seconds
-        ratios.append(2 * traced / (before + after))
-        before = after
-    return ratios
+    return ratios_to_controls(lambda: run(command).seconds, lambda: run([*prefix, *command]).seconds, rounds)
 
 
 def memory_cost() -> None:
     """what -t memory adds to an allocation and to real programs"""
-    loop = [build("allocations.c"), "30000000"]
+    program = build("allocations.c")
+    loop = [program, "30000000"]
     times = best({"control": loop, "jtrace": [*TRACED, *loop]}, printed)
-    peer_output = run([*HEAPTRACK, loop[0], "3000000"]).stdout
-    peer = next(float(line) for line in peer_output.splitlines() if line[:1].isdigit()) - times["control"]
+    peer_output = run([*HEAPTRACK, program, "3000000"]).stdout
+    peer_ns = next(float(line) for line in peer_output.splitlines() if line[:1].isdigit())
+    peer = peer_ns - times["control"]
     row("added to a malloc and free", times["jtrace"] - times["control"], "ns", 10, f"heaptrack {peer:.0f}")
     programs = {
         "sqlite3": ["sqlite3", ":memory:", SQL],
@@ -55,7 +50,7 @@ def memory_cost() -> None:
         beside = f"{interval(own)}; without -t memory {usual:.1f}, heaptrack {peer:.0f}"
         row(name, percent(statistics.median(own)), "%", min(5, peer / 10), beside)
     for pairs in (30_000_000, 3_000_000_000):
-        result = run_weighed([*TRACED, loop[0], str(pairs)])
+        result = run_weighed([*TRACED, program, str(pairs)])
         row(f"the collector's memory after {result.seconds:.0f} s of churn", result.peak_mb, "MB")
 
 

@@ -44,8 +44,9 @@ def debug_file(program: Path) -> Path:
 
 def some_addresses(debug: Path) -> list[int]:
     """Every byte of every function is as likely as any other."""
-    symbols = (line.split() for line in run(["nm", "-S", "--defined-only", str(debug)]).stdout.splitlines())
-    code = sorted({(int(s[0], 16), int(s[1], 16)) for s in symbols if len(s) == 4 and s[2] in "tTW"})
+    listing = run(["nm", "-S", "--defined-only", str(debug)]).stdout
+    functions = re.findall(r"^(\w+) (\w+) [tTW] \S+$", listing, re.MULTILINE)
+    code = sorted({(int(start, 16), int(size, 16)) for start, size in functions})
     chance = random.Random(1)
     chosen = chance.choices(code, weights=[size for _, size in code], k=ADDRESSES)
     return [start + chance.randrange(size) for start, size in chosen]
@@ -58,10 +59,16 @@ def answers(command: list[str], addresses: list[int]) -> list[str]:
     ).stdout.splitlines()
 
 
-def ours(program: Path, addresses: list[int]) -> list[list[Frame]]:
+def parse_frames(line: str) -> list[Frame]:
+    """A line of `name_addresses` has three fields for each frame."""
+    fields = line.split("\t")
+    frames = zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+    return [Frame(function, file, int(number)) for function, file, number in frames]
+
+
+def by_jtrace(program: Path, addresses: list[int]) -> list[list[Frame]]:
     command = [str(ROOT / "target/release/examples/name_addresses"), str(program), str(DEBUG)]
-    lines = (line.split("\t") for line in answers(command, addresses))
-    return [[Frame(f[i], f[i + 1], int(f[i + 2])) for i in range(0, len(f), 3)] for f in lines]
+    return [parse_frames(line) for line in answers(command, addresses)]
 
 
 def by_llvm(debug: Path, addresses: list[int]) -> list[list[Frame]]:
@@ -87,16 +94,8 @@ for address in %s:
 
 def by_gdb(debug: Path, addresses: list[int]) -> list[list[Frame]]:
     Path("ask.py").write_text(GDB_SCRIPT % addresses)
-    command = [
-        "gdb",
-        "-nx",
-        "-batch",
-        "-iex",
-        f"set debug-file-directory {DEBUG}",
-        "-x",
-        "ask.py",
-        str(debug),
-    ]
+    setting = f"set debug-file-directory {DEBUG}"
+    command = ["gdb", "-nx", "-batch", "-iex", setting, "-x", "ask.py", str(debug)]
     lines = (line.split(" ", 1)[1] for line in run(command).stdout.splitlines() if line.startswith("frames "))
     return [[Frame(*frame) for frame in json.loads(line)] for line in lines]
 
@@ -120,7 +119,9 @@ def has_same_lines(our: list[Frame], their: list[Frame]) -> bool:
 
 def differences(found: dict[int, list[Frame]], debug: Path) -> dict[str, list[int]]:
     """Each peer has its faults: llvm-symbolizer names no function under LTO, and gdb skips some rows of lines."""
-    functions = lines = list(found)
+    # The addresses at which no peer so far has our functions, and those at which none has our lines.
+    functions = list(found)
+    lines = list(found)
     for peer in (by_llvm, by_gdb):
         asked = sorted({*functions, *lines})
         theirs = dict(zip(asked, peer(debug, asked), strict=True))
@@ -142,7 +143,7 @@ def names() -> None:
         program = unpacked(pattern, packages)
         debug = debug_file(program)
         addresses = some_addresses(debug)
-        found = dict(zip(addresses, ours(program, addresses), strict=True))
+        found = dict(zip(addresses, by_jtrace(program, addresses), strict=True))
         folded = {address for address, frames in found.items() if " or " in frames[-1].function}
         differing = differences({a: frames for a, frames in found.items() if a not in folded}, debug)
         share = 100 * sum(map(len, differing.values())) / len(found)

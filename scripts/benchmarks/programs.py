@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -33,18 +34,8 @@ def debug_info() -> None:
     run(["c++", "-O2", "-g", "-fno-gnu-unique", "-DUNIT=unit", "-c", "unit.cpp"])
     units = range(math.ceil(105e6 / debug_bytes("unit.o")))
     for n in units:
-        run(
-            [
-                "objcopy",
-                "--remove-section=.group",
-                "--redefine-sym",
-                f"_Z4unitPKc=unit{n}",
-                "-G",
-                f"unit{n}",
-                "unit.o",
-                f"unit{n}.o",
-            ]
-        )
+        renaming = ["--redefine-sym", f"_Z4unitPKc=unit{n}", "-G", f"unit{n}"]
+        run(["objcopy", "--remove-section=.group", *renaming, "unit.o", f"unit{n}.o"])
     calls = "".join(f'int unit{n}(const char *); unit{n}("some text7");' for n in units)
     Path("big.c").write_text(f"int main(void) {{ {calls} }}")
     run(["cc", "-g", "big.c", *(f"unit{n}.o" for n in units), "-lstdc++", "-o", "big"])
@@ -55,12 +46,9 @@ def debug_info() -> None:
 
 
 def debug_bytes(file: str) -> int:
-    sections = (line.split() for line in run(["size", "-A", file]).stdout.splitlines())
-    return sum(
-        int(words[1])
-        for words in sections
-        if words and words[0].startswith(".debug") and "str" not in words[0]
-    )
+    """Without the strings, of which the linker keeps only one copy."""
+    sections = re.findall(r"^(\.debug\S*) +(\d+)", run(["size", "-A", file]).stdout, re.MULTILINE)
+    return sum(int(size) for name, size in sections if "str" not in name)
 
 
 def growth() -> None:
@@ -70,7 +58,8 @@ def growth() -> None:
     for n in range(1000):
         shutil.copy("empty.so", f"plugin{n}.so")
     for kind, few in (("threads", 1000), ("processes", 1000), ("libraries", 100), ("calls", 1_000_000)):
-        small, large = ([program, kind, str(count)] for count in (few, 10 * few))
+        small = [program, kind, str(few)]
+        large = [program, kind, str(10 * few)]
         times = best(
             {"small": [*jtrace(), *small], "large": [*jtrace(), *large], "few": small, "many": large}
         )

@@ -5,7 +5,8 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
-from .measure import HERE, JTRACE, ROOT, jtrace, printed, report, row, run
+from .controls import ratios_to_controls
+from .measure import HERE, JTRACE, ROOT, Command, jtrace, printed, report, row, run
 from .real_programs import ROUNDS, interval, percent
 
 PYTHON = "/usr/bin/python3"
@@ -22,32 +23,24 @@ WORKLOADS = {
 }
 
 
+def slowdowns(command: Command) -> list[float]:
+    return ratios_to_controls(
+        lambda: printed(run(command)), lambda: printed(run([*jtrace(), *command])), ROUNDS
+    )
+
+
 def python_cost() -> None:
     """how much slower CPU-bound Python runs"""
     for name, source in WORKLOADS.items():
-        command = [PYTHON, "-c", TIMED.format(source)]
-        ratios = []
-        before = printed(run(command))
-        for _ in range(ROUNDS):
-            traced = printed(run([*jtrace(), *command]))
-            after = printed(run(command))
-            ratios.append(2 * traced / (before + after))
-            before = after
+        ratios = slowdowns([PYTHON, "-c", TIMED.format(source)])
         row(name, percent(statistics.median(ratios)), "%", 3, interval(ratios))
 
 
 def shares_by_py_spy(command: list[str], script: str, counts_idle: bool) -> dict[str, float]:
     """Each function of the script has the samples in which it is the script's innermost."""
-    options = [
-        "--subprocesses",
-        "--format",
-        "raw",
-        "--rate",
-        "200",
-        "-o",
-        "spy.txt",
-        *["--idle"] * counts_idle,
-    ]
+    options = ["--subprocesses", "--format", "raw", "--rate", "200", "-o", "spy.txt"]
+    if counts_idle:
+        options.append("--idle")
     run(["sh", "-c", '"$@" || test -s spy.txt', "sh", "env/bin/py-spy", "record", *options, "--", *command])
     samples = Counter[str]()
     for line in Path("spy.txt").read_text().splitlines():

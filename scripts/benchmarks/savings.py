@@ -14,6 +14,7 @@ SAMPLERS = ("perf", "timer")
 # Of the run's length, in percent.
 MOST_ERROR = 5
 
+# Each script, and the functions in it that `FREE=name` can make take no time.
 SCENES = {
     "./scenes semaphores": "capture infer draw",
     "./scenes shared_memory": "capture infer draw",
@@ -59,8 +60,8 @@ def top_finding() -> Any:
 
 
 def check_scene(script: str, functions: list[str]) -> None:
-    seconds = seconds_of({"": script} | {name: f"export FREE={name}; {script}" for name in functions})
-    true = {name: 100 * (1 - seconds[name] / seconds[""]) for name in functions}
+    seconds = seconds_of({"unfixed": script} | {name: f"export FREE={name}; {script}" for name in functions})
+    true = {name: 100 * (1 - seconds[name] / seconds["unfixed"]) for name in functions}
     for sampler in SAMPLERS:
         trace(script, sampler)
         predicted = predicted_shares()
