@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 #[test]
-fn a_program_that_cannot_run_gets_envs_status_and_a_advice() {
+fn a_program_that_cannot_run_gets_advice_and_the_status_that_env_gives() {
     let sandbox = Sandbox::new();
     sandbox
         .shell("touch plain; mkdir folder; printf '#!/bin/sh\\r\\n' >dos; cp dos here; chmod +x dos here")
@@ -18,10 +18,8 @@ fn a_program_that_cannot_run_gets_envs_status_and_a_advice() {
         ("./plain", 126, "chmod +x"),
         ("./folder", 126, "it is a folder"),
     ] {
-        assert_eq!(
-            sandbox.jtrace(&["-o", "run.jtrace", "--", program]).says(advice).status.code(),
-            Some(status)
-        );
+        let outcome = sandbox.jtrace(&["-o", "run.jtrace", "--", program]);
+        assert_eq!(outcome.says(advice).status.code(), Some(status));
         assert!(!sandbox.path("run.jtrace").exists());
     }
 }
@@ -48,11 +46,8 @@ fn bad_options_are_refused_before_the_program_starts() {
             format!("{variable} jtrace"),
             format!("LD_PRELOAD=$(jtrace lib) {variable}"),
         ] {
-            assert_eq!(
-                sandbox.shell(&format!("{command} touch ran")).says(advice).status.code(),
-                Some(125),
-                "{command}"
-            );
+            let outcome = sandbox.shell(&format!("{command} touch ran"));
+            assert_eq!(outcome.says(advice).status.code(), Some(JTRACE_FAILED), "{command}");
             assert!(!sandbox.path("ran").exists(), "{command}");
         }
     }
@@ -80,9 +75,8 @@ fn names_may_hold_spaces_escape_codes_and_bytes_that_are_not_utf8() {
     let outcome =
         sandbox.command(jtrace_path()).arg("-o").args([output, name]).arg("streams").outcome().success();
     assert!(!outcome.says(r"./a b\xff\u{1b}[2J exited 0").stderr.contains('\x1b'));
-    assert!(
-        sandbox.command(jtrace_path()).arg("stats").arg(output).outcome().success().stdout.contains("fclose")
-    );
+    let stats = sandbox.command(jtrace_path()).arg("stats").arg(output).outcome().success();
+    assert!(stats.stdout.contains("fclose"));
 }
 
 #[test]
@@ -96,8 +90,7 @@ fn a_static_program_runs_and_is_explained_even_as_a_child() {
 
 #[test]
 fn a_full_disk_is_said_and_leaves_the_program_alone() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/deeds.c");
+    let sandbox = Sandbox::with_program("programs/deeds.c");
     let outcome = sandbox.shell(
         "jtrace lib; ulimit -f 16; jtrace --sample=off -o run.jtrace -- ./deeds loop 200000 >/dev/null",
     );
@@ -116,7 +109,7 @@ fn help_is_a_command_and_a_misplaced_command_is_pointed_out() {
         ("--thread true stats run.jtrace", "jtrace stats --thread true run.jtrace"),
         ("--format html export run.jtrace", "jtrace export --format html run.jtrace"),
     ] {
-        assert_eq!(sandbox.shell(&format!("jtrace {typed}")).says(meant).status.code(), Some(125));
+        assert_eq!(sandbox.shell(&format!("jtrace {typed}")).says(meant).status.code(), Some(JTRACE_FAILED));
         sandbox.shell(meant).success();
     }
     sandbox.jtrace(&["-q", "stats", "run.jtrace"]).says("jtrace help stats");

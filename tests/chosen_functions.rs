@@ -1,13 +1,13 @@
 //! `-f` and `--trace malloc`.
 
 use crate::support::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-fn trace(options: &[&str], deed: &str) -> Reports {
+fn trace(options: &[&str], scene: &str) -> Reports {
     let sandbox = Sandbox::new();
     let program = sandbox.build("programs/chosen.cpp");
-    let reports = sandbox.trace(options, &[&program, deed]);
-    assert_eq!(reports.stdout, sandbox.command(sandbox.path(program)).arg(deed).outcome().stdout);
+    let reports = sandbox.trace(options, &[&program, scene]);
+    assert_eq!(reports.stdout, sandbox.command(sandbox.path(program)).arg(scene).outcome().stdout);
     reports
 }
 
@@ -19,10 +19,8 @@ fn calls_are_timed_rightly_however_they_are_left() {
         for row in reports.rows("func_sum") {
             // No pause follows a thread's exit, which takes long on a slow machine.
             let longest_ns = if row["name"] == "leaves_by_thread_exit" { f64::MAX } else { 200e6 };
-            assert!(
-                row["timed_calls"] == 1 && (50e6..longest_ns).contains(&number(&row["total_ns"])),
-                "{row}"
-            );
+            assert_eq!(row["timed_calls"], 1, "{row}");
+            assert!((50e6..longest_ns).contains(&number(&row["total_ns"])), "{row}");
             assert!(number(&row["self_ns"]) < number(&row["total_ns"]) - 49e6, "{row}");
         }
     }
@@ -39,17 +37,13 @@ fn floating_point_survives_and_the_graph_is_exact() {
             [100_000, 100_000, 1]
         );
         let calls = |caller: &str, callee: &str| {
-            reports
-                .rows("func_graph")
-                .iter()
-                .find(|row| row["caller"] == caller && row["callee"] == callee)
-                .map(|row| &row["calls"])
+            let mut edges = reports.rows("func_graph").iter();
+            let edge = edges.find(|row| row["caller"] == caller && row["callee"] == callee)?;
+            edge["calls"].as_u64()
         };
-        assert_eq!(calls("maths::fibonacci", "maths::fibonacci"), Some(&json!(21890)));
-        assert_eq!(
-            (calls("main", "maths::fibonacci"), calls("main", "maths::extended")),
-            (Some(&json!(1)), Some(&json!(100_000)))
-        );
+        assert_eq!(calls("maths::fibonacci", "maths::fibonacci"), Some(21890));
+        assert_eq!(calls("main", "maths::fibonacci"), Some(1));
+        assert_eq!(calls("main", "maths::extended"), Some(100_000));
         assert!(calls("main", "printf").is_some());
         let recursive = reports.row("func_sum", "maths::fibonacci");
         assert_eq!(recursive["total_ns"], recursive["max_ns"], "recursion counts once");
@@ -57,7 +51,7 @@ fn floating_point_survives_and_the_graph_is_exact() {
 }
 
 #[test]
-fn patterns_match_with_parameters_raw_in_libraries_and_by_hand() {
+fn patterns_match_with_parameters_raw_in_libraries_and_when_preloaded() {
     for (pattern, name, calls) in [
         ("maths::overloaded(int)", "maths::overloaded", 1),
         ("_ZN5maths8extendedEe", "maths::extended", 100_000),
@@ -66,8 +60,7 @@ fn patterns_match_with_parameters_raw_in_libraries_and_by_hand() {
     ] {
         assert_eq!(trace(&["-f", pattern], "maths").calls("func_sum", name), calls, "{pattern}");
     }
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/chosen.cpp");
+    let sandbox = Sandbox::with_program("programs/chosen.cpp");
     let script = "LD_PRELOAD=$(jtrace lib) JTRACE_FORMAT=json JTRACE_SKIP='*ext*' JTRACE_FUNCTION='main\r\n maths::*' env ./chosen maths";
     let reports = Reports::parse(&sandbox.shell(script).success().stderr);
     assert_eq!(
@@ -98,26 +91,15 @@ fn the_pipelines_rare_slow_frames_are_explained() {
     let sandbox = Sandbox::alone();
     let reports =
         sandbox.trace(&["-f", "*process_frame*"], &[&sandbox.build("programs/pipeline.cpp"), "truth.json"]);
-    let (slow, truth) = (
-        reports.row("func_slow", "isp::process_frame"),
-        serde_json::from_str::<Value>(&sandbox.read("truth.json")).unwrap(),
-    );
-    assert_eq!(
-        (&slow["cause"], &slow["slow_calls"]),
-        (&json!("isp::relocalize"), &truth["e_slow_frames"]["n"]),
-        "{slow}"
-    );
+    let slow = reports.row("func_slow", "isp::process_frame");
+    let truth: Value = serde_json::from_str(&sandbox.read("truth.json")).unwrap();
+    let slow_frames = &truth["e_slow_frames"];
+    assert_eq!(slow["cause"], "isp::relocalize", "{slow}");
+    assert_eq!(slow["slow_calls"], slow_frames["n"], "{slow}");
     // A slow call's length leaves out the time queued.
-    assert_within(
-        20.0,
-        number(&slow["slow_ns"]),
-        number(&truth["e_slow_frames"]["slow_cpu_ms"]) * 1e6,
-        "slow",
-    );
+    assert_within(20.0, number(&slow["slow_ns"]), number(&slow_frames["slow_cpu_ms"]) * 1e6, "slow");
     assert_within(10.0, number(&slow["usual_ns"]), number(&truth["e_median_frame_ns"]), "usual");
-    assert!(
-        reports.row_where("findings", "kind", "slow")["text"].as_str().unwrap().contains("1 call in 100")
-    );
+    assert!(text(reports.row_where("findings", "kind", "slow"), "text").contains("1 call in 100"));
     assert!(number(&reports.info()["whole_stacks_pct"]) >= 99.0, "samples see through thunks");
 }
 
@@ -129,7 +111,8 @@ fn allocations_are_counted_by_caller_with_glibcs_allocator_or_the_programs_own()
         .iter()
         .find(|row| row["caller"] == "allocate_blocks" && row["name"] == "calloc")
         .unwrap();
-    assert_eq!((&row["calls"], &row["bytes"]), (&json!(1000), &json!(1_000_000)));
+    assert_eq!(row["calls"], 1000);
+    assert_eq!(row["bytes"], 1_000_000);
     assert!(reports.calls("malloc_sum", "free") >= 1000 && reports.rows("osrt_sum").is_empty());
 
     let sandbox = Sandbox::new();

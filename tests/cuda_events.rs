@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const COPY_TO_DEVICE: &str = "[CUDA memcpy Host-to-Device]";
+
 #[test]
 fn kernels_and_copies_are_timed_and_tied_to_their_callers() {
     let sandbox = Sandbox::new();
@@ -13,10 +15,7 @@ fn kernels_and_copies_are_timed_and_tied_to_their_callers() {
         assert!(row["calls"] == calls && row["caller"] == "launch", "{row}");
         assert_within(2.0, number(&row["med_ns"]), ns, name);
     }
-    assert_eq!(
-        reports.row("cuda_gpu_mem_size_sum", "[CUDA memcpy Host-to-Device]")["total_bytes"],
-        1_000_000
-    );
+    assert_eq!(reports.row("cuda_gpu_mem_size_sum", COPY_TO_DEVICE)["total_bytes"], 1_000_000);
     assert_eq!(reports.calls("cuda_api_sum", "cuLaunchKernel"), 3007);
     reports.notes_say("GPU times are from CUDA events");
     let trace = sandbox.reports(&["--report", "cuda_gpu_trace"]);
@@ -47,7 +46,7 @@ fn our_own_calls_and_thread_and_the_drivers_locks_stay_out_of_the_reports() {
 fn a_batch_of_copies_is_one_piece_of_work() {
     let sandbox = Sandbox::new();
     let reports = sandbox.trace(&[], &[&sandbox.build("programs/mock_cuda.c"), "batch"]);
-    let copies = reports.row("cuda_gpu_mem_size_sum", "[CUDA memcpy Host-to-Device]");
+    let copies = reports.row("cuda_gpu_mem_size_sum", COPY_TO_DEVICE);
     assert!(copies["calls"] == 1 && copies["total_bytes"] == 700, "{copies}");
 }
 
@@ -67,14 +66,12 @@ fn a_wait_is_blamed_on_its_kernel_and_an_idle_gpu_on_the_function_before_the_lau
     for (scene, waiter) in [("waits", "cuCtxSynchronize"), ("polls", "cuStreamQuery")] {
         let reports = sandbox.trace(&[], &[&program, scene]);
         let kernel = reports.row_where("findings", "function", "solve");
-        assert!(kernel["text"].as_str().unwrap().contains(waiter), "{kernel}");
+        assert!(text(kernel, "text").contains(waiter), "{kernel}");
         let prepare = reports.row_where("findings", "function", "prepare");
-        assert!(prepare["text"].as_str().unwrap().contains("kept the GPU idle"), "{prepare}");
-        assert!(
-            number(&kernel["saves_ns"]) > 0.0 && number(&prepare["saves_ns"]) > 0.0,
-            "{:#}",
-            reports.json
-        );
+        assert!(text(prepare, "text").contains("kept the GPU idle"), "{prepare}");
+        for finding in [kernel, prepare] {
+            assert!(number(&finding["saves_ns"]) > 0.0, "{:#}", reports.json);
+        }
     }
 }
 
@@ -100,8 +97,6 @@ fn nvprof_switches_are_honoured_or_named() {
     nvprof("-i run.nvvp --print-gpu-trace --print-api-trace --log-file log");
     assert_eq!(["(1 2 3)", "cuLaunchKernel"].map(|text| sandbox.read("log").matches(text).count()), [5, 5]);
     nvprof(&format!("--cpu-thread-tracing on {program}")).says("OS Runtime Summary");
-    assert_eq!(
-        sandbox.jtrace(&["nvprof", "--no-such-switch", &program]).says("--no-such-switch").status.code(),
-        Some(125)
-    );
+    let refused = sandbox.jtrace(&["nvprof", "--no-such-switch", &program]);
+    assert_eq!(refused.says("--no-such-switch").status.code(), Some(JTRACE_FAILED));
 }

@@ -1,7 +1,7 @@
 //! Attaching to a process that hangs.
 
+use crate::support::watching::*;
 use crate::support::*;
-use crate::watching::*;
 use serde_json::Value;
 
 fn functions(row: &Value) -> Vec<&str> {
@@ -24,7 +24,8 @@ pub fn check_deadlock(sandbox: &Sandbox, program: &str) {
     let reports = sandbox.reports(&[]);
     let [mapper, pose, main] =
         ["mapper", "pose", "running"].map(|name| reports.row_where("unfinished", "thread", name));
-    assert_eq!([&mapper["holder_tid"], &pose["holder_tid"]], [&pose["tid"], &mapper["tid"]]);
+    assert_eq!(mapper["holder_tid"], pose["tid"]);
+    assert_eq!(pose["holder_tid"], mapper["tid"]);
     assert_eq!(functions(mapper), ["take_second", "update_map"]);
     assert_eq!(functions(pose), ["update_pose"]);
     assert_eq!(functions(main), ["deadlock", "main"]);
@@ -50,9 +51,7 @@ fn a_running_loop_has_its_callers_and_its_sleep() {
     let (_, reports) = record_for(&sandbox, &[], &target.pid, "2");
     assert!(blocked_ns(&reports, "robot") > 0.0 && blocked_ns(&reports, "await_file") > 0.0);
     if allows(&sandbox, &target, "CPU samples") {
-        assert!(
-            number(&reports.row("wall_sum", "frame_loop")["cpu_ns"])
-                >= number(&reports.row("wall_sum", "draw_frame")["cpu_ns"])
-        );
+        let cpu_ns = |name| number(&reports.row("wall_sum", name)["cpu_ns"]);
+        assert!(cpu_ns("frame_loop") >= cpu_ns("draw_frame"));
     }
 }

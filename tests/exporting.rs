@@ -1,4 +1,5 @@
-//! Exports and diffs made on every machine, also one without their readers. tests/exports has those.
+//! Exports and diffs, checked without other programs so that this runs on every machine. `tests/exports` loads
+//! each export in its real reader.
 
 use crate::support::*;
 

@@ -39,7 +39,10 @@ fn a_broken_run_is_named_on_either_side_and_among_repeats() {
     ] {
         save(&sandbox, "mixed/2.jtrace", 0, end);
         for [old, new] in [["good", "mixed"], ["mixed", "good"], ["mixed/2.jtrace", "good"]] {
-            assert_eq!(gate(&sandbox, old, new).says("mixed/2.jtrace").says(reason).status.code(), Some(125));
+            assert_eq!(
+                gate(&sandbox, old, new).says("mixed/2.jtrace").says(reason).status.code(),
+                Some(JTRACE_FAILED)
+            );
             sandbox.jtrace(&["diff", old, new]).success().says("warning").says(reason);
         }
     }
@@ -67,11 +70,8 @@ fn runs_that_recorded_different_parts_get_a_warning() {
     for options in ["--duration 100s", "--delay 1ms", "--trace nvtx", "--skip read"] {
         compare("", options).says("different parts").says(options);
     }
-    assert!(
-        !compare("--duration 100 -t cuda,osrt", "--duration 100s -t osrt,cuda")
-            .stderr
-            .contains("different parts")
-    );
+    let spelled_differently = compare("--duration 100 -t cuda,osrt", "--duration 100s -t osrt,cuda");
+    assert!(!spelled_differently.stderr.contains("different parts"));
 
     // These two lack the options, as the files of earlier releases do.
     save(&sandbox, "whole.jtrace", 0, success());

@@ -2,7 +2,9 @@
 //! `// osrt:` and `// calls:` lines state.
 
 use crate::support::*;
+use std::ops::RangeInclusive;
 
+/// The text after each `// KEY:` in a source file.
 fn header(source: &str, key: &str) -> Vec<String> {
     let text = std::fs::read_to_string(sources().join(source)).unwrap();
     text.lines()
@@ -11,19 +13,27 @@ fn header(source: &str, key: &str) -> Vec<String> {
         .collect()
 }
 
-/// A name, and the least and most calls.
-fn expected(source: &str, key: &str) -> Vec<(String, u64, u64)> {
+struct Expected {
+    function: String,
+    calls: RangeInclusive<u64>,
+}
+
+/// Each item of such a line is `name=COUNT` or `name>=COUNT`.
+fn expected(source: &str, key: &str) -> Vec<Expected> {
     let parse = |item: &str| {
         let (name, count) = item.split_once('=').unwrap();
         let count = count.parse().unwrap();
-        name.strip_suffix('>').map_or((name.into(), count, count), |name| (name.into(), count, u64::MAX))
+        match name.strip_suffix('>') {
+            Some(name) => Expected { function: name.into(), calls: count..=u64::MAX },
+            None => Expected { function: name.into(), calls: count..=count },
+        }
     };
     header(source, key).join(" ").split_whitespace().map(parse).collect()
 }
 
 /// The options that choose the functions of a case's `// calls:` line.
 pub fn patterns(source: &str) -> Vec<String> {
-    expected(source, "calls").into_iter().flat_map(|(name, ..)| ["-f".into(), name]).collect()
+    expected(source, "calls").into_iter().flat_map(|expected| ["-f".into(), expected.function]).collect()
 }
 
 pub fn source_of(name: &str) -> String {
@@ -31,18 +41,15 @@ pub fn source_of(name: &str) -> String {
     source.into_iter().find(|source| sources().join(source).exists()).unwrap()
 }
 
+/// Runs the program untraced, and then once with each set of options.
 pub fn check(sandbox: &Sandbox, source: &str, program: &str, option_sets: &[Vec<String>]) {
     let folder = sandbox.path("").display().to_string();
     let variables: Vec<String> =
         header(source, "env").iter().map(|line| line.replace("$DIR/", &folder)).collect();
     let run = |prefix: &[String]| {
         let mut command = sandbox.command("sh");
-        command
-            .args(["-c", "ulimit -c 0; exec env \"$@\"", "sh"])
-            .args(&variables)
-            .args(prefix)
-            .arg(sandbox.path(program))
-            .outcome()
+        command.args(["-c", "ulimit -c 0; exec env \"$@\"", "sh"]);
+        command.args(&variables).args(prefix).arg(sandbox.path(program)).outcome()
     };
     let plain = run(&[]);
     for options in option_sets {
@@ -54,28 +61,33 @@ pub fn check(sandbox: &Sandbox, source: &str, program: &str, option_sets: &[Vec<
             "{source} {options:?}"
         );
         let reports = sandbox.reports(&["--report", "osrt_sum,func_sum,run_info"]);
-        let functions = expected(source, "calls").into_iter().filter(|_| options.contains(&"-f".into()));
-        let counts = expected(source, "osrt").into_iter().map(|count| ("osrt_sum", count));
-        for (report, (name, least, most)) in counts.chain(functions.map(|count| ("func_sum", count))) {
-            let calls = reports.calls(report, &name);
-            assert!(
-                (least..=most).contains(&calls),
-                "{source} {options:?}: {name} has {calls}, not {least}; {}",
-                reports.info()
-            );
+        let check_counts = |report, key| {
+            for Expected { function, calls } in expected(source, key) {
+                let found = reports.calls(report, &function);
+                assert!(
+                    calls.contains(&found),
+                    "{source} {options:?}: {function} has {found}, not {calls:?}; {}",
+                    reports.info()
+                );
+            }
+        };
+        check_counts("osrt_sum", "osrt");
+        if options.contains(&"-f".into()) {
+            check_counts("func_sum", "calls");
         }
         assert_eq!(reports.info()["lost"], 0);
     }
 }
 
 fn check_with_each_sampler(name: &str) {
-    let (sandbox, source) = (Sandbox::new(), source_of(name));
+    let sandbox = Sandbox::new();
+    let source = source_of(name);
     let mut option_sets: Vec<_> =
         samplers(&sandbox).into_iter().map(|sampler| vec![format!("--sample={sampler}")]).collect();
     let with_patterns = |options: &Vec<String>| [options.clone(), patterns(&source)].concat();
     let memory = vec!["--trace=memory".to_string()];
     if std::env::var_os("JTRACE_TEST_PREBUILT").is_some() {
-        // A run is slow on the other machines, so there each one tries several things at once.
+        // A run is slow on the emulated machines, so there each one tries several things at once.
         option_sets = option_sets.iter().map(with_patterns).collect();
         option_sets.last_mut().unwrap().extend(memory);
     } else {

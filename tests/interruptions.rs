@@ -15,7 +15,7 @@ fn full_pipe() -> (PipeReader, PipeWriter) {
     (reader, writer)
 }
 
-/// It has claimed `run.jtrace`, and waits for a reader of its log.
+/// Starts a jtrace that has claimed `run.jtrace`, and waits for a reader of its log.
 fn stuck_before_start(sandbox: &Sandbox, way: &str) -> Child {
     let script = format!(
         "rm -f pipe; mkfifo pipe; export JTRACE_OUTPUT=run.jtrace JTRACE_LOG_FILE=pipe; {way} touch ran"
@@ -67,11 +67,11 @@ fn a_file_size_limit_gives_a_message_in_every_command() {
     let sandbox = Sandbox::new();
     let cold = sandbox.shell("ulimit -f 20; TMPDIR=$PWD jtrace -q -- true");
     // A library that an earlier run left in a common folder serves too.
-    assert!(cold.status.success() || cold.says("ulimit -f").status.code() == Some(125), "{cold:?}");
+    assert!(cold.status.success() || cold.says("ulimit -f").status.code() == Some(JTRACE_FAILED), "{cold:?}");
     sandbox.trace(&[], &["true"]);
     for command in ["stats run.jtrace", "diff run.jtrace run.jtrace", "export run.jtrace", "manual bash"] {
         let outcome = sandbox.shell(&format!("ulimit -f 0; jtrace {command} >out"));
-        assert_eq!(outcome.says("too large").status.code(), Some(125), "{command}");
+        assert_eq!(outcome.says("too large").status.code(), Some(JTRACE_FAILED), "{command}");
     }
 }
 
@@ -85,11 +85,11 @@ fn with_no_thread_to_spare_a_run_is_refused_and_files_are_still_read() {
         unsafe { command.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NPROC, 1, 1)?)) };
         command.args(arguments).outcome()
     };
-    assert_eq!(limited(&["true"]).says("ulimit -u").status.code(), Some(125));
+    assert_eq!(limited(&["true"]).says("ulimit -u").status.code(), Some(JTRACE_FAILED));
     assert!(limited(&["stats", "run.jtrace", "run.jtrace"]).success().stdout.contains("true exited 0"));
 }
 
-/// Leaves it less than it has, but enough to start again.
+/// Leaves the process less memory than it has, but enough to start again.
 fn take_memory_from(sandbox: &Sandbox, pid: u32) {
     let limit = libc::rlimit { rlim_cur: 3 << 20, rlim_max: 3 << 20 };
     // Only a process of the same user is sure to be allowed this.
@@ -97,12 +97,8 @@ fn take_memory_from(sandbox: &Sandbox, pid: u32) {
     // SAFETY: `prlimit` may be called after a fork, and `limit` is live.
     unsafe {
         command.pre_exec(move || {
-            nix::errno::Errno::result(libc::prlimit(
-                pid as i32,
-                libc::RLIMIT_DATA,
-                &limit,
-                std::ptr::null_mut(),
-            ))?;
+            let result = libc::prlimit(pid as i32, libc::RLIMIT_DATA, &limit, std::ptr::null_mut());
+            nix::errno::Errno::result(result)?;
             Ok(())
         })
     };
@@ -111,7 +107,7 @@ fn take_memory_from(sandbox: &Sandbox, pid: u32) {
 
 #[test]
 fn out_of_memory_the_program_runs_on_and_only_its_failure_is_passed_on() {
-    for (own_status, expected) in [(7, 7), (0, 125)] {
+    for (own_status, expected) in [(7, 7), (0, JTRACE_FAILED)] {
         let sandbox = Sandbox::new();
         // Each child's long command line takes memory in jtrace.
         let job =

@@ -1,15 +1,14 @@
-//! The main job, by the launcher and by hand: counts, status, signals, and what the program sees.
+//! Counts, status, signals, and what the program sees, for both ways to start a run: *launched* by `jtrace`, and
+//! *preloaded*, with `LD_PRELOAD` and no launcher.
 
 use crate::support::*;
 use libc::{SIGABRT, SIGINT, SIGKILL, SIGSEGV, SIGTERM, SIGUSR1};
 
 fn with_deeds() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/deeds.c");
-    sandbox
+    Sandbox::with_program("programs/deeds.c")
 }
 
-fn by_hand(sandbox: &Sandbox) -> std::process::Command {
+fn preloaded(sandbox: &Sandbox) -> std::process::Command {
     let mut command = sandbox.command(sandbox.path("deeds"));
     command.env("LD_PRELOAD", sandbox.jtrace(&["lib"]).success().stdout.trim());
     command
@@ -19,7 +18,8 @@ fn by_hand(sandbox: &Sandbox) -> std::process::Command {
 fn both_ways_count_every_call_and_leave_stdout_alone() {
     let sandbox = with_deeds();
     let launched = sandbox.jtrace(&["--format", "json", "--", "./deeds", "streams"]);
-    for outcome in [launched, by_hand(&sandbox).env("JTRACE_FORMAT", " JSON ").arg("streams").outcome()] {
+    let preloaded = preloaded(&sandbox).env("JTRACE_FORMAT", " JSON ").arg("streams").outcome();
+    for outcome in [launched, preloaded] {
         let reports = Reports::parse(&outcome.stderr);
         assert_eq!(
             ["fclose", "fflush", "fputs_unlocked"].map(|name| reports.calls("osrt_sum", name)),
@@ -30,7 +30,7 @@ fn both_ways_count_every_call_and_leave_stdout_alone() {
 }
 
 #[test]
-fn by_hand_the_summary_comes_once_and_before_the_prompt() {
+fn preloaded_the_summary_comes_once_and_before_the_prompt() {
     let sandbox = with_deeds();
     let script = "LD_PRELOAD=$(jtrace lib) sh -c './deeds syscall; ./deeds syscall; exit 3' 2>log; echo \"prompt $?\" >>log";
     sandbox.shell(script).success();
@@ -40,9 +40,9 @@ fn by_hand_the_summary_comes_once_and_before_the_prompt() {
 }
 
 #[test]
-fn by_hand_with_no_collector_the_program_runs_on() {
+fn preloaded_with_no_collector_the_program_runs_on() {
     let sandbox = with_deeds();
-    let outcome = by_hand(&sandbox).env("JTRACE_BIN", "/nowhere").arg("streams").outcome().success();
+    let outcome = preloaded(&sandbox).env("JTRACE_BIN", "/nowhere").arg("streams").outcome().success();
     assert_eq!(outcome.says("JTRACE_BIN").stdout, "streams");
 }
 
@@ -50,11 +50,10 @@ fn by_hand_with_no_collector_the_program_runs_on() {
 fn a_death_by_signal_is_passed_on_and_loses_nothing() {
     let sandbox = with_deeds();
     for signal in [SIGABRT, SIGSEGV, SIGTERM, SIGKILL] {
-        let launched = sandbox.jtrace(&["--format=json", "./deeds", "die", &signal.to_string()]);
-        for outcome in [
-            launched,
-            by_hand(&sandbox).env("JTRACE_FORMAT", "json").args(["die", &signal.to_string()]).outcome(),
-        ] {
+        let number = signal.to_string();
+        let launched = sandbox.jtrace(&["--format=json", "./deeds", "die", &number]);
+        let preloaded = preloaded(&sandbox).env("JTRACE_FORMAT", "json").args(["die", &number]).outcome();
+        for outcome in [launched, preloaded] {
             let reports = Reports::parse(&outcome.stderr);
             assert_eq!(outcome.ending(), (None, Some(signal)));
             assert_eq!(reports.calls("osrt_sum", "getppid"), 100);
@@ -68,16 +67,14 @@ fn ctrl_c_ends_the_program_and_still_prints() {
     let sandbox = with_deeds();
     let mut launcher = sandbox.command(jtrace_path());
     launcher.arg("./deeds");
-    for mut command in [launcher, by_hand(&sandbox)] {
+    for mut command in [launcher, preloaded(&sandbox)] {
         let child = command.arg("hang").spawn().unwrap();
         sandbox.wait_for_file("ready");
         std::thread::sleep(std::time::Duration::from_millis(200));
         send(-(child.id() as i32), SIGINT);
         let outcome = Outcome::of(child);
-        assert_eq!(
-            outcome.says("killed by SIGINT").says("pause: 1 call never returned").ending(),
-            (None, Some(SIGINT))
-        );
+        outcome.says("killed by SIGINT").says("pause: 1 call never returned");
+        assert_eq!(outcome.ending(), (None, Some(SIGINT)));
         std::fs::remove_file(sandbox.path("ready")).unwrap();
     }
 }
@@ -85,14 +82,12 @@ fn ctrl_c_ends_the_program_and_still_prints() {
 #[test]
 fn a_signal_arrives_once_whether_sent_to_jtrace_or_to_the_job() {
     let sandbox = with_deeds();
-    for (sign, signal) in [(1, SIGUSR1), (-1, SIGUSR1), (1, SIGINT), (-1, SIGTERM)] {
-        let child = sandbox
-            .command(jtrace_path())
-            .args(["-q", "./deeds", "signals", &signal.to_string()])
-            .spawn()
-            .unwrap();
+    let cases = [("jtrace", SIGUSR1), ("job", SIGUSR1), ("jtrace", SIGINT), ("job", SIGTERM)];
+    for (receiver, signal) in cases {
+        let child = sandbox.start_jtrace(&["-q", "./deeds", "signals", &signal.to_string()]);
         sandbox.wait_for_file("ready");
-        send(sign * child.id() as i32, signal);
+        let pid = child.id() as i32;
+        send(if receiver == "job" { -pid } else { pid }, signal);
         assert_eq!(Outcome::of(child).success().stdout, "1\n");
         std::fs::remove_file(sandbox.path("ready")).unwrap();
     }

@@ -5,14 +5,15 @@ use crate::support::*;
 #[test]
 fn a_limited_file_keeps_its_size_and_every_total() {
     let sandbox = Sandbox::new();
-    let programs =
-        ["programs/deeds.c", "programs/ranges.c", "programs/mock_cuda.c"].map(|source| sandbox.build(source));
-    let script =
-        format!("{0} files; {0} rwlock; {1}; {2}; {0} loop 1500000", programs[0], programs[1], programs[2]);
+    let deeds = sandbox.build("programs/deeds.c");
+    let ranges = sandbox.build("programs/ranges.c");
+    let cuda = sandbox.build("programs/mock_cuda.c");
+    let script = format!("{deeds} files; {deeds} rwlock; {ranges}; {cuda}; {deeds} loop 1500000");
     let options = "-o run.jtrace --max-size '1 MB' -f main -t osrt,nvtx,cuda,malloc,memory --format json --log-file live";
     sandbox.shell(&format!("jtrace {options} -- sh -c '{script}' >/dev/null")).success();
     assert!((100_000..=1_000_000).contains(&sandbox.path("run.jtrace").metadata().unwrap().len()));
-    let (live, saved) = (Reports::parse(&sandbox.read("live")), sandbox.reports(&[]));
+    let live = Reports::parse(&sandbox.read("live"));
+    let saved = sandbox.reports(&[]);
     saved.notes_say("--max-size dropped");
     assert_eq!(saved.calls("osrt_sum", "getppid"), live.calls("osrt_sum", "getppid"));
     // These need the single events, and are no totals.
@@ -29,11 +30,7 @@ fn a_limited_file_keeps_its_size_and_every_total() {
 #[test]
 fn a_signal_prints_the_summaries_so_far() {
     let sandbox = Sandbox::new();
-    let child = sandbox
-        .command(jtrace_path())
-        .args(["--log-file", "log", &sandbox.build("programs/deeds.c"), "hang"])
-        .spawn()
-        .unwrap();
+    let child = sandbox.start_jtrace(&["--log-file", "log", &sandbox.build("programs/deeds.c"), "hang"]);
     sandbox.wait_for_file("ready");
     wait_until("the summaries", || {
         send(child.id() as i32, libc::SIGURG);
@@ -52,8 +49,6 @@ fn a_signal_starts_and_stops_the_capture() {
     let toggle = "(kill -USR1 $PPID); sleep 1";
     let script =
         format!("{program} loop 1000; {toggle}; {program} loop 50; sleep 0.1; {toggle}; {program} loop 1000");
-    assert_eq!(
-        sandbox.trace(&["--capture-range", "signal"], &["sh", "-c", &script]).calls("osrt_sum", "putc"),
-        50
-    );
+    let reports = sandbox.trace(&["--capture-range", "signal"], &["sh", "-c", &script]);
+    assert_eq!(reports.calls("osrt_sum", "putc"), 50);
 }

@@ -1,5 +1,8 @@
 //! End-to-end tests. Those under `host_only` need compilers or other people's programs; all others also run
-//! on the emulated AArch64 machine, which has only a shell and prebuilt programs.
+//! on the emulated AArch64 machine, which has only a shell and prebuilt programs. `support` holds what they share.
+//!
+//! Those machines choose tests by parts of their names, such as `planted_problems`. Before you rename one, see
+//! `SKIPPED` in `scripts/emulation/common`, `scripts/test.d/20-aarch64` and `scripts/test-python`.
 
 mod bad_input;
 mod buffered_calls;
@@ -13,11 +16,9 @@ mod gate;
 mod hazards;
 mod host_only;
 mod interruptions;
-mod invariants;
 mod launching;
 mod library_file;
 mod long_runs;
-mod machine_load;
 mod memory;
 mod nvtx;
 mod output_files;
@@ -28,5 +29,4 @@ mod secrets;
 mod support;
 mod time_by_function;
 mod waking;
-mod watching;
 mod whole_stacks;

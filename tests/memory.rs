@@ -1,11 +1,12 @@
 //! `--trace memory`, against programs that count their own bytes.
 
+use crate::support::watching::Running;
 use crate::support::*;
-use crate::watching::Running;
 use serde_json::Value;
 
 pub const KEEPERS: &str = "programs/keepers.cpp";
-const HELD: f64 = (24 << 20) as f64;
+/// The bytes that most functions of that program hold.
+const HELD: u32 = 24 << 20;
 
 #[track_caller]
 pub fn holder<'reports>(reports: &'reports Reports, function: &str, kind: &str) -> &'reports Value {
@@ -16,21 +17,28 @@ pub fn holder<'reports>(reports: &'reports Reports, function: &str, kind: &str) 
 /// Samples are random, so this allows what chance never reaches. A seeded test holds the error itself to 95%.
 #[track_caller]
 pub fn assert_holds(row: &Value, bytes: f64) {
-    let (live, error_percent) = (number(&row["live_bytes"]), number(&row["error_pct"]));
+    let live = number(&row["live_bytes"]);
+    let error_percent = number(&row["error_pct"]);
     assert!((live - bytes).abs() <= live * (3.0 * error_percent + 0.01) / 100.0, "not {bytes} bytes: {row}");
     assert!(error_percent < 30.0, "{row}");
 }
 
+/// A finding on memory costs no time.
+pub fn is_on_memory(finding: &Value) -> bool {
+    finding["total_ns"] == 0
+}
+
+/// For a run of `keepers kinds`.
 pub fn check_all_kinds(reports: &Reports) {
     let mut truth = 0.0;
     for (function, bytes) in reports.stdout.lines().filter_map(|line| line.split_once(' ')) {
         let kind = if function == "mapped" { "mapped" } else { "heap" };
-        assert_holds(holder(reports, function, kind), bytes.parse().unwrap());
-        truth += bytes.parse::<f64>().unwrap();
+        let bytes = bytes.parse().unwrap();
+        assert_holds(holder(reports, function, kind), bytes);
+        truth += bytes;
     }
     assert_eq!(reports.stdout.lines().count(), 14);
-    let all = reports.rows("memory_sum").iter().map(|row| number(&row["live_bytes"])).sum();
-    assert_within(12.0, all, truth, "all live bytes");
+    assert_within(12.0, reports.sum("memory_sum", "live_bytes"), truth, "all live bytes");
     for function in ["before_resizing", "handed_over", "churn"] {
         let row = holder(reports, function, "heap");
         assert!(row["live_bytes"] == 0 && number(&row["allocated_bytes"]) > 2e6, "{row}");
@@ -44,11 +52,11 @@ fn each_way_of_holding_memory_is_counted_once() {
     let reports = sandbox.trace(&["-t", "memory"], &[&program, "kinds"]);
     check_all_kinds(&reports);
     assert_eq!(reports.calls("osrt_sum", "fork"), 1, "named alone, it adds to the defaults");
-    assert_eq!(holder(&reports, "large_blocks", "heap")["live_bytes"], 24 << 20);
-    assert_eq!(holder(&reports, "mapped", "mapped")["live_bytes"], 24 << 20);
+    assert_eq!(holder(&reports, "large_blocks", "heap")["live_bytes"], HELD);
+    assert_eq!(holder(&reports, "mapped", "mapped")["live_bytes"], HELD);
     let global = holder(&reports, "until_exit", "heap");
-    assert_eq!([&global["live_bytes"], &global["freed_at_exit_bytes"]], [24 << 20; 2]);
-    // Each of its 24,576 steps would add up to 300 GB.
+    assert_eq!([&global["live_bytes"], &global["freed_at_exit_bytes"]], [HELD; 2]);
+    // If each of its 24,576 calls of `realloc` counted in full, they would add up to 300 GB.
     assert!(number(&holder(&reports, "appended", "heap")["allocated_bytes"]) < 2e10);
 
     let reports = sandbox.trace(&["-t", "memory,malloc", "--sample", "off"], &[&program, "kinds"]);
@@ -64,11 +72,7 @@ fn a_program_that_frees_everything_has_a_peak_and_no_finding() {
     assert_eq!(row["live_bytes"], 0);
     assert_within(35.0, number(&row["peak_bytes"]), 60e6, "at the peak");
     assert_within(25.0, number(&row["allocated_bytes"]), 180e6, "allocated");
-    assert!(
-        reports.rows("findings").iter().all(|finding| finding["total_ns"] != 0),
-        "{}",
-        reports.json["findings"]
-    );
+    assert!(!reports.rows("findings").iter().any(is_on_memory), "{}", reports.json["findings"]);
 }
 
 #[test]
@@ -117,6 +121,6 @@ fn holders_show_in_the_summary_so_far_and_survive_sigkill() {
     send(sandbox.read("pid").trim().parse().unwrap(), libc::SIGKILL);
     jtrace.outcome();
     let reports = sandbox.reports(&[]);
-    assert_holds(holder(&reports, "large_blocks", "heap"), HELD);
+    assert_holds(holder(&reports, "large_blocks", "heap"), HELD.into());
     assert!(number(&reports.info()["peak_resident_bytes"]) > 1e5);
 }

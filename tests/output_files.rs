@@ -108,7 +108,7 @@ fn a_file_that_the_run_needs_is_refused_by_any_name() {
         ("export run.jtrace --format folded -o - >>run.jtrace", "would replace the run"),
     ] {
         let outcome = sandbox.shell(&format!("jtrace {command}"));
-        assert_eq!(outcome.says(reason).status.code(), Some(125), "{command}");
+        assert_eq!(outcome.says(reason).status.code(), Some(JTRACE_FAILED), "{command}");
         assert_eq!(sandbox.read("job"), "#!/bin/sh\n", "{command}");
         assert!(has_old_run(&sandbox) && !sandbox.path("fresh").exists(), "{command}");
     }
@@ -119,7 +119,7 @@ fn a_second_writer_is_refused() {
     let sandbox = with_old_run();
     let deeds = sandbox.build("programs/deeds.c");
     let options = ["--force", "-o", "run.jtrace", "--log-file", "log", &deeds, "hang"];
-    let first = sandbox.command(jtrace_path()).args(options).spawn().unwrap();
+    let first = sandbox.start_jtrace(&options);
     sandbox.wait_for_file("ready");
     for command in [
         "jtrace --force -o ./run.jtrace touch ran",
@@ -127,7 +127,10 @@ fn a_second_writer_is_refused() {
         "JTRACE_FORCE=1 JTRACE_OUTPUT=run.jtrace LD_PRELOAD=$(jtrace lib) touch ran",
         "jtrace export copy --format html --force -o run.jtrace",
     ] {
-        assert_eq!(sandbox.shell(command).says("another process is writing it").status.code(), Some(125));
+        assert_eq!(
+            sandbox.shell(command).says("another process is writing it").status.code(),
+            Some(JTRACE_FAILED)
+        );
     }
     send(first.id() as i32, libc::SIGTERM);
     Outcome::of(first).says("saved run.jtrace");
@@ -148,10 +151,8 @@ fn a_replaced_file_keeps_its_mode_and_a_link_stays_a_link() {
         sandbox.shell(&format!("mkdir -p far; rm -f far/*; ln -sf far/file link; {command}")).success();
         assert!(sandbox.path("link").is_symlink() && sandbox.path("far/file").is_file(), "{command}");
         sandbox.shell(&format!("echo old >far/file; chmod 640 far/file; {command}")).success();
-        assert!(
-            sandbox.path("link").is_symlink() && !sandbox.read("far/file").starts_with("old"),
-            "{command}"
-        );
+        assert!(sandbox.path("link").is_symlink(), "{command}");
+        assert!(!sandbox.read("far/file").starts_with("old"), "{command}");
         assert_eq!(mode(&sandbox, "far/file"), 0o640, "{command}");
     }
 }
@@ -160,9 +161,10 @@ fn a_replaced_file_keeps_its_mode_and_a_link_stays_a_link() {
 fn saved_is_not_said_of_a_file_that_is_gone() {
     let sandbox = Sandbox::new();
     for way in WAYS {
-        for deed in ["rm out", "mv out moved", "rm out; echo other >out"] {
-            let outcome = sandbox.shell(&format!("rm -f out; JTRACE_OUTPUT=out {way} sh -c '{deed}; true'"));
-            assert!(!outcome.says("the run is not in out").stderr.contains("saved"), "{deed}");
+        for change in ["rm out", "mv out moved", "rm out; echo other >out"] {
+            let outcome =
+                sandbox.shell(&format!("rm -f out; JTRACE_OUTPUT=out {way} sh -c '{change}; true'"));
+            assert!(!outcome.says("the run is not in out").stderr.contains("saved"), "{change}");
         }
         assert_eq!(sandbox.read("out"), "other\n");
     }

@@ -1,9 +1,8 @@
 //! The account of time, with each sampler, against a program that reads its own clocks.
 
-use crate::machine_load::MachineLoad;
 use crate::support::*;
 
-/// Gives the reports, and what the program says that it spent.
+/// `check` gets the reports, what the program says that it spent, and the sampler.
 fn with_each_sampler(scene: &str, options: &[&str], check: impl Fn(&Reports, Spent, &str)) {
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/spending.c");
@@ -19,10 +18,6 @@ fn with_each_sampler(scene: &str, options: &[&str], check: impl Fn(&Reports, Spe
         };
         check(&reports, spent, sampler);
     }
-}
-
-fn sum(reports: &Reports, report: &str, column: &str) -> f64 {
-    reports.rows(report).iter().map(|row| number(&row[column])).sum()
 }
 
 fn time_of(reports: &Reports, function: &str, column: &str) -> f64 {
@@ -82,7 +77,7 @@ fn page_faults_go_to_the_function_that_made_them_or_are_named() {
     with_each_sampler("page_faults", &[], |reports, truth, sampler| {
         let unplaced_ns = if sampler == "timer" { time_of(reports, "(page faults)", "cpu_ns") } else { 0.0 };
         assert_within(20.0, time_of(reports, "touch_pages", "cpu_ns") + unplaced_ns, truth.ns, sampler);
-        assert!(sum(reports, "thread_sum", "faults") >= 4096.0);
+        assert!(reports.sum("thread_sum", "faults") >= 4096.0);
     });
 }
 
@@ -91,7 +86,7 @@ fn time_queued_for_a_processor_is_no_functions() {
     with_each_sampler("queueing", &[], |reports, truth, sampler| {
         truth.assert_sampled_within(20.0, time_of(reports, "rival", "total_ns"), sampler);
         // However the three share one processor, they wait as long as they run.
-        assert!(sum(reports, "thread_sum", "queued_ns") > 0.8 * truth.ns, "{sampler}: {:#}", reports.json);
+        assert!(reports.sum("thread_sum", "queued_ns") > 0.8 * truth.ns, "{sampler}: {:#}", reports.json);
     });
 }
 
@@ -126,35 +121,28 @@ fn a_loop_in_step_with_the_tick_is_sampled_fairly_or_warned_of() {
 fn time_stopped_is_said_and_is_no_calls_wait() {
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/spending.c");
-    let child = sandbox
-        .command(jtrace_path())
-        .args(["-o", "run.jtrace", &program, "nap_until_told"])
-        .spawn()
-        .unwrap();
+    let child = sandbox.start_jtrace(&["-o", "run.jtrace", &program, "nap_until_told"]);
     let job = -(child.id() as i32);
     sandbox.wait_for_file("ready");
     send(job, libc::SIGSTOP);
     std::thread::sleep(std::time::Duration::from_secs(2));
     send(job, libc::SIGCONT);
     std::thread::sleep(std::time::Duration::from_millis(200));
-    std::fs::write(sandbox.path("done"), "").unwrap();
+    sandbox.touch("done");
     let said = Outcome::of(child).success().stderr;
     assert_eq!(said.matches("Ctrl-Z").count(), 1, "{said}");
     let reports = sandbox.reports(&["--report", "wall_sum,thread_sum"]);
-    let stopped_ns = sum(&reports, "thread_sum", "stopped_ns");
+    let stopped_ns = reports.sum("thread_sum", "stopped_ns");
     assert!(stopped_ns > 1.9e9, "{:#}", reports.json);
-    assert!(
-        time_of(&reports, "nap_until_told", "total_ns")
-            <= sum(&reports, "thread_sum", "total_ns") - stopped_ns
-    );
+    let life_ns = reports.sum("thread_sum", "total_ns");
+    assert!(time_of(&reports, "nap_until_told", "total_ns") <= life_ns - stopped_ns);
 }
 
 #[test]
 fn a_child_that_began_just_before_a_stop_was_stopped_too() {
     let sandbox = Sandbox::alone();
     let script = "(kill -STOP 0; sleep 0.1); sleep 0.1";
-    let child =
-        sandbox.command(jtrace_path()).args(["-o", "run.jtrace", "sh", "-c", script]).spawn().unwrap();
+    let child = sandbox.start_jtrace(&["-o", "run.jtrace", "sh", "-c", script]);
     let status = format!("/proc/{}/status", child.id());
     wait_until("the stop", || std::fs::read_to_string(&status).unwrap().contains("(stopped)"));
     std::thread::sleep(std::time::Duration::from_secs(1));

@@ -5,7 +5,7 @@
 use crate::support::*;
 
 const LAUNCHED: &str = r#""$JTRACE" --"#;
-const BY_HAND: &str = r#"LD_PRELOAD=$("$JTRACE" lib)"#;
+const PRELOADED: &str = r#"LD_PRELOAD=$("$JTRACE" lib)"#;
 
 /// The calls are made by a child, which must find the library too.
 #[track_caller]
@@ -19,13 +19,15 @@ fn assert_traces(sandbox: &Sandbox, setup: &str, ways: &[&str]) {
 }
 
 fn with_deeds() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/deeds.c");
-    sandbox
+    Sandbox::with_program("programs/deeds.c")
 }
 
 fn mount(variable: &str) -> Option<String> {
-    std::env::var(variable).inspect_err(|_| not_tested(&format!("{variable} names no mount here"))).ok()
+    let path = std::env::var(variable).ok();
+    if path.is_none() {
+        not_tested(&format!("{variable} names no mount here"));
+    }
+    path
 }
 
 #[test]
@@ -33,7 +35,7 @@ fn a_home_that_is_missing_or_not_writable_is_passed_over() {
     let sandbox = with_deeds();
     sandbox.shell("mkdir spare; mkdir -m 555 locked").success();
     for home in ["unset HOME", "HOME=", "HOME=$PWD/missing", "HOME=$PWD/locked", "HOME=/dev/null"] {
-        assert_traces(&sandbox, &format!("{home}; export TMPDIR=$PWD/spare"), &[LAUNCHED, BY_HAND]);
+        assert_traces(&sandbox, &format!("{home}; export TMPDIR=$PWD/spare"), &[LAUNCHED, PRELOADED]);
     }
     assert!(!sandbox.path("missing").exists());
 }
@@ -47,14 +49,13 @@ fn paths_may_hold_spaces_and_colons() {
             .success();
         let setup =
             format!("export HOME=\"$PWD/{folder}\" TMPDIR=$PWD/spare PATH=/nowhere; JTRACE=$HOME/jtrace");
-        assert_traces(&sandbox, &setup, &[LAUNCHED, BY_HAND]);
+        assert_traces(&sandbox, &setup, &[LAUNCHED, PRELOADED]);
     }
 }
 
 #[test]
 fn a_read_only_home_and_a_noexec_tmp_are_passed_over() {
-    let Some((home, noexec)) = mount("JTRACE_TEST_READ_ONLY").zip(mount("JTRACE_TEST_NOEXEC")) else {
-        return;
-    };
-    assert_traces(&with_deeds(), &format!("export HOME={home} TMPDIR={noexec}"), &[LAUNCHED, BY_HAND]);
+    let Some(home) = mount("JTRACE_TEST_READ_ONLY") else { return };
+    let Some(noexec) = mount("JTRACE_TEST_NOEXEC") else { return };
+    assert_traces(&with_deeds(), &format!("export HOME={home} TMPDIR={noexec}"), &[LAUNCHED, PRELOADED]);
 }

@@ -10,10 +10,8 @@ fn a_saved_run_reads_as_it_did_live_without_the_program() {
         let options = ["--force", "-o", "run.jtrace", "--format", format, "--log-file", "live"];
         sandbox.jtrace(&[&options[..], &[&program, "truth.json", "100"]].concat()).success();
         std::fs::remove_file(sandbox.path(program)).unwrap();
-        assert_eq!(
-            sandbox.jtrace(&["stats", "run.jtrace", "--format", format]).success().stdout,
-            sandbox.read("live")
-        );
+        let saved = sandbox.jtrace(&["stats", "run.jtrace", "--format", format]).success().stdout;
+        assert_eq!(saved, sandbox.read("live"));
     }
 }
 
@@ -22,30 +20,30 @@ fn several_files_are_merged() {
     let sandbox = Sandbox::new();
     sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "loop", "5000"]);
     let reports = sandbox.reports(&["run.jtrace"]);
-    assert_eq!((reports.calls("osrt_sum", "getppid"), reports.rows("run_info").len()), (10_000, 2));
+    assert_eq!(reports.calls("osrt_sum", "getppid"), 10_000);
+    assert_eq!(reports.rows("run_info").len(), 2);
 }
 
 #[test]
-fn a_cut_file_gives_its_whole_chunks_and_a_foreign_one_is_refused() {
+fn a_cut_file_gives_its_whole_chunks_and_another_kind_of_file_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.trace(&[], &[&sandbox.build("programs/deeds.c"), "loop", "200000"]);
     let bytes = std::fs::read(sandbox.path("run.jtrace")).unwrap();
-    std::fs::write(sandbox.path("run.jtrace"), &bytes[..bytes.len() / 2]).unwrap();
+    sandbox.write("run.jtrace", &bytes[..bytes.len() / 2]);
     sandbox.jtrace(&["stats", "run.jtrace"]).success().says("it was cut");
     let export = sandbox.jtrace(&["export", "run.jtrace", "--format", "folded", "-o", "-"]).success();
     assert!(!export.stderr.contains("--delay"), "{}", export.stderr);
     assert!((1..200_000).contains(&sandbox.reports(&[]).calls("osrt_sum", "getppid")));
-    assert_eq!(sandbox.jtrace(&["stats", "deeds"]).says("not a jtrace file").status.code(), Some(125));
+    assert_eq!(
+        sandbox.jtrace(&["stats", "deeds"]).says("not a jtrace file").status.code(),
+        Some(JTRACE_FAILED)
+    );
 }
 
 #[test]
 fn a_file_is_written_as_the_run_goes() {
     let sandbox = Sandbox::new();
-    let child = sandbox
-        .command(jtrace_path())
-        .args(["-o", "run.jtrace", &sandbox.build("programs/deeds.c"), "hang"])
-        .spawn()
-        .unwrap();
+    let child = sandbox.start_jtrace(&["-o", "run.jtrace", &sandbox.build("programs/deeds.c"), "hang"]);
     sandbox.wait_for_file("ready");
     wait_until("the first chunk", || sandbox.reports(&[]).calls("osrt_sum", "close") == 1);
     send(-(child.id() as i32), libc::SIGKILL);
@@ -63,10 +61,8 @@ fn files_of_every_format_version_and_processor_still_read_the_same() {
     assert!(!samples.is_empty());
     for sample in samples {
         std::fs::copy(&sample, sandbox.path("run.jtrace")).unwrap();
-        let (then, now) = (
-            Reports::parse(&std::fs::read_to_string(sample.with_extension("json")).unwrap()),
-            sandbox.reports(&[]),
-        );
+        let then = Reports::parse(&std::fs::read_to_string(sample.with_extension("json")).unwrap());
+        let now = sandbox.reports(&[]);
         for report in then.json.as_object().unwrap().keys().filter(|key| *key != "schema_version") {
             assert_eq!(now.rows(report).len(), then.rows(report).len(), "{sample:?} {report}");
             for (now, then) in now.rows(report).iter().zip(then.rows(report)) {

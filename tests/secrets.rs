@@ -9,13 +9,12 @@ const JOB: &str = "env true $1; sh -c 'touch ready; sleep 9; :' $1 >/dev/null 2>
 
 fn with_job() -> Sandbox {
     let sandbox = Sandbox::new();
-    std::fs::write(sandbox.path("job"), JOB).unwrap();
+    sandbox.write("job", JOB);
     sandbox
 }
 
 fn file_has_secret(sandbox: &Sandbox) -> bool {
-    let mut events = Vec::<Event>::new();
-    jtrace_trace::read(std::fs::File::open(sandbox.path("run.jtrace")).unwrap(), &mut events).unwrap();
+    let events = sandbox.events();
     assert!(events.iter().any(|event| matches!(event, Event::Process(_))));
     format!("{events:?}").contains(SECRET)
 }

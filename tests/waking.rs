@@ -3,7 +3,6 @@
 //! How near a saving is to the truth depends on the machine, so `scripts/bench savings` measures that, and the report
 //! crate's tests check the replay itself.
 
-use crate::machine_load::MachineLoad;
 use crate::support::*;
 use serde_json::Value;
 
@@ -15,10 +14,6 @@ fn scenes() -> Sandbox {
     sandbox
 }
 
-fn text<'row>(row: &'row Value, column: &str) -> &'row str {
-    row[column].as_str().unwrap_or_default()
-}
-
 fn wake(row: &Value) -> [&str; 4] {
     ["waiter", "waker", "object", "reason"].map(|column| text(row, column))
 }
@@ -26,6 +21,7 @@ fn wake(row: &Value) -> [&str; 4] {
 #[test]
 fn each_means_of_waiting_is_tied_to_its_waker_in_planted_problems() {
     let sandbox = scenes();
+    // Each expected wake gives a part of its waiter, waker, object and reason. An empty part fits anything.
     for (script, expected) in [
         (
             "./scenes semaphores",
@@ -80,12 +76,9 @@ fn the_first_finding_is_the_best_fix_among_planted_problems() {
             assert_eq!(first["function"], best, "{scene}, {sampler}: {:#}", reports.json["findings"]);
             assert!(number(&first["saves_ns"]) > 0.0 && text(first, "advice").ends_with('.'), "{first}");
             assert_eq!(reports.rows("critical_path")[0]["name"], best);
-            let path_ns: f64 = reports.rows("critical_path").iter().map(|row| number(&row["path_ns"])).sum();
-            assert!(
-                path_ns <= 1.02 * number(&reports.info()["duration_ns"]),
-                "{:#}",
-                reports.json["critical_path"]
-            );
+            let path_ns = reports.sum("critical_path", "path_ns");
+            let duration_ns = number(&reports.info()["duration_ns"]);
+            assert!(path_ns <= 1.02 * duration_ns, "{:#}", reports.json["critical_path"]);
         }
     }
 }
@@ -110,7 +103,7 @@ fn a_futex_lock_a_stage_and_a_spinner_are_named_in_planted_problems() {
 
     let load = MachineLoad::now();
     let reports = sandbox.trace(&[], &["./scenes", "spinning"]);
-    let spin_ns: f64 = reports.rows("thread_sum").iter().map(|thread| number(&thread["spin_ns"])).sum();
+    let spin_ns = reports.sum("thread_sum", "spin_ns");
     assert_within(15.0, spin_ns, number(&reports.row("wall_sum", "meet")["cpu_ns"]), "spinning");
     // Only on a busy machine does the spinner take a processor from the thread that it waits for.
     for finding in reports.rows("findings").iter().filter(|finding| finding["function"] == "meet") {
@@ -123,16 +116,14 @@ fn bystanders_hide_no_planted_problems_and_are_idle_under_any_filter() {
     let sandbox = scenes();
     let whole = sandbox.trace(&[], &["./scenes", "bystanders"]);
     assert_eq!(whole.rows("findings")[0]["function"], "train", "{:#}", whole.json["findings"]);
-    assert!(
-        ["tick", "nap"].iter().all(|name| whole.row("wall_sum", name)["wait_ns"] == 0),
-        "{:#}",
-        whole.json["wall_sum"]
-    );
+    for name in ["tick", "nap"] {
+        assert_eq!(whole.row("wall_sum", name)["wait_ns"], 0, "{:#}", whole.json["wall_sum"]);
+    }
     for thread in whole.rows("thread_sum") {
         let alone = sandbox.reports(&["--thread", &thread["tid"].to_string()]);
-        let [alone, thread] =
-            [&alone.rows("thread_sum")[0], thread].map(|row| [&row["idle_ns"], &row["sleep_ns"]]);
-        assert_eq!(alone, thread);
+        for column in ["idle_ns", "sleep_ns"] {
+            assert_eq!(alone.rows("thread_sum")[0][column], thread[column], "{column}");
+        }
     }
     assert_eq!(sandbox.reports(&["--to", "0.3"]).row("wall_sum", "nap")["wait_ns"], 0);
 }
@@ -142,23 +133,20 @@ fn the_cause_of_rare_slow_frames_is_named_with_no_flag() {
     let sandbox = Sandbox::alone();
     let program = sandbox.build("programs/frames.cpp");
     let samplers = samplers(&sandbox);
-    for ((cause, function, words), sampler) in [
+    let causes = [
         ("cpu", "relocate", "computed for"),
         ("sleep", "await_sensor", "in poll"),
         ("lock", "save_map", "for map_lock"),
         ("thread", "load_model", "while another thread ran"),
         ("faults", "", "page faults"),
-    ]
-    .into_iter()
-    .zip(samplers.iter().cycle())
-    {
+    ];
+    // The samplers take turns.
+    for ((cause, function, words), sampler) in causes.into_iter().zip(samplers.iter().cycle()) {
         let reports = sandbox.trace(&["--sample", sampler], &[&program, cause, "deadline"]);
         let frames = reports.row("loop_sum", "main");
         assert_eq!(frames["rounds"], 47);
-        assert!(
-            number(&frames["late"]) >= 3.0 && text(frames, "text").contains(words),
-            "{sampler}: {frames}"
-        );
+        assert!(number(&frames["late"]) >= 3.0, "{sampler}: {frames}");
+        assert!(text(frames, "text").contains(words), "{sampler}: {frames}");
         let first = &reports.rows("findings")[0];
         assert!(first["kind"] == "late" && text(first, "function").contains(function), "{sampler}: {first}");
         assert_eq!(sandbox.reports(&["--deadline", "1h"]).row("loop_sum", "main")["late"], 0);
@@ -179,22 +167,17 @@ fn a_sleep_is_among_the_planted_problems_only_if_its_length_is_fixed() {
     ] {
         let reports = sandbox.trace(&[], &[&program, "none", pacing]);
         let findings = reports.rows("findings");
-        assert_eq!(
-            findings.iter().any(|finding| finding["kind"] == "sleep"),
-            is_cost,
-            "{pacing}: {findings:?}"
-        );
-        assert_eq!(
-            findings.iter().any(|finding| finding["saves_ns"].as_u64().is_some_and(|ns| ns > 1_000_000_000)),
-            is_cost
-        );
+        let blames_sleep = findings.iter().any(|finding| finding["kind"] == "sleep");
+        assert_eq!(blames_sleep, is_cost, "{pacing}: {findings:?}");
+        let saves_a_second =
+            findings.iter().any(|finding| finding["saves_ns"].as_u64() > Some(1_000_000_000));
+        assert_eq!(saves_a_second, is_cost, "{pacing}: {findings:?}");
     }
 }
 
 #[test]
 fn the_first_screen_fits_its_terminal() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/scenes.cpp");
+    let sandbox = Sandbox::with_program("programs/scenes.cpp");
     sandbox.trace(
         &["-t", "osrt,malloc", "-f", "look_up,render"],
         &["sh", "-c", &format!("{PIPELINE}; ./scenes pool")],
@@ -202,13 +185,10 @@ fn the_first_screen_fits_its_terminal() {
     for (setting, columns) in [("", 80), ("COLUMNS=64", 64), ("COLUMNS=132", 132)] {
         let screen = sandbox.shell(&format!("{setting} jtrace stats run.jtrace")).success().stdout;
         let widest = screen.lines().map(|line| line.chars().count()).max().unwrap();
-        assert!(
-            widest <= columns && widest > columns - 25 && screen.lines().count() <= 50,
-            "{columns}:\n{screen}"
-        );
-        assert!(
-            ["OS Runtime Summary", "Threads", "What to fix"].iter().all(|heading| screen.contains(heading)),
-            "{screen}"
-        );
+        assert!(columns - 25 < widest && widest <= columns, "{columns}:\n{screen}");
+        assert!(screen.lines().count() <= 50, "{columns}:\n{screen}");
+        for heading in ["OS Runtime Summary", "Threads", "What to fix"] {
+            assert!(screen.contains(heading), "{screen}");
+        }
     }
 }

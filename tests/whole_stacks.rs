@@ -1,6 +1,5 @@
 //! Unwinding through each machine's own glibc, signed return addresses included, whatever its speed.
 
-use crate::machine_load::MachineLoad;
 use crate::support::*;
 use serde_json::json;
 
@@ -45,8 +44,7 @@ fn frames_beyond_a_megabyte_of_locals_are_found() {
 
 #[test]
 fn code_with_no_eh_frame_has_its_true_callers_and_no_others() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/untabled.c");
+    let sandbox = Sandbox::with_program("programs/untabled.c");
     for sampler in samplers(&sandbox) {
         for program in ["./untabled", "./untabled-pointers", "./untabled-bare"] {
             sandbox.trace(&["--sample", sampler], &[program]);

@@ -1,12 +1,12 @@
 //! Findings on memory, which need a true clock, and other people's allocators.
 
-use crate::memory::{KEEPERS, assert_holds, check_all_kinds, holder};
+use crate::memory::{KEEPERS, assert_holds, check_all_kinds, holder, is_on_memory};
+use crate::support::watching::Running;
 use crate::support::*;
-use crate::watching::Running;
 
 fn findings_on_memory(reports: &Reports) -> Vec<String> {
-    let on_memory = reports.rows("findings").iter().filter(|finding| finding["total_ns"] == 0);
-    on_memory.map(|finding| format!("{} {}", finding["kind"], finding["function"]).replace('"', "")).collect()
+    let on_memory = reports.rows("findings").iter().filter(|finding| is_on_memory(finding));
+    on_memory.map(|finding| format!("{} {}", text(finding, "kind"), text(finding, "function"))).collect()
 }
 
 #[test]
@@ -49,32 +49,26 @@ fn growth_and_the_peak_are_seen_with_no_flags_and_from_outside() {
 
     let target = Running::spawn(&sandbox, &[&program, "leak"]);
     let watched = sandbox.jtrace(&["--pid", &target.pid, "--format", "json"]).success();
-    assert_within(
-        15.0,
-        number(&Reports::parse(&watched.stderr).info()["peak_resident_bytes"]),
-        truth,
-        "with --pid",
-    );
+    let peak = number(&Reports::parse(&watched.stderr).info()["peak_resident_bytes"]);
+    assert_within(15.0, peak, truth, "with --pid");
 }
 
 #[test]
 fn a_small_child_does_not_get_its_large_parents_peak() {
     let sandbox = Sandbox::new();
-    let script =
-        "import subprocess; ballast = bytearray(b'x') * 200_000_000; subprocess.run(['sleep', '0.1'])";
+    let script = "import subprocess; ballast = bytearray(b'x') * 200_000_000; subprocess.run(['sleep', '1'])";
     let reports = sandbox.trace(&[], &["/usr/bin/python3", "-c", script]);
     assert!(number(&reports.info()["peak_resident_bytes"]) > 200e6);
-    let of_child = reports.rows("resident_sum").iter().filter(|row| row["command"] == "sleep 0.1");
-    assert!(of_child.map(|row| row["peak_resident_bytes"].as_u64()).all(|bytes| bytes < Some(20_000_000)));
+    let child = reports.row_where("resident_sum", "command", "sleep 1");
+    assert!(number(&child["peak_resident_bytes"]) < 20e6, "{child}");
 }
 
 #[test]
 fn jemalloc_gives_the_same_holders() {
     let sandbox = Sandbox::new();
     let program = sandbox.build(KEEPERS);
-    check_all_kinds(
-        &sandbox.trace(&["-t", "memory"], &["env", "LD_PRELOAD=libjemalloc.so.2", &program, "kinds"]),
-    );
+    let command = ["env", "LD_PRELOAD=libjemalloc.so.2", &program, "kinds"];
+    check_all_kinds(&sandbox.trace(&["-t", "memory"], &command));
 }
 
 /// A file stands in for the kernel's count. `scripts/test.d/24-out-of-memory` has a real kernel kill a program.

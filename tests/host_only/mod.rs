@@ -1,8 +1,10 @@
+//! Tests that need compilers or other people's programs, so the emulated machines leave them out.
+
 mod attaching;
-mod like_notes;
 mod memory;
 mod missing_library;
 mod names;
+mod notes;
 mod nvidia;
 mod openmp;
 mod patching;

@@ -2,14 +2,30 @@
 
 use crate::support::*;
 use jtrace_protocol::cuda::activity::{self, callback, copy, kernel};
+use jtrace_protocol::cuda::{DRIVER_BASE, RUNTIME_BASE, WRAPPED_BASE};
 use std::process::Command;
 
-fn packages() -> std::path::PathBuf {
-    sources().join("../target/nvidia")
+/// Runs a script that must succeed, and returns its output. `$0` is this folder of NVIDIA's packages. They are in the
+/// checkout, which `nobody` may not reach, so the script runs as the test's own user.
+fn run_with_packages(sandbox: &Sandbox, folder: &str, script: &str) -> String {
+    let packages = sources().join("../target/nvidia").join(folder);
+    let mut command = Command::new("sh");
+    let output = command.args(["-c", script]).arg(packages).current_dir(sandbox.path("")).output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into()
 }
 
-/// Claims about each version of a record from CUDA 10.2's on, and about constants.
-fn claims(headers: &str) -> Vec<String> {
+/// A type in CUPTI's headers that has had several versions, such as `CUpti_ActivityKernel4`.
+struct Record {
+    stem: &'static str,
+    /// CUDA 10.2's.
+    oldest_version: u32,
+    bytes_read: usize,
+    /// Each field's name and offset.
+    fields: Vec<(&'static str, usize)>,
+}
+
+fn records() -> [Record; 4] {
     let times = [("start", activity::START), ("end", activity::END)];
     let place = |at| [("deviceId", at), ("contextId", at + 4), ("streamId", at + 8)];
     let sizes = [
@@ -32,36 +48,61 @@ fn claims(headers: &str) -> Vec<String> {
     let kinds =
         [("copyKind", copy::COPY_KIND), ("srcKind", copy::SOURCE_KIND), ("dstKind", copy::DESTINATION_KIND)];
     let correlation = |at| [("correlationId", at)];
-    let records = [
-        (
-            "Kernel",
-            4,
-            activity::BYTES_READ,
-            [&times[..], &place(kernel::DEVICE), &kernel_fields, &sizes].concat(),
-        ),
-        ("Memcpy", 3, copy::BYTES_READ, [&moved[..], &kinds, &correlation(copy::CORRELATION)].concat()),
-        ("Memset", 2, copy::BYTES_READ, [&moved[..], &correlation(copy::CORRELATION)].concat()),
-        (
-            "MemcpyPtoP",
-            2,
-            copy::BYTES_READ,
-            [&moved[..], &kinds, &correlation(copy::PEER_CORRELATION)].concat(),
-        ),
-    ];
+    [
+        Record {
+            stem: "Kernel",
+            oldest_version: 4,
+            bytes_read: activity::BYTES_READ,
+            fields: [&times[..], &place(kernel::DEVICE), &kernel_fields, &sizes].concat(),
+        },
+        Record {
+            stem: "Memcpy",
+            oldest_version: 3,
+            bytes_read: copy::BYTES_READ,
+            fields: [&moved[..], &kinds, &correlation(copy::CORRELATION)].concat(),
+        },
+        Record {
+            stem: "Memset",
+            oldest_version: 2,
+            bytes_read: copy::BYTES_READ,
+            fields: [&moved[..], &correlation(copy::CORRELATION)].concat(),
+        },
+        Record {
+            stem: "MemcpyPtoP",
+            oldest_version: 2,
+            bytes_read: copy::BYTES_READ,
+            fields: [&moved[..], &kinds, &correlation(copy::PEER_CORRELATION)].concat(),
+        },
+    ]
+}
+
+fn is_declared(name: &str, headers: &str) -> bool {
+    headers.contains(&format!("{name};"))
+}
+
+/// A claim is a C expression that must be true.
+fn claims_on_records(headers: &str) -> Vec<String> {
     let mut claims = Vec::new();
-    for (stem, oldest, bytes, fields) in records {
-        let names = (oldest..40)
-            .map(|version| format!("CUpti_Activity{stem}{version}"))
-            .chain((stem != "Kernel").then(|| format!("CUpti_Activity{stem}")));
-        let names: Vec<_> = names.filter(|name| headers.contains(&format!("{name};"))).collect();
+    for Record { stem, oldest_version, bytes_read, fields } in records() {
+        let mut names =
+            Vec::from_iter((oldest_version..40).map(|version| format!("CUpti_Activity{stem}{version}")));
+        if stem != "Kernel" {
+            names.push(format!("CUpti_Activity{stem}"));
+        }
+        names.retain(|name| is_declared(name, headers));
         assert!(names.len() > 1, "{stem}");
         for name in names {
-            claims.push(format!("sizeof({name}) >= {bytes}"));
-            claims.extend(
-                fields.iter().map(|(field, offset)| format!("offsetof({name}, {field}) == {offset}")),
-            );
+            claims.push(format!("sizeof({name}) >= {bytes_read}"));
+            for (field, offset) in &fields {
+                claims.push(format!("offsetof({name}, {field}) == {offset}"));
+            }
         }
     }
+    claims
+}
+
+fn claims_on_callbacks() -> Vec<String> {
+    let mut claims = Vec::new();
     let data = [
         ("callbackSite", 0),
         ("functionName", callback::FUNCTION_NAME),
@@ -72,6 +113,7 @@ fn claims(headers: &str) -> Vec<String> {
         ("correlationId", callback::CORRELATION),
     ];
     claims.extend(data.map(|(field, offset)| format!("offsetof(CUpti_CallbackData, {field}) == {offset}")));
+    // Each is a call, one of its arguments, and the index of the word that holds it.
     let arguments = [
         ("cuMemAlloc_v2", "bytesize", 1),
         ("cuMemAllocManaged", "bytesize", 1),
@@ -91,6 +133,11 @@ fn claims(headers: &str) -> Vec<String> {
         ("cuMemcpy3DPeerAsync", "hStream", 1),
     ];
     claims.extend(arguments.map(|(call, field, at)| format!("offsetof({call}_params, {field}) == 8 * {at}")));
+    claims
+}
+
+fn claims_on_constants() -> Vec<String> {
+    let mut claims = Vec::new();
     let kinds = [
         ("MEMCPY", activity::COPY),
         ("MEMSET", activity::MEMSET),
@@ -98,32 +145,32 @@ fn claims(headers: &str) -> Vec<String> {
         ("MEMCPY2", activity::PEER_COPY),
     ];
     claims.extend(kinds.map(|(name, kind)| format!("CUPTI_ACTIVITY_KIND_{name} == {kind}")));
-    use jtrace_protocol::cuda::{DRIVER_BASE, RUNTIME_BASE, WRAPPED_BASE};
-    claims.push(format!(
-        "CUPTI_RUNTIME_TRACE_CBID_SIZE <= {} && CUPTI_DRIVER_TRACE_CBID_SIZE <= {}",
-        DRIVER_BASE - RUNTIME_BASE,
-        WRAPPED_BASE - DRIVER_BASE
-    ));
-    claims.push(
-        "CUPTI_CB_DOMAIN_DRIVER_API == 1 && CUPTI_CB_DOMAIN_RUNTIME_API == 2 && CUPTI_API_ENTER == 0".into(),
-    );
-    claims.push(
-        "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES == 35 && CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED == 39"
-            .into(),
-    );
-    claims.push(
-        "offsetof(CUlaunchConfig, hStream) == 4 * 8 && offsetof(CUlaunchConfig, sharedMemBytes) == 6 * 4"
-            .into(),
-    );
-    claims.push(
-        "offsetof(CUDA_MEMCPY2D, dstMemoryType) == 9 * 8 && offsetof(CUDA_MEMCPY2D, WidthInBytes) == 14 * 8"
-            .into(),
-    );
-    claims.push(
-        "offsetof(CUDA_MEMCPY3D, dstMemoryType) == 15 * 8 && offsetof(CUDA_MEMCPY3D, WidthInBytes) == 22 * 8"
-            .into(),
-    );
-    let words = [("CUDA_MEMCPY3D_PEER", "dstMemoryType", 15), ("CUDA_MEMCPY3D_PEER", "WidthInBytes", 22)];
+    claims.push(format!("CUPTI_RUNTIME_TRACE_CBID_SIZE <= {}", DRIVER_BASE - RUNTIME_BASE));
+    claims.push(format!("CUPTI_DRIVER_TRACE_CBID_SIZE <= {}", WRAPPED_BASE - DRIVER_BASE));
+    let values = [
+        ("CUPTI_CB_DOMAIN_DRIVER_API", 1),
+        ("CUPTI_CB_DOMAIN_RUNTIME_API", 2),
+        ("CUPTI_API_ENTER", 0),
+        ("CUPTI_ERROR_INSUFFICIENT_PRIVILEGES", 35),
+        ("CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", 39),
+    ];
+    claims.extend(values.map(|(name, value)| format!("{name} == {value}")));
+    claims
+}
+
+fn claims_on_launches_and_copies(headers: &str) -> Vec<String> {
+    // Each is a type, one of its fields, and the index of the word that starts with it.
+    let words = [
+        ("CUlaunchConfig", "sharedMemBytes", 3),
+        ("CUlaunchConfig", "hStream", 4),
+        ("CUDA_MEMCPY2D", "dstMemoryType", 9),
+        ("CUDA_MEMCPY2D", "WidthInBytes", 14),
+        ("CUDA_MEMCPY3D", "dstMemoryType", 15),
+        ("CUDA_MEMCPY3D", "WidthInBytes", 22),
+        ("CUDA_MEMCPY3D_PEER", "dstMemoryType", 15),
+        ("CUDA_MEMCPY3D_PEER", "WidthInBytes", 22),
+    ];
+    // Only newer releases have these.
     let of_batches = [
         ("CUDA_MEMCPY3D_BATCH_OP", "src.op.ptr.ptr", 1),
         ("CUDA_MEMCPY3D_BATCH_OP", "dst", 5),
@@ -135,34 +182,32 @@ fn claims(headers: &str) -> Vec<String> {
         ("cuMemcpy3DBatchAsync_params", "hStream", 4),
         ("cuMemcpy3DBatchAsync_v2_params", "hStream", 3),
     ];
-    let known = of_batches.into_iter().filter(|(name, ..)| headers.contains(&format!("{name};")));
+    let known = of_batches.into_iter().filter(|(name, ..)| is_declared(name, headers));
     let words = words.into_iter().chain(known);
-    claims.extend(words.map(|(name, field, at)| format!("offsetof({name}, {field}) == 8 * {at}")));
-    claims
+    words.map(|(name, field, at)| format!("offsetof({name}, {field}) == 8 * {at}")).collect()
 }
 
 #[test]
 fn our_declarations_match_the_headers_of_cuda_11_12_and_13() {
     let sandbox = Sandbox::new();
     for release in ["11", "12", "13"] {
-        let compile = |script: &str| {
-            let script = format!("cc $(printf -- '-I%s ' \"$0\"/nvidia/*/include) {script}");
-            Command::new("sh")
-                .args(["-c", &script])
-                .arg(packages().join(release))
-                .current_dir(sandbox.path(""))
-                .output()
-                .unwrap()
+        let compile = |arguments: &str| {
+            let script = format!("cc $(printf -- '-I%s ' \"$0\"/nvidia/*/include) {arguments}");
+            run_with_packages(&sandbox, release, &script)
         };
-        let includes = ["stddef.h", "cupti.h"].map(|name| format!("#include <{name}>\n")).concat();
-        std::fs::write(sandbox.path("check.c"), &includes).unwrap();
-        let expanded = compile("-E check.c");
-        assert!(expanded.status.success(), "{}", String::from_utf8_lossy(&expanded.stderr));
-        let claims = claims(&String::from_utf8_lossy(&expanded.stdout));
+        let includes = "#include <stddef.h>\n#include <cupti.h>\n";
+        sandbox.write("check.c", includes);
+        let headers = compile("-E check.c");
+        let claims = [
+            claims_on_records(&headers),
+            claims_on_callbacks(),
+            claims_on_constants(),
+            claims_on_launches_and_copies(&headers),
+        ]
+        .concat();
         let checks: String = claims.iter().map(|claim| format!("_Static_assert({claim}, \"\");\n")).collect();
-        std::fs::write(sandbox.path("check.c"), includes + &checks).unwrap();
-        let checked = compile("-fsyntax-only check.c");
-        assert!(checked.status.success(), "CUDA {release}: {}", String::from_utf8_lossy(&checked.stderr));
+        sandbox.write("check.c", format!("{includes}{checks}"));
+        compile("-fsyntax-only check.c");
     }
 }
 
@@ -170,17 +215,9 @@ fn our_declarations_match_the_headers_of_cuda_11_12_and_13() {
 fn the_cpp_header_and_the_python_package_give_ranges() {
     let sandbox = Sandbox::new();
     let source = "#include <nvtx3/nvtx3.hpp>\nvoid work() { NVTX3_FUNC_RANGE(); nvtx3::scoped_range inner{\"inner\"}; }\nint main() { work(), work(); }";
-    std::fs::write(sandbox.path("app.cpp"), source).unwrap();
+    sandbox.write("app.cpp", source);
     let script = "c++ -I\"$0\"/12/nvidia/nvtx/include app.cpp -o app -ldl && cp -R \"$0\"/python/. .";
-    assert!(
-        Command::new("sh")
-            .args(["-c", script])
-            .arg(packages())
-            .current_dir(sandbox.path(""))
-            .status()
-            .unwrap()
-            .success()
-    );
+    run_with_packages(&sandbox, ".", script);
     let reports = sandbox.trace(&[], &["./app"]);
     assert_eq!(["work", "inner"].map(|name| reports.calls("nvtx_sum", name)), [2, 2]);
     let python = "import nvtx\nfor _ in range(5):\n  with nvtx.annotate('load', domain='data', category='disk'): nvtx.mark('hi')";
@@ -205,8 +242,6 @@ fn a_program_gets_its_own_release_of_cupti_and_an_old_one_is_flushed_only_at_exi
     let reports = sandbox.trace(&["--cupti", "toolkit/libcupti.so.13"], &[&program, "profile"]);
     assert_eq!(reports.stdout, "subscribed to 12\n");
     reports.notes_say("began to use CUPTI itself");
-    assert_eq!(
-        sandbox.jtrace(&["-q", "--cupti", "libcupti.so.10.2", &program]).success().stderr,
-        "last flush\n"
-    );
+    let with_old_release = sandbox.jtrace(&["-q", "--cupti", "libcupti.so.10.2", &program]).success();
+    assert_eq!(with_old_release.stderr, "last flush\n");
 }

@@ -1,6 +1,5 @@
 //! Spinning and imbalance under each compiler's OpenMP library.
 
-use crate::machine_load::MachineLoad;
 use crate::support::*;
 
 #[test]

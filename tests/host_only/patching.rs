@@ -4,11 +4,8 @@ use crate::hazards;
 use crate::support::*;
 
 fn check_cases_with(cc: &str, cxx: &str, level: &str) {
-    for source in hazards::CASES
-        .iter()
-        .map(|name| hazards::source_of(name))
-        .filter(|source| !hazards::patterns(source).is_empty())
-    {
+    let sources = hazards::CASES.iter().map(|name| hazards::source_of(name));
+    for source in sources.filter(|source| !hazards::patterns(source).is_empty()) {
         // Unoptimised, these two overflow their stacks with no tracer too.
         if level == "-O0" && ["deep_recursion", "tail_calls"].iter().any(|name| source.contains(name)) {
             continue;
@@ -21,14 +18,18 @@ fn check_cases_with(cc: &str, cxx: &str, level: &str) {
 
 #[test]
 fn hazards_from_gcc_at_other_levels() {
-    ["-O0", "-O3"].iter().for_each(|level| check_cases_with("gcc", "g++", level));
+    for level in ["-O0", "-O3"] {
+        check_cases_with("gcc", "g++", level);
+    }
 }
 
 #[test]
 fn hazards_from_clang() {
     // Clang lacks GCC's `noipa`, without which it would fold the cases' calls away.
     let [cc, cxx] = ["clang", "clang++"].map(|compiler| format!("{compiler} -w -Dnoipa=weak"));
-    ["-O0", "-O2", "-O3"].iter().for_each(|level| check_cases_with(&cc, &cxx, level));
+    for level in ["-O0", "-O2", "-O3"] {
+        check_cases_with(&cc, &cxx, level);
+    }
 }
 
 #[test]
@@ -51,30 +52,33 @@ fn a_rust_program_with_every_function_chosen_prints_the_same() {
 
 #[test]
 fn gdb_sees_through_thunks() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/deeds.c");
-    let script = "gdb -batch -ex 'set exec-wrapper env JTRACE_QUIET=1 JTRACE_FUNCTION=* LD_PRELOAD='$(jtrace lib) \
+    let sandbox = Sandbox::with_program("programs/deeds.c");
+    let script = "gdb -batch -ex 'set exec-wrapper env JTRACE_QUIET=1 JTRACE_FUNCTION=\\* LD_PRELOAD='$(jtrace lib) \
         -ex 'set startup-with-shell on' -ex 'set breakpoint pending on' -ex 'catch syscall mkdir mkdirat' -ex run -ex bt --args ./deeds files";
-    let trace = sandbox.shell(&script.replace("=*", "=\\*")).stdout;
+    let trace = sandbox.shell(script).stdout;
     let at = |text| trace.rfind(text).unwrap_or_else(|| panic!("no {text} in {trace}"));
     assert!(at(" follow_files ") < at("jtrace_thunks") && at("jtrace_thunks") < at(" main "), "{trace}");
 }
 
+/// Each caller has a line `cfn=NAME(PARAMETERS)`, and after it `calls=COUNT PLACE`.
+fn calls_by_callgrind(profile: &str, name: &str) -> u64 {
+    let lines = Vec::from_iter(profile.lines());
+    let mut calls = 0;
+    for pair in lines.windows(2).filter(|pair| pair[0].starts_with(&format!("cfn={name}("))) {
+        let count = pair[1].trim_start_matches("calls=").split(' ').next().unwrap();
+        calls += count.parse::<u64>().unwrap();
+    }
+    calls
+}
+
 #[test]
 fn counts_agree_with_callgrind() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/chosen.cpp");
+    let sandbox = Sandbox::with_program("programs/chosen.cpp");
     let reports = sandbox.trace(&["-f", "*"], &["./chosen", "maths"]);
     sandbox.shell("valgrind -q --tool=callgrind --separate-recs=1 --compress-strings=no --callgrind-out-file=out ./chosen maths").success();
-    let text = sandbox.read("out");
-    let lines: Vec<&str> = text.lines().collect();
+    let profile = sandbox.read("out");
     for name in ["maths::fibonacci", "maths::overloaded", "maths::extended"] {
-        let counts = lines.windows(2).filter(|pair| pair[0].starts_with(&format!("cfn={name}(")));
-        let truth: u64 = counts
-            .map(|pair| {
-                pair[1].trim_start_matches("calls=").split(' ').next().unwrap().parse::<u64>().unwrap()
-            })
-            .sum();
+        let truth = calls_by_callgrind(&profile, name);
         let overloads =
             reports.rows("func_sum").iter().filter(|row| row["name"].as_str().unwrap().starts_with(name));
         let calls: f64 = overloads.map(|row| number(&row["calls"])).sum();

@@ -16,7 +16,7 @@ fn a_file_that_would_take_gigabytes_is_stopped_and_leaves_nothing() {
     writer.finish().unwrap();
 
     let outcome = sandbox.shell("ulimit -v 8000000; jtrace export deep.jtrace -o deep.pprof");
-    assert_eq!(outcome.says("MB of memory").says("JTRACE_NO_READ_LIMIT").status.code(), Some(125));
+    assert_eq!(outcome.says("MB of memory").says("JTRACE_NO_READ_LIMIT").status.code(), Some(JTRACE_FAILED));
     assert_eq!(sandbox.shell("ls -A").stdout, "deep.jtrace\n");
 }
 

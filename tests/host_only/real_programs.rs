@@ -5,13 +5,10 @@ use crate::support::*;
 #[test]
 fn uname_gives_the_same_counts_both_ways() {
     for prefix in ["jtrace --", "LD_PRELOAD=$(jtrace lib)"] {
-        let reports = Reports::parse(
-            &Sandbox::new()
-                .shell(&format!("export JTRACE_FORMAT=json; {prefix} /usr/bin/uname"))
-                .success()
-                .stderr,
-        );
-        assert_eq!((reports.calls("osrt_sum", "fclose"), reports.calls("osrt_sum", "fflush")), (2, 2));
+        let script = format!("export JTRACE_FORMAT=json; {prefix} /usr/bin/uname");
+        let reports = Reports::parse(&Sandbox::new().shell(&script).success().stderr);
+        assert_eq!(reports.calls("osrt_sum", "fclose"), 2);
+        assert_eq!(reports.calls("osrt_sum", "fflush"), 2);
         assert_eq!(reports.calls("osrt_sum", "fputs_unlocked"), 1);
     }
 }
@@ -26,25 +23,18 @@ fn sqlite_counts_match_strace() {
         .args(["-c", "-U", "name,calls", "-o", "counts", "sqlite3", "plain.db", &statements])
         .outcome()
         .success();
+    let counts = sandbox.read("counts");
     for (ours, theirs) in [("pwrite", "pwrite64"), ("fdatasync", "fdatasync"), ("unlink", "unlink")] {
-        let counts = sandbox.read("counts");
-        let count = counts
-            .lines()
-            .find(|line| line.starts_with(theirs))
-            .unwrap()
-            .split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse();
-        assert_eq!(Ok(reports.calls("osrt_sum", ours)), count, "{ours}");
+        let line = counts.lines().find(|line| line.starts_with(theirs)).unwrap();
+        let count: u64 = line.split_whitespace().nth(1).unwrap().parse().unwrap();
+        assert_eq!(reports.calls("osrt_sum", ours), count, "{ours}");
     }
 }
 
 #[test]
 fn pigz_python_and_make_run_unchanged() {
     let sandbox = Sandbox::new();
-    let makefile = r"all: a.o b.o c.o; cksum $^\n%%.o:; echo 'int $*;' | cc -xc -c - -o $@\n";
-    std::fs::write(sandbox.path("rules"), makefile.replace(r"\n", "\n").replace("%%", "%")).unwrap();
+    sandbox.write("rules", "all: a.o b.o c.o; cksum $^\n%.o:; echo 'int $*;' | cc -xc -c - -o $@\n");
     let python = "import subprocess, threading; t = threading.Thread(target=subprocess.run, args=[['echo', 'hi']]); t.start(); t.join()";
     for (script, function) in [
         ("seq 500000 | pigz -n -p 4 | cksum", "pthread_cond_wait"),
@@ -73,21 +63,9 @@ fn pigz_python_and_make_run_unchanged() {
 #[test]
 fn redis_under_load_answers_every_request() {
     let sandbox = Sandbox::new();
-    let server = [
-        "-q",
-        "-o",
-        "run.jtrace",
-        "redis-server",
-        "--port",
-        "0",
-        "--unixsocket",
-        "socket",
-        "--save",
-        "",
-        "--loglevel",
-        "warning",
-    ];
-    let child = sandbox.command(jtrace_path()).args(server).spawn().unwrap();
+    let server = ["redis-server", "--port", "0", "--unixsocket", "socket", "--save", ""];
+    let child = sandbox
+        .start_jtrace(&[&["-q", "-o", "run.jtrace"][..], &server, &["--loglevel", "warning"]].concat());
     sandbox.wait_for_file("socket");
     let load = "redis-benchmark -s socket -q -t incr -n 20000 >/dev/null; redis-cli -s socket get counter:__rand_int__; redis-cli -s socket shutdown";
     assert_eq!(sandbox.shell(load).stdout, "20000\n");
@@ -106,12 +84,12 @@ fn every_version_in_this_glibc_is_covered() {
     for (symbol, version) in listing.lines().filter_map(|line| line.rsplit(' ').next()?.split_once('@')) {
         let ours: Vec<_> =
             exports.iter().filter(|export| export.symbol == symbol).map(|export| export.version).collect();
+        if ours.is_empty() {
+            continue;
+        }
         let version = version.trim_start_matches('@').trim_start_matches("GLIBC_");
-        checked += ours.len().min(1);
-        assert!(
-            ours.is_empty() || ours.contains(&None) || ours.contains(&Some(version)),
-            "{symbol}@{version}"
-        );
+        assert!(ours.contains(&None) || ours.contains(&Some(version)), "{symbol}@{version}");
+        checked += 1;
     }
     assert!(checked > 500, "{checked}");
 }

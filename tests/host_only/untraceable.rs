@@ -13,7 +13,8 @@ fn check(sandbox: &Sandbox, program: &str, why: &str) {
 
 fn hello(compiler: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.shell(&format!("echo 'int puts(const char *); int main(void) {{ return puts(\"hi\") < 0; }}' | {compiler} -xc - -o hello")).success();
+    let source = r#"int puts(const char *); int main(void) { return puts("hi") < 0; }"#;
+    sandbox.shell(&format!("echo '{source}' | {compiler} -xc - -o hello")).success();
     sandbox
 }
 

@@ -10,23 +10,24 @@ fn each_refusal_names_its_cause_and_leaves_no_file() {
     wait_until("a zombie", || {
         std::fs::read_to_string(format!("/proc/{zombie_pid}/stat")).unwrap().contains(") Z ")
     });
+    // Linux gives out no pid above 4,194,304.
     let mut refusals =
         vec![("4194305", "there is no process"), (&zombie_pid, "zombie"), ("redis", "pgrep"), ("", "pgrep")];
     let own_pid = std::process::id().to_string();
-    match is_root() {
-        true => refusals.push((&own_pid, "belongs to another user")),
-        false => not_tested("another user's process, which takes root to set up"),
+    if is_root() {
+        refusals.push((&own_pid, "belongs to another user"));
+    } else {
+        not_tested("another user's process, which takes root to set up");
     }
-    match std::fs::read_to_string("/proc/2/comm").is_ok_and(|name| name == "kthreadd\n") {
-        true => refusals.push(("2", "kernel thread")),
-        false => not_tested("a kernel thread, since none is to be seen from here"),
+    if std::fs::read_to_string("/proc/2/comm").is_ok_and(|name| name == "kthreadd\n") {
+        refusals.push(("2", "kernel thread"));
+    } else {
+        not_tested("a kernel thread, since none is to be seen from here");
     }
     for (pid, cause) in refusals {
         for command in [&["-o", "run.jtrace"][..], &["top"]] {
-            assert_eq!(
-                sandbox.jtrace(&[command, &["-p", pid]].concat()).says(cause).ending(),
-                (Some(125), None)
-            );
+            let outcome = sandbox.jtrace(&[command, &["-p", pid]].concat());
+            assert_eq!(outcome.says(cause).status.code(), Some(JTRACE_FAILED));
         }
     }
     assert!(!sandbox.path("run.jtrace").exists());
@@ -43,11 +44,11 @@ fn a_process_that_starts_another_program_is_followed_into_it() {
     for wrapper in [&[][..], &[&program, "without", "perf"]] {
         let target = Running::start(&sandbox, &[&program, "becomes", "./second", "robot"]);
         let watcher = watcher(&sandbox, wrapper, &target);
-        touch(&sandbox, "go");
+        sandbox.touch("go");
         let has_stuck_thread =
             || sandbox.jtrace(&["stats", "run.jtrace", "--report", "unfinished"]).stdout.contains("worker");
         wait_until("the second program's threads", has_stuck_thread);
-        touch(&sandbox, "stop");
+        sandbox.touch("stop");
         watcher.outcome().success().says("ended after");
         let reports = sandbox.reports(&[]);
         assert_eq!(reports.row("thread_sum", "worker")["command"], "./second robot");
@@ -63,15 +64,19 @@ fn a_process_that_jtrace_traces_already_is_watched_with_a_note_and_keeps_its_cou
     let pid = sandbox.shell(&format!("pgrep -P {} running", tracer.pid)).success().stdout;
     let (outcome, _) = record_for(&sandbox, &[], &pid, "0.6");
     outcome.says("is being traced by another jtrace").says("from stuck_worker");
-    touch(&sandbox, "stop");
+    sandbox.touch("stop");
     tracer.outcome().success().says("Counts exact");
 }
 
 #[test]
 fn a_process_that_gets_the_pid_of_one_that_has_ended_is_not_taken_for_it() {
     let sandbox = Sandbox::new();
-    let contain = "unshare --user --map-root-user --pid --fork --mount-proc";
-    if !sandbox.shell(&format!("{contain} sh -c 'echo 9 > /proc/sys/kernel/ns_last_pid'")).status.success() {
+
+    if !sandbox
+        .shell(&format!("{IN_CONTAINER} sh -c 'echo 9 > /proc/sys/kernel/ns_last_pid'"))
+        .status
+        .success()
+    {
         return not_tested("a pid that is used again, which takes a pid namespace to arrange");
     }
     sandbox.build(RUNNING);
@@ -86,8 +91,8 @@ fn a_process_that_gets_the_pid_of_one_that_has_ended_is_not_taken_for_it() {
             until test -e ready; do sleep 0.01; done
             kill -CONT $watcher; wait $watcher"
         );
-        std::fs::write(sandbox.path("script"), script).unwrap();
-        sandbox.shell(&format!("{contain} sh script")).success();
+        sandbox.write("script", script);
+        sandbox.shell(&format!("{IN_CONTAINER} sh script")).success();
         let reports = sandbox.reports(&[]);
         assert_eq!(reports.info()["status"], "ended");
         assert_eq!(Vec::from_iter(reports.rows("thread_sum").iter().map(|row| &row["name"])), ["sleep"]);

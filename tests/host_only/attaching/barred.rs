@@ -1,7 +1,6 @@
 //! What is left where perf events or reading memory are barred, and that `doctor` says so beforehand.
 
 use super::*;
-use crate::machine_load::MachineLoad;
 
 /// Each thing that `doctor` calls limited must be a note of the run.
 fn check_doctor(sandbox: &Sandbox, wrapper: &[&str], target: &Running, limited: &[&str]) {
@@ -10,7 +9,8 @@ fn check_doctor(sandbox: &Sandbox, wrapper: &[&str], target: &Running, limited: 
     let (_, reports) = record_for(sandbox, wrapper, &target.pid, "50ms");
     for what in limited {
         let line = checks.stdout.lines().find(|line| line.starts_with(&format!("limited  {what}")));
-        reports.notes_say(line.unwrap_or_else(|| panic!("{checks:?}"))[24..].trim());
+        let line = line.unwrap_or_else(|| panic!("{checks:?}"));
+        reports.notes_say(line[DOCTOR_DETAILS_AT..].trim());
     }
 }
 
@@ -33,10 +33,9 @@ fn without_perf_events_waits_keep_their_stacks() {
         return;
     }
     check_doctor(&sandbox, &wrapper, &target, &["CPU samples"]);
-    let refusal =
-        Running::spawn(&sandbox, &[&wrapper[..], &["jtrace", "--sample=perf", "-p", &target.pid]].concat())
-            .outcome();
-    assert_eq!(refusal.says("--sample perf cannot be had").ending(), (Some(125), None));
+    let with_perf = [&wrapper[..], &["jtrace", "--sample=perf", "-p", &target.pid]].concat();
+    let refusal = Running::spawn(&sandbox, &with_perf).outcome();
+    assert_eq!(refusal.says("--sample perf cannot be had").ending(), (Some(JTRACE_FAILED), None));
 
     let load = MachineLoad::now();
     let (reports, truth) = record_whole(&sandbox, &wrapper, target);
@@ -67,12 +66,8 @@ fn without_reading_memory_samples_keep_theirs() {
     let (reports, truth) = record_whole(&sandbox, &[&WITH_MANY_SAMPLES[..], &wrapper].concat(), target);
     assert_cpu_time_is_true(&reports, "crunch", &truth);
     let late = reports.row("thread_sum", "late");
-    assert_within(
-        10.0,
-        number(&late["wait_ns"]) + number(&late["idle_ns"]),
-        truth["doze"],
-        "a thread's waits",
-    );
+    let waited_ns = number(&late["wait_ns"]) + number(&late["idle_ns"]);
+    assert_within(10.0, waited_ns, truth["doze"], "a thread's waits");
     assert!(reports.rows("lock_sum").is_empty() && reports.rows("loop_sum").is_empty());
 }
 

@@ -16,13 +16,8 @@ impl<'test> Terminal<'test> {
 
     fn tmux(&self, arguments: &[&str]) -> String {
         let mut command = self.0.command("tmux");
-        command
-            .env("SHELL", "/bin/sh")
-            .args(["-f", "/dev/null", "-S", "socket"])
-            .args(arguments)
-            .outcome()
-            .success()
-            .stdout
+        command.env("SHELL", "/bin/sh").args(["-f", "/dev/null", "-S", "socket"]);
+        command.args(arguments).outcome().success().stdout
     }
 
     fn press(&self, keys: &[&str]) {
@@ -102,13 +97,10 @@ fn top_takes_keys_survives_a_resize_and_restores_the_terminal_however_it_ends() 
     terminal.press(&["Enter", "p"]);
     terminal.await_screen(|screen| screen.contains("Threads") && !screen.contains("PAUSED"));
 
-    for [width, height] in [["12", "3"], ["150", "50"], ["80", "24"]] {
-        terminal.tmux(&["resize-window", "-x", width, "-y", height]);
+    for (width, height) in [(12, 3), (150, 50), (80, 24)] {
+        terminal.tmux(&["resize-window", "-x", &width.to_string(), "-y", &height.to_string()]);
         terminal.await_screen(|screen| {
-            screen
-                .lines()
-                .nth(height.parse::<usize>().unwrap() - 1)
-                .is_some_and(|last| last.starts_with("q quit"))
+            screen.lines().nth(height - 1).is_some_and(|last| last.starts_with("q quit"))
         });
     }
     terminal.press(&["C-z"]);
@@ -160,9 +152,11 @@ fn with_no_terminal_top_prints_summaries_of_a_run_that_is_being_saved_until_it_e
             break heading;
         }
     };
-    let cpu: f64 = heading.split_once("CPU ").unwrap().1.split_once('%').unwrap().0.parse().unwrap();
+    let (_, after_label) = heading.split_once("CPU ").unwrap();
+    let (percent, _) = after_label.split_once('%').unwrap();
+    let cpu: f64 = percent.parse().unwrap();
     assert_within(35.0, cpu, 25.0, "the share of 4 ms in every 30, and of 70 in every 600");
-    touch(&sandbox, "stop");
+    sandbox.touch("stop");
     top.outcome().success().says("running: exited 0");
     assert!(sandbox.jtrace(&["top", "run.jtrace"]).success().stdout.contains("draw_frame"));
 }
@@ -178,7 +172,7 @@ fn a_call_that_is_still_open_is_in_the_summary_and_is_counted_once_at_the_end() 
     let summary = on_one_line(&run.await_text("still running"));
     assert!(summary.contains("in pthread_mutex_lock for map_lock, held by running"), "{summary}");
     assert!(summary.contains("from stuck_worker"), "{summary}");
-    touch(&sandbox, "stop");
+    sandbox.touch("stop");
     run.outcome().success();
     let reports = sandbox.reports(&[]);
     assert!(blocked_ns(&reports, "stuck_worker") <= number(&reports.info()["duration_ns"]));

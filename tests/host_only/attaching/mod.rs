@@ -6,9 +6,12 @@ mod live_views;
 mod real_servers;
 mod recording;
 
+use crate::support::watching::*;
 use crate::support::*;
-use crate::watching::*;
 use std::collections::HashMap;
+
+/// Runs the command after it in namespaces of its own.
+const IN_CONTAINER: &str = "unshare --user --map-root-user --pid --fork --mount-proc";
 
 /// Each switch between threads can move a sample from one to another. At this rate, such errors stay far below a tenth.
 const WITH_MANY_SAMPLES: [&str; 2] = ["env", "JTRACE_FREQUENCY=1000"];

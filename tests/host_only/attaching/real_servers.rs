@@ -5,20 +5,8 @@ use super::*;
 #[test]
 fn redis_under_load_shows_its_slow_command() {
     let sandbox = Sandbox::alone();
-    let target = Running::spawn(
-        &sandbox,
-        &[
-            "redis-server",
-            "--port",
-            "0",
-            "--unixsocket",
-            "socket",
-            "--save",
-            "",
-            "--enable-debug-command",
-            "yes",
-        ],
-    );
+    let server = ["redis-server", "--port", "0", "--unixsocket", "socket", "--save", ""];
+    let target = Running::spawn(&sandbox, &[&server[..], &["--enable-debug-command", "yes"]].concat());
     sandbox.wait_for_file("socket");
     if !allows(&sandbox, &target, "CPU samples") {
         return;
@@ -35,7 +23,7 @@ fn redis_under_load_shows_its_slow_command() {
 fn the_workers_of_an_nginx_master_are_watched_with_it() {
     let sandbox = Sandbox::new();
     let configuration = "daemon off; worker_processes 2; pid nginx.pid; events {}";
-    std::fs::write(sandbox.path("nginx.conf"), configuration).unwrap();
+    sandbox.write("nginx.conf", configuration);
     let target = Running::spawn(&sandbox, &["sh", "-c", "exec nginx -p $PWD -c nginx.conf -e log"]);
     wait_until("two workers", || {
         sandbox.shell(&format!("pgrep -c -f -P {} worker", target.pid)).stdout == "2\n"

@@ -42,13 +42,13 @@ fn a_deadlock_in_code_that_is_not_optimised_has_its_stacks() {
 #[test]
 fn a_process_in_a_container_has_its_names_and_holders() {
     let sandbox = Sandbox::new();
-    let contain = "unshare --user --map-root-user --pid --fork --mount-proc";
-    if !sandbox.shell(&format!("{contain} true")).status.success() {
+
+    if !sandbox.shell(&format!("{IN_CONTAINER} true")).status.success() {
         return not_tested("containers, since this machine bars user namespaces");
     }
     sandbox.build(RUNNING);
     let inside = "mkdir own; mount -t tmpfs none own; cp running own/inner; exec own/inner deadlock";
-    let target = Running::start(&sandbox, &["sh", "-c", &format!("exec {contain} sh -c '{inside}'")]);
+    let target = Running::start(&sandbox, &["sh", "-c", &format!("exec {IN_CONTAINER} sh -c '{inside}'")]);
     let inner_pid = sandbox.shell(&format!("pgrep -P {}", target.pid)).success().stdout;
     let (outcome, _) = record_for(&sandbox, &[], &inner_pid, "1");
     outcome.says("for map_lock, held by mapper").says("take_second (running.c:");
@@ -83,10 +83,11 @@ fn the_process_notices_nothing_however_jtrace_ends() {
         if attempt % 2 == 0 {
             watcher.outcome().success();
         } else {
+            // Dropping it kills it. The prime spreads those instants over its life.
             std::thread::sleep(std::time::Duration::from_micros(attempt * 7919 % 40_000));
         }
     }
-    touch(&sandbox, "stop");
+    sandbox.touch("stop");
     assert_eq!(target.outcome().success().stdout, "disturbances 0\n");
 }
 
@@ -96,11 +97,8 @@ fn a_stopped_process_has_its_stacks_and_its_time_is_no_functions() {
     let target = Running::start(&sandbox, &[&sandbox.build(RUNNING), "crowd", "1", "20000"]);
     target.signal(libc::SIGSTOP);
     wait_until("the stop", || {
-        sandbox
-            .shell(&format!("ps -L -o stat= -p {}", target.pid))
-            .stdout
-            .lines()
-            .all(|state| state.starts_with('T'))
+        let states = sandbox.shell(&format!("ps -L -o stat= -p {}", target.pid)).stdout;
+        states.lines().all(|state| state.starts_with('T'))
     });
     let (outcome, reports) = record_for(&sandbox, &[], &target.pid, "0.6");
     outcome.says("the program was stopped for");

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
 
-/// The unstripped file is in a folder that no rule would find.
+/// Also returns the build id. The unstripped file is in a folder that no rule would find.
 fn stripped_run() -> (Sandbox, String) {
     let (sandbox, _) = spin_after("strip built; mkdir -p tree/deep/er; mv spin tree/deep/er/renamed");
     let build_id = sandbox.shell("readelf -n built | sed -n 's/.*Build ID: //p'; rm built").success().stdout;
@@ -39,7 +39,7 @@ fn stats_export_and_diff_take_any_tree() {
 fn a_wrong_folder_or_build_is_said_to_be_so() {
     let (sandbox, _) = stripped_run();
     let refused = sandbox.jtrace(&["stats", "run.jtrace", "--debug-dir", "nowhere"]);
-    assert_eq!(refused.says("cannot use --debug-dir nowhere").status.code(), Some(125));
+    assert_eq!(refused.says("cannot use --debug-dir nowhere").status.code(), Some(JTRACE_FAILED));
 
     sandbox.shell("mkdir stale; gcc -O1 -g spin.c -o stale/built").success();
     let reports = sandbox.reports(&["--debug-dir", "stale"]);
@@ -72,12 +72,14 @@ fn serve(build_id: &str, file: Vec<u8>) -> (String, mpsc::Receiver<String>) {
 fn debuginfod_is_asked_only_on_request_and_only_once() {
     let (sandbox, build_id) = stripped_run();
     let (url, requests) = serve(&build_id, std::fs::read(sandbox.path("tree/deep/er/renamed")).unwrap());
-    let stats = |option| {
-        let names =
+    for (option, has_names, request_count) in
+        [("", false, 0), ("--debuginfod", true, 1), ("--debuginfod", true, 0)]
+    {
+        let stats =
             sandbox.shell(&format!("DEBUGINFOD_URLS={url} jtrace stats run.jtrace {option}")).success();
-        (names.stdout.contains("burn"), requests.try_iter().count())
-    };
-    assert_eq!(["", "--debuginfod", "--debuginfod"].map(stats), [(false, 0), (true, 1), (true, 0)]);
+        assert_eq!(stats.stdout.contains("burn"), has_names, "{option}");
+        assert_eq!(requests.try_iter().count(), request_count, "{option}");
+    }
     assert!(sandbox.path(".cache/debuginfod_client").join(&build_id).exists());
     sandbox.jtrace(&["stats", "run.jtrace", "--debuginfod"]).says("set DEBUGINFOD_URLS");
 }

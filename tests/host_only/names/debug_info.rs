@@ -2,11 +2,14 @@
 
 use super::*;
 
-const APART: &str = "objcopy --only-keep-debug built built.debug; strip built";
-const LINKED: &str = "objcopy --add-gnu-debuglink=built.debug built";
+const SPLIT_OFF: &str = "objcopy --only-keep-debug built built.debug; strip built";
+const ADD_LINK: &str = "objcopy --add-gnu-debuglink=built.debug built";
 
 fn each_has_lines(scripts: &[&str]) {
-    scripts.iter().for_each(|script| assert_has_lines(&spin_after(script).0, &[], script));
+    for script in scripts {
+        let (sandbox, _) = spin_after(script);
+        assert_has_lines(&sandbox, &[], script);
+    }
 }
 
 #[test]
@@ -31,16 +34,16 @@ fn each_compiler_and_version_of_dwarf_is_read() {
 #[test]
 fn a_debug_file_is_found_by_its_link_with_or_without_a_build_id() {
     each_has_lines(&[
-        &format!("{APART}; {LINKED}"),
+        &format!("{SPLIT_OFF}; {ADD_LINK}"),
         &format!(
-            "gcc -O2 -g -Wl,--build-id=none spin.c -o built; {APART}; {LINKED}; mkdir .debug; mv built.debug .debug"
+            "gcc -O2 -g -Wl,--build-id=none spin.c -o built; {SPLIT_OFF}; {ADD_LINK}; mkdir .debug; mv built.debug .debug"
         ),
     ]);
 }
 
 #[test]
 fn a_debug_file_still_fits_after_patchelf_has_moved_the_headers() {
-    each_has_lines(&[&format!("{APART}; {LINKED}; patchelf --set-rpath /$(seq -s x 900) built")]);
+    each_has_lines(&[&format!("{SPLIT_OFF}; {ADD_LINK}; patchelf --set-rpath /$(seq -s x 900) built")]);
 }
 
 #[test]
@@ -70,17 +73,17 @@ fn what_dwz_has_moved_to_a_shared_file_is_found_in_both_forms() {
 fn mini_debug_info_names_static_functions() {
     let script = "objcopy --only-keep-debug built mini; strip -g mini; xz mini; strip built
         objcopy --add-section .gnu_debugdata=mini.xz built";
-    assert_eq!(hottest(&spin_after(script).1), "spin");
+    let (_sandbox, reports) = spin_after(script);
+    assert_eq!(hottest(&reports), "spin");
 }
 
 #[test]
 fn a_debug_file_is_found_inside_the_programs_container() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/spin.c");
+    let sandbox = Sandbox::with_program("programs/spin.c");
     if !sandbox.shell("unshare -Urm mount -t tmpfs none /mnt").status.success() {
         return not_tested("containers, since this user may make no namespace");
     }
-    sandbox.shell(&format!("cp spin built; {APART}; {LINKED}; mv built.debug hidden")).success();
+    sandbox.shell(&format!("cp spin built; {SPLIT_OFF}; {ADD_LINK}; mv built.debug hidden")).success();
     let inside = "mount -t tmpfs none /mnt && cp built /mnt && cp hidden /mnt/built.debug && exec /mnt/built";
     sandbox.trace(&[], &["unshare", "-Urm", "sh", "-c", inside]);
     assert_has_lines(&sandbox, &[], "container");
@@ -96,7 +99,7 @@ fn a_bad_debug_file_costs_only_names_and_gets_one_line() {
     ] {
         for id in ["sha1", "none"] {
             let script =
-                format!("gcc -O2 -g -Wl,--build-id={id} spin.c -o built; {APART}; {LINKED}; {damage}");
+                format!("gcc -O2 -g -Wl,--build-id={id} spin.c -o built; {SPLIT_OFF}; {ADD_LINK}; {damage}");
             let (_, reports) = spin_after(&script);
             assert!(hottest(&reports).starts_with("built+0x"), "{script}: {}", hottest(&reports));
             let notes = notes_on(&reports, "built.debug");
@@ -107,8 +110,7 @@ fn a_bad_debug_file_costs_only_names_and_gets_one_line() {
 
 #[test]
 fn debug_information_is_found_by_build_id() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/spin.c");
+    let sandbox = Sandbox::with_program("programs/spin.c");
     let script = r"id=$(readelf -n spin | sed -n 's|.*Build ID: \(..\)|\1/|p'); mkdir -p d/.build-id/${id%/*}
         cp spin d/.build-id/$id.debug; strip spin -o bare; JTRACE_DEBUG_DIR=$PWD/d jtrace --format json ./bare";
     assert_eq!(hottest(&Reports::parse(&sandbox.shell(script).success().stderr)), "burn");
@@ -159,8 +161,7 @@ fn a_program_built_for_gprof_still_writes_its_profile() {
 
 #[test]
 fn a_plugin_in_memory_or_deleted_before_it_is_opened_has_names() {
-    let sandbox = Sandbox::new();
-    sandbox.build("host_only/names/plugins.c");
+    let sandbox = Sandbox::with_program("host_only/names/plugins.c");
     for way in ["memfd", "deleted"] {
         assert_eq!(hottest(&sandbox.trace(&[], &["./plugins", way])), "first_work", "{way}");
     }

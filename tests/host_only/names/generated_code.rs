@@ -16,8 +16,7 @@ fn a_perf_map_names_generated_code_whenever_it_is_written() {
 
 #[test]
 fn with_no_map_the_advice_is_for_the_runtime() {
-    let sandbox = Sandbox::new();
-    sandbox.build("host_only/names/generator.c");
+    let sandbox = Sandbox::with_program("host_only/names/generator.c");
     sandbox.shell("cp generator node").success();
     for (program, advice) in [("./generator", "write a perf map"), ("./node", "--perf-basic-prof")] {
         sandbox.trace(&[], &[program, "never"]);

@@ -9,6 +9,7 @@ mod stripped_code;
 
 use crate::support::*;
 
+/// The function of the first finding.
 fn hottest(reports: &Reports) -> &str {
     reports.rows("findings")[0]["function"].as_str().unwrap()
 }
@@ -24,8 +25,7 @@ fn hottest_stack(sandbox: &Sandbox, options: &[&str]) -> String {
 
 /// Runs `built`, which starts as a copy of `spin`, after the script has changed it.
 fn spin_after(script: &str) -> (Sandbox, Reports) {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/spin.c");
+    let sandbox = Sandbox::with_program("programs/spin.c");
     sandbox.shell(&format!("set -e; cp spin built; {script}")).success();
     let reports = sandbox.trace(&[], &["./built"]);
     (sandbox, reports)
@@ -50,11 +50,13 @@ fn assert_has_lines(sandbox: &Sandbox, options: &[&str], case: &str) {
 fn assert_equal_shares(reports: &Reports, names: &[&str]) {
     let times = Vec::from_iter(names.iter().map(|name| number(&reports.row("wall_sum", name)["cpu_ns"])));
     let mean = times.iter().sum::<f64>() / times.len() as f64;
-    names.iter().zip(times).for_each(|(name, ns)| assert_within(50.0, ns, mean, name));
+    for (name, ns) in names.iter().zip(times) {
+        assert_within(50.0, ns, mean, name);
+    }
 }
 
-/// Those of the first screen's notes that name a file.
-fn notes_on(reports: &Reports, file: &str) -> Vec<String> {
+/// The run's notes that mention this.
+fn notes_on(reports: &Reports, subject: &str) -> Vec<String> {
     let notes = reports.info()["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap());
-    notes.filter(|note| note.contains(file)).map(String::from).collect()
+    notes.filter(|note| note.contains(subject)).map(String::from).collect()
 }

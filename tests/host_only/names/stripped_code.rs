@@ -14,9 +14,8 @@ fn labels_with_no_type_name_their_routines() {
 fn stripped_assembly_is_split_at_its_routines_and_reached_through_the_exported_function() {
     let sandbox = Sandbox::new();
     let program = sandbox.build("host_only/names/routines.c");
-    let starts = sandbox
-        .shell("nm libroutines.so | sed -n 's/^0*\\(.*\\) t add_.*/\\1/p'; strip libroutines.so -o bare; mv -f bare libroutines.so")
-        .stdout;
+    let starts = sandbox.shell(r"nm libroutines.so | sed -n 's/^0*\(.*\) t add_.*/\1/p'").stdout;
+    sandbox.shell("strip libroutines.so -o bare; mv -f bare libroutines.so").success();
     let names = Vec::from_iter(starts.lines().map(|start| format!("libroutines.so+0x{start}")));
     let reports = sandbox.trace(&[], &[&program]);
     assert_equal_shares(&reports, &[&names[0], &names[1]]);

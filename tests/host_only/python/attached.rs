@@ -1,7 +1,7 @@
 //! Python frames of a process that is running already.
 
 use super::*;
-use crate::watching::{Running, allows, record_for};
+use crate::support::watching::{Running, allows, record_for};
 
 #[test]
 fn blocked_and_running_threads_have_their_frames_and_names() {
@@ -14,11 +14,8 @@ fn blocked_and_running_threads_have_their_frames_and_names() {
     let (_, reports) = record_for(&sandbox, &[], &target.pid, "1.5");
     let stack_of = |thread| reports.row_where("unfinished", "thread", thread)["stack"].to_string();
     let line = |comment| line_marked(&sandbox, "attached.py", comment);
-    assert!(
-        stack_of("camera").starts_with(&format!("[\"await_frame ({})", line("never got"))),
-        "{}",
-        stack_of("camera")
-    );
+    let camera = stack_of("camera");
+    assert!(camera.starts_with(&format!("[\"await_frame ({})", line("never got"))), "{camera}");
     assert!(stack_of("consumer").contains("consume (attached.py:"));
     assert!(reports.json["unfinished"].to_string().contains(&format!("<module> ({})", line("asleep"))));
     assert_eq!(reports.row_where("lock_sum", "lock", "a Python lock")["waiter"], "await_frame");

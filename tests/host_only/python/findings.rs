@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// Asserts that it names the function, and the line with this comment. Returns its text.
 #[track_caller]
 fn top_finding(sandbox: &Sandbox, reports: &Reports, function: &str, comment: &str) -> String {
     let top = &reports.rows("findings")[0];

@@ -8,12 +8,12 @@ fn names_files_and_lines_are_those_that_python_itself_gives() {
     let sandbox = Sandbox::new();
     copy_script(&sandbox, "constructs.py");
     let reports = trace(&sandbox, &[], &["witness.py"]);
-    let truth: Vec<Vec<PythonFrame>> = serde_json::from_str(&reports.stdout).unwrap();
+    let truth = parse_stacks(serde_json::from_str(&reports.stdout).unwrap());
     let run = SavedRun::read(&sandbox);
-    let batches = run
-        .events
-        .iter()
-        .filter_map(|event| if let Event::Calls(batch) = event { Some(&batch.calls) } else { None });
+    let batches = run.events.iter().filter_map(|event| match event {
+        Event::Calls(batch) => Some(&batch.calls),
+        _ => None,
+    });
     let mut sleeps =
         Vec::from_iter(batches.flatten().filter(|call| run.names.function_name(call.function) == "usleep"));
     sleeps.sort_by_key(|call| call.start);
@@ -27,8 +27,7 @@ fn names_files_and_lines_are_those_that_python_itself_gives() {
 
 #[test]
 fn an_extensions_frames_stay_between_python_ones_and_the_interpreters_are_hidden() {
-    let sandbox = Sandbox::new();
-    sandbox.build("host_only/python/extension.c");
+    let sandbox = Sandbox::with_program("host_only/python/extension.c");
     let reports = trace(&sandbox, &[], &["planted.py", "callback"]);
     let paths_by_default = paths(&sandbox, &[]);
     let path = paths_by_default.iter().find(|path| path.ends_with("read_sensor")).unwrap();
@@ -36,11 +35,8 @@ fn an_extensions_frames_stay_between_python_ones_and_the_interpreters_are_hidden
         .map(|part| path.find(part));
     assert!(places[0] == Some(0) && places.is_sorted(), "{path}");
     assert!(!path.contains("Py_") && !path.contains("PyEval"), "{path}");
-    assert!(
-        paths(&sandbox, &["--all-frames"])
-            .iter()
-            .any(|path| path.contains("PyEval_EvalCode") && path.contains("on_row"))
-    );
+    let all_frames = paths(&sandbox, &["--all-frames"]);
+    assert!(all_frames.iter().any(|path| path.contains("PyEval_EvalCode") && path.contains("on_row")));
     assert!(number(&reports.row("wall_sum", "read_sensor")["self_ns"]) >= 19e6);
 }
 
@@ -49,13 +45,13 @@ fn a_call_that_hangs_has_its_own_python_frames() {
     let sandbox = Sandbox::new();
     copy_script(&sandbox, "planted.py");
     let arguments = ["-o", "run.jtrace", "--", &interpreter(), "planted.py", "hang"];
-    let mut child = sandbox.command(jtrace_path()).args(arguments).spawn().unwrap();
+    let mut child = sandbox.start_jtrace(&arguments);
     let mut pid = String::new();
     std::io::BufReader::new(child.stdout.take().unwrap()).read_line(&mut pid).unwrap();
     std::thread::sleep(std::time::Duration::from_secs(1));
     send(pid.trim().parse().unwrap(), libc::SIGKILL);
-    Outcome::of(child)
-        .says(&format!("in read, from await_reply ({}) < hang", line_marked(&sandbox, "planted.py", "hang")));
+    let line = line_marked(&sandbox, "planted.py", "hang");
+    Outcome::of(child).says(&format!("in read, from await_reply ({line}) < hang"));
 }
 
 #[test]
@@ -69,15 +65,14 @@ fn each_file_has_its_own_caller_though_all_writes_share_a_site() {
 
 #[test]
 fn each_launch_of_one_kernel_has_its_own_python_caller() {
-    let sandbox = Sandbox::new();
-    sandbox.build("programs/mock_cuda.c");
+    let sandbox = Sandbox::with_program("programs/mock_cuda.c");
     trace(&sandbox, &[], &["planted.py", "launches"]);
     let run = SavedRun::read(&sandbox);
-    let stacks = run
-        .events
-        .iter()
-        .filter_map(|event| if let Event::GpuWork(work) = event { Some(work.caller) } else { None });
-    let callers = Vec::from_iter(stacks.map(|stack| run.python_frames(stack).remove(0).0));
+    let stacks = run.events.iter().filter_map(|event| match event {
+        Event::GpuWork(work) => Some(work.caller),
+        _ => None,
+    });
+    let callers = Vec::from_iter(stacks.map(|stack| run.python_frames(stack).remove(0).function));
     let count = |name| callers.iter().filter(|caller| caller.ends_with(name)).count();
     assert_eq!([count("preview"), count("render")], [3000, 6000]);
 }

@@ -36,8 +36,8 @@ fn native_children_are_sampled_after_python_has_long_run_alone() {
     let source = sources().join("programs/clean.c");
     std::fs::copy(source, sandbox.path("clean.c")).unwrap();
     // Only perf events can sample a static program.
-    let has_perf = samplers(&sandbox).contains(&"perf");
-    for linking in ["", "-static"].into_iter().take(1 + usize::from(has_perf)) {
+    let linkings: &[&str] = if samplers(&sandbox).contains(&"perf") { &["", "-static"] } else { &[""] };
+    for linking in linkings {
         sandbox.shell(&format!("cc -O2 -pthread {linking} clean.c -o clean")).success();
         let script = format!("{COMPUTE}\nimport subprocess\nsubprocess.call('./clean')");
         let reports = sandbox.trace(&[], &[&interpreter(), "-c", &script]);

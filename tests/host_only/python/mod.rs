@@ -39,10 +39,6 @@ fn line_marked(sandbox: &Sandbox, script: &str, comment: &str) -> String {
     format!("{script}:{}", index + 1)
 }
 
-fn text<'row>(row: &'row Value, column: &str) -> &'row str {
-    row[column].as_str().unwrap_or_default()
-}
-
 /// The paths of `call_tree`, each with `>` between its functions.
 fn paths(sandbox: &Sandbox, options: &[&str]) -> Vec<String> {
     let reports = sandbox.reports(&[&["--report", "call_tree"], options].concat());
@@ -58,8 +54,19 @@ fn assert_has_path(sandbox: &Sandbox, part: &str) {
     assert!(paths.iter().any(|path| path.contains(part)), "no {part:?} in {paths:#?}");
 }
 
-/// A function, its file and its line.
-type PythonFrame = (String, String, u32);
+#[derive(Debug, PartialEq)]
+struct PythonFrame {
+    function: String,
+    file: String,
+    line: u32,
+}
+
+/// A list of what `stack_from` in `constructs.py` returns.
+fn parse_stacks(json: Value) -> Vec<Vec<PythonFrame>> {
+    let stacks: Vec<Vec<(String, String, u32)>> = serde_json::from_value(json).unwrap();
+    let frame = |(function, file, line)| PythonFrame { function, file, line };
+    stacks.into_iter().map(|stack| stack.into_iter().map(frame).collect()).collect()
+}
 
 struct SavedRun {
     events: Vec<Event>,
@@ -68,21 +75,24 @@ struct SavedRun {
 
 impl SavedRun {
     fn read(sandbox: &Sandbox) -> Self {
-        let mut run = Self { events: Vec::new(), names: Definitions::default() };
-        jtrace_trace::read(std::fs::File::open(sandbox.path("run.jtrace")).unwrap(), &mut run.events)
-            .unwrap();
-        run.events.iter().for_each(|event| run.names.accept(event));
-        run
+        let events = sandbox.events();
+        let mut names = Definitions::default();
+        for event in &events {
+            names.accept(event);
+        }
+        Self { events, names }
     }
 
     /// Innermost first.
     fn python_frames(&self, stack: u32) -> Vec<PythonFrame> {
         let places = self.names.path(stack, 0, &View::ALL_FRAMES).places;
         let frames = places.iter().rev().filter(|place| place.origin.is_python());
-        // A label has its file after an `@` if another function has the same name.
         frames
-            .map(|place| {
-                (place.name.function.split('@').next().unwrap().into(), place.file.into(), place.line)
+            .map(|place| PythonFrame {
+                // A label has its file after an `@` if another function has the same name.
+                function: place.name.function.split('@').next().unwrap().into(),
+                file: place.file.into(),
+                line: place.line,
             })
             .collect()
     }

@@ -15,15 +15,14 @@ fn a_stack_after_every_instruction_crashes_nothing_and_is_seldom_untrue() {
     let reports = trace(&sandbox, &["--trace", "none"], &["stepped.py"]);
     let told: Value = serde_json::from_str(&reports.stdout).unwrap();
     assert!(number(&told["steps"]) > 20_000.0, "{}", told["steps"]);
-    let names = |frames: Vec<PythonFrame>| Vec::from_iter(frames.into_iter().map(|(name, ..)| name));
-    let truth: Vec<Vec<PythonFrame>> = serde_json::from_value(told["stacks"].clone()).unwrap();
+    let names = |frames: Vec<PythonFrame>| Vec::from_iter(frames.into_iter().map(|frame| frame.function));
+    let truth = parse_stacks(told["stacks"].clone());
     let truth = HashSet::<_>::from_iter(truth.into_iter().map(names));
     let run = SavedRun::read(&sandbox);
-    let whole = run
-        .events
-        .iter()
-        .filter_map(|event| if let Event::Stack(stack) = event { Some(stack) } else { None })
-        .filter(|stack| !stack.cut);
+    let whole = run.events.iter().filter_map(|event| match event {
+        Event::Stack(stack) if !stack.cut => Some(stack),
+        _ => None,
+    });
     let mut stacks = Vec::from_iter(whole.map(|stack| names(run.python_frames(stack.id))));
     stacks.retain(|names| names.iter().any(|name| name == "visit"));
     let untrue = Vec::from_iter(stacks.iter().filter(|names| !truth.contains(*names)));

@@ -22,7 +22,7 @@ impl MachineLoad {
         let stat = std::fs::read_to_string("/proc/stat").unwrap();
         let ticks = stat.split_whitespace().skip(1).take(8).map(|field| field.parse::<f64>().unwrap());
         let seconds = Vec::from_iter(ticks.map(|ticks| ticks / TICKS_PER_SECOND));
-        let (idle, waiting_for_disks) = (seconds[3], seconds[4]);
+        let [_user, _nice, _system, idle, waiting_for_disks, ..] = seconds[..] else { panic!("{stat}") };
         let children = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
         let ours = (children.user_time() + children.system_time()).num_microseconds() as f64 / 1e6;
         Self { all: seconds.iter().sum(), idle: idle + waiting_for_disks, ours }

@@ -1,11 +1,15 @@
 //! Starts programs to attach to, and the jtrace that watches them.
 
-use crate::support::*;
+use super::*;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::process::Child;
 
 pub const RUNNING: &str = "programs/running.c";
+
+/// `jtrace doctor` prints columns: a verdict, what it checked, and the details. These say where the last two start.
+const DOCTOR_SUBJECT_AT: usize = 9;
+pub const DOCTOR_DETAILS_AT: usize = 24;
 
 /// A program that is killed at the end of its test, with its children.
 pub struct Running {
@@ -16,7 +20,9 @@ pub struct Running {
 impl Running {
     /// Returns once the command has made the file `ready`.
     pub fn start(sandbox: &Sandbox, command: &[&str]) -> Self {
-        ["ready", "go", "stop"].iter().for_each(|name| _ = std::fs::remove_file(sandbox.path(name)));
+        for name in ["ready", "go", "stop"] {
+            _ = std::fs::remove_file(sandbox.path(name));
+        }
         let running = Self::spawn(sandbox, command);
         sandbox.wait_for_file("ready");
         running
@@ -77,14 +83,10 @@ pub fn watcher(sandbox: &Sandbox, wrapper: &[&str], target: &Running) -> Running
     watcher
 }
 
-pub fn touch(sandbox: &Sandbox, name: &str) {
-    std::fs::write(sandbox.path(name), "").unwrap();
-}
-
 /// Records a program from its `go` to its end.
 pub fn record_whole(sandbox: &Sandbox, wrapper: &[&str], target: Running) -> (Reports, HashMap<String, f64>) {
     let watcher = watcher(sandbox, wrapper, &target);
-    touch(sandbox, "go");
+    sandbox.touch("go");
     let own_times = target.own_times();
     watcher.outcome().success().says("ended after");
     (sandbox.reports(&[]), own_times)
@@ -93,25 +95,23 @@ pub fn record_whole(sandbox: &Sandbox, wrapper: &[&str], target: Running) -> (Re
 pub fn record_for(sandbox: &Sandbox, wrapper: &[&str], pid: &str, duration: &str) -> (Outcome, Reports) {
     let command =
         [wrapper, &["jtrace", "--force", "-o", "run.jtrace", "-p", pid, "--duration", duration]].concat();
-    (Running::spawn(sandbox, &command).outcome().success(), sandbox.reports(&[]))
+    let outcome = Running::spawn(sandbox, &command).outcome().success();
+    (outcome, sandbox.reports(&[]))
 }
 
 /// Whether `jtrace doctor` finds this allowed for the process. It is said on stderr when it is not.
 pub fn allows(sandbox: &Sandbox, target: &Running, what: &str) -> bool {
     let checks = sandbox.jtrace(&["doctor", "-p", &target.pid]).success().stdout;
-    let line = checks.lines().find(|line| line[9..].starts_with(what)).unwrap();
-    if !line.starts_with("ok") {
+    let line = checks.lines().find(|line| line[DOCTOR_SUBJECT_AT..].starts_with(what)).unwrap();
+    let is_allowed = line.starts_with("ok");
+    if !is_allowed {
         not_tested(line);
     }
-    line.starts_with("ok")
+    is_allowed
 }
 
 /// In any call, whether or not that counts as idle.
 pub fn blocked_ns(reports: &Reports, function: &str) -> f64 {
     let row = reports.row("wall_sum", function);
     number(&row["wait_ns"]) + number(&row["idle_ns"])
-}
-
-pub fn on_one_line(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ")
 }
