@@ -1,5 +1,6 @@
 //! AArch64. A jump is one instruction, so one is displaced, and nothing can branch into its middle.
 
+use super::patched_starts::PatchedStarts;
 use super::{Outcome, Planner, Route};
 use std::ops::Range;
 
@@ -77,7 +78,7 @@ fn branch_target((address, word): (u64, u32)) -> Option<u64> {
         .map(|(_, target)| target)
 }
 
-pub fn add_targets(bytes: &[u8], address: u64, _patched: &[u64], targets: &mut Vec<u64>) {
+pub fn add_targets(bytes: &[u8], address: u64, _patched: &PatchedStarts, targets: &mut Vec<u64>) {
     targets.extend(words(bytes, address).filter_map(branch_target));
 }
 

@@ -1,5 +1,6 @@
 //! A file's executable bytes, with what must be known before any is overwritten.
 
+use super::patched_starts::PatchedStarts;
 use super::processor;
 use jtrace_symbols::{Binary, SymbolTable, Unwinder};
 use std::ops::Range;
@@ -24,7 +25,7 @@ impl Code {
         // A damaged file may claim more code than it has.
         binary.bytes_at(addresses.end.checked_sub(1)?..addresses.end)?;
         patched.sort_by_key(|function| function.start);
-        let patched_starts = Vec::from_iter(patched.iter().map(|function| function.start));
+        let patched_starts = PatchedStarts::new(patched.iter().map(|function| function.start).collect());
         let starts = symbols.functions.iter().map(|symbol| symbol.address);
         let starts = Vec::from_iter(starts.filter(|address| addresses.contains(address)));
         let bytes = vec![0; (addresses.end - addresses.start) as usize];
@@ -48,10 +49,9 @@ impl Code {
     }
 
     /// `starts` are those of all functions, in order, and `patched` of those that plans may be made for.
-    pub fn new(start: u64, bytes: Vec<u8>, starts: Vec<u64>, mut patched: Vec<u64>) -> Self {
-        patched.sort_unstable();
+    pub fn new(start: u64, bytes: Vec<u8>, starts: Vec<u64>, patched: Vec<u64>) -> Self {
         let mut entrances = starts.clone();
-        add_branches(start, &bytes, &starts, &patched, &mut entrances);
+        add_branches(start, &bytes, &starts, &PatchedStarts::new(patched), &mut entrances);
         Self { start, bytes, entrances }.sorted()
     }
 
@@ -79,7 +79,7 @@ fn parts(binary: &Binary, addresses: &Range<u64>, starts: &[u64]) -> Vec<u64> {
 }
 
 /// Decoding begins afresh at each of `starts`, so that data between functions misleads little.
-fn add_branches(address: u64, bytes: &[u8], starts: &[u64], patched: &[u64], targets: &mut Vec<u64>) {
+fn add_branches(address: u64, bytes: &[u8], starts: &[u64], patched: &PatchedStarts, targets: &mut Vec<u64>) {
     let bounds = [&[address], starts, &[address + bytes.len() as u64]].concat();
     for pair in bounds.windows(2) {
         let function = &bytes[(pair[0] - address) as usize..(pair[1] - address) as usize];

@@ -5,6 +5,9 @@
 //! aimed past the stub. Addresses here are the process's.
 
 mod code;
+#[cfg(target_arch = "x86_64")]
+mod long_branches;
+mod patched_starts;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod processor;

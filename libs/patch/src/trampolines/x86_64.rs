@@ -2,7 +2,8 @@
 //! lands there, the bytes that follow are left alone and serve as the high bytes of the jump's operand. That
 //! fixes roughly where it lands, so a second jump is put there.
 
-use super::{Outcome, Planner, Route};
+use super::patched_starts::PatchedStarts;
+use super::{Outcome, Planner, Route, long_branches};
 use iced_x86::{
     BlockEncoder, Code, Decoder, FlowControl, Instruction, InstructionBlock, Mnemonic, OpKind, Register,
 };
@@ -26,42 +27,22 @@ fn target(instruction: &Instruction) -> Option<u64> {
 }
 
 /// False if no reading of these bytes branches into the first bytes of a patched function. Decoding takes far longer.
-fn may_branch_into(bytes: &[u8], address: u64, patched: &[u64]) -> bool {
+fn may_branch_into(bytes: &[u8], address: u64, patched: &PatchedStarts) -> bool {
     /// An `endbr64`, and the jump.
     const FIRST_BYTES: u64 = 4 + JUMP_BYTES as u64;
     const SHORT_REACH: u64 = 128 + FIRST_BYTES;
-    let has_start_in = |starts: Range<u64>| {
-        patched
-            .get(patched.partition_point(|start| *start < starts.start))
-            .is_some_and(|start| *start < starts.end)
-    };
-    let (Some(first), Some(last)) = (patched.first(), patched.last()) else { return false };
-    let span = *first..last.saturating_add(FIRST_BYTES);
     let may_land_in_patch = |operand_at: usize| {
         let Some(operand) = bytes.get(operand_at..).and_then(|rest| rest.first_chunk()) else { return false };
         let end = address + (operand_at + operand.len()) as u64;
         let to = end.wrapping_add_signed(i32::from_le_bytes(*operand).into());
-        span.contains(&to) && has_start_in(to.saturating_sub(FIRST_BYTES)..to)
+        patched.has_any_in(to.saturating_sub(FIRST_BYTES)..to)
     };
-    has_start_in(address.saturating_sub(SHORT_REACH)..address + bytes.len() as u64 + SHORT_REACH)
-        || possible_long_operands(bytes).any(may_land_in_patch)
+    patched.has_any_in(address.saturating_sub(SHORT_REACH)..address + bytes.len() as u64 + SHORT_REACH)
+        || long_branches::possible_operands(bytes).any(may_land_in_patch)
 }
 
-/// The offsets that follow what may be the opcode of a call, a jump, a conditional jump or `xbegin`.
-fn possible_long_operands(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    const CALL: u8 = 0xe8;
-    const TWO_BYTE_OPCODE: u8 = 0x0f;
-    const END_OF_XBEGIN: u8 = 0xf8;
-    let jumps = memchr::memchr3_iter(CALL, JUMP, TWO_BYTE_OPCODE, bytes).filter_map(|at| match bytes[at..] {
-        [TWO_BYTE_OPCODE, 0x80..=0x8f, ..] => Some(at + 2),
-        [TWO_BYTE_OPCODE, ..] => None,
-        _ => Some(at + 1),
-    });
-    jumps.chain(memchr::memchr_iter(END_OF_XBEGIN, bytes).map(|at| at + 1))
-}
-
-/// It may leave out those that are not in the first bytes of a function in `patched`, which is sorted.
-pub fn add_targets(bytes: &[u8], address: u64, patched: &[u64], targets: &mut Vec<u64>) {
+/// It may leave out those that are not in the first bytes of a function in `patched`.
+pub fn add_targets(bytes: &[u8], address: u64, patched: &PatchedStarts, targets: &mut Vec<u64>) {
     if !may_branch_into(bytes, address, patched) {
         return;
     }
@@ -273,7 +254,7 @@ mod tests {
                 let end = 0x9001 + opcode.len() as i32 + 4;
                 let bytes = [&[0x90], opcode, &(to - end).to_le_bytes()].concat();
                 let mut targets = Vec::new();
-                add_targets(&bytes, 0x9000, &[0x1000, 0x2000], &mut targets);
+                add_targets(&bytes, 0x9000, &PatchedStarts::new(vec![0x1000, 0x2000]), &mut targets);
                 assert_eq!(targets, Vec::from_iter(is_needed.then_some(to as u64)), "{opcode:x?}");
             }
         }
