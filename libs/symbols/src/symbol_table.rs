@@ -3,8 +3,9 @@
 use crate::{Binary, demangle};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadRef, elf};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 /// Far more than the table of any real program.
@@ -39,9 +40,13 @@ impl Symbol {
         matches!(onward.get(name.len()), None | Some(0 | b'@')) && onward.starts_with(name.as_bytes())
     }
 
-    fn text_at(&self, offset: u32) -> Cow<'_, str> {
+    fn bytes_at(&self, offset: u32) -> &[u8] {
         let onward = self.strings.get(offset as usize..).unwrap_or_default();
-        String::from_utf8_lossy(onward.split(|byte| matches!(byte, 0 | b'@')).next().unwrap_or_default())
+        &onward[..memchr::memchr2(0, b'@', onward).unwrap_or(onward.len())]
+    }
+
+    fn text_at(&self, offset: u32) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.bytes_at(offset))
     }
 
     pub fn contains(&self, address: u64) -> bool {
@@ -58,7 +63,8 @@ pub struct SymbolTable {
     variables: Vec<Symbol>,
     /// Static functions are named too.
     pub is_whole: bool,
-    global_names: OnceLock<FxHashSet<String>>,
+    /// Hashes, since a large program has megabytes of names.
+    global_names: OnceLock<FxHashSet<u64>>,
 }
 
 /// Not a mark of the linker's or the assembler's, nor a place inside a routine.
@@ -97,10 +103,13 @@ impl SymbolTable {
             table.add_mini_debug_info(binary);
         }
         for list in [&mut table.functions, &mut table.labels, &mut table.variables] {
-            let plainness = |name: &str| std::cmp::Reverse((name.starts_with("__"), name.len()));
-            list.sort_by_key(|symbol| symbol.address);
+            let plainness = |name: &[u8]| std::cmp::Reverse((name.starts_with(b"__"), name.len()));
+            // It sorts the keys alone, and so moves each symbol only once.
+            list.sort_by_cached_key(|symbol| symbol.address);
             for aliases in list.chunk_by_mut(|a, b| a.address == b.address) {
-                aliases.sort_by_cached_key(|symbol| (symbol.size != 0, plainness(&symbol.name())));
+                aliases.sort_by_cached_key(|symbol| {
+                    (symbol.size != 0, plainness(symbol.bytes_at(symbol.name_offset)))
+                });
             }
         }
         table
@@ -185,17 +194,21 @@ impl SymbolTable {
     pub fn file_of<'symbol>(&self, symbol: &'symbol Symbol) -> Cow<'symbol, str> {
         let name = symbol.name();
         let original = demangle::without_suffix(&name);
-        let global_names = || {
-            self.functions
-                .iter()
-                .filter(|symbol| symbol.text_at(symbol.file_offset).is_empty())
-                .map(|symbol| symbol.name().into())
-                .collect()
+        let is_global = || {
+            let global_names = self.global_names.get_or_init(|| self.hash_global_names());
+            global_names.contains(&FxBuildHasher.hash_one(original.as_bytes()))
         };
-        if original != name && self.global_names.get_or_init(global_names).contains(original) {
+        if original != name && is_global() {
             return "".into();
         }
         symbol.text_at(symbol.file_offset)
+    }
+
+    fn hash_global_names(&self) -> FxHashSet<u64> {
+        let globals = self.functions.iter().filter(|symbol| symbol.bytes_at(symbol.file_offset).is_empty());
+        let mut hashes = FxHashSet::with_capacity_and_hasher(self.functions.len(), FxBuildHasher);
+        hashes.extend(globals.map(|symbol| FxBuildHasher.hash_one(symbol.bytes_at(symbol.name_offset))));
+        hashes
     }
 
     pub fn variable(&self, address: u64) -> Option<&Symbol> {
