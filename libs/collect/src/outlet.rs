@@ -4,7 +4,7 @@ use crate::emitted::Emitted;
 use crate::facts::Fact;
 use crate::merged::{Batch, Delivery, Merged};
 use crate::threads::Output;
-use crossbeam_channel::{Sender, bounded};
+use flume::{Sender, bounded};
 use jtrace_trace::{LiveSink, RunEnd};
 use std::thread::{Scope, ScopedJoinHandle};
 

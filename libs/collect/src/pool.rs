@@ -2,7 +2,7 @@
 
 use crate::sources::procfs::usable_processors;
 use crate::threads::{Output, Round, Run, ThreadWork};
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use flume::{Receiver, Sender, unbounded};
 use jtrace_trace::{Digester, DigestsWanted};
 use std::sync::Arc;
 

@@ -14,6 +14,8 @@ const SHORTEST_INTERVAL_NS: u64 = 15_000_000;
 const LONGEST_INTERVAL_NS: u64 = 200_000_000;
 /// Others wait their turn.
 const READ_AT_ONCE: usize = 8;
+/// After so many processes, a new one is read only once it has lived for an interval. Most of a build's end sooner.
+const READ_AT_BIRTH: u64 = 16;
 const KILLS_INTERVAL_NS: u64 = 1_000_000_000;
 
 #[derive(Default)]
@@ -33,6 +35,7 @@ pub struct ResidentWatch {
     definitions: Definitions,
     has_rings: bool,
     processes: FxHashMap<ProcessId, Watched>,
+    processes_seen: u64,
     kills: OomKills,
     next_look_at_kills: u64,
 }
@@ -47,6 +50,7 @@ impl ResidentWatch {
             definitions,
             has_rings: false,
             processes: FxHashMap::default(),
+            processes_seen: 0,
             kills: OomKills::around(pid),
             next_look_at_kills: KILLS_INTERVAL_NS,
         }
@@ -69,9 +73,14 @@ impl ResidentWatch {
 
     fn read(&mut self, process: ProcessId, pid: u32, now: u64) {
         let watched = self.processes.entry(process).or_default();
+        let is_new = watched.first_seen.is_none();
+        self.processes_seen += u64::from(is_new);
         let age = now.saturating_sub(*watched.first_seen.get_or_insert(now));
         watched.next_reading =
             now + (age / READINGS_PER_AGE).clamp(SHORTEST_INTERVAL_NS, LONGEST_INTERVAL_NS);
+        if is_new && self.has_rings && self.processes_seen > READ_AT_BIRTH {
+            return;
+        }
         let Some(status) = procfs::details(pid).filter(|status| status.vmrss.is_some()) else { return };
         let bytes = |kibibytes: Option<u64>| kibibytes.unwrap_or(0) * 1024;
         if self.has_rings {

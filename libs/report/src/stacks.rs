@@ -11,6 +11,7 @@ use jtrace_trace::{NOT_READABLE, NOT_SAMPLED, PAGE_FAULTS, UNKNOWN_CODE};
 
 /// Deeper than any stack that jtrace records.
 const MAX_DEPTH: usize = 8192;
+const USUAL_DEPTH: usize = 24;
 /// Stands in for the missing outer frames of a cut stack.
 pub const OUTER_FRAMES: &str = "(outer frames unknown)";
 /// For a stack that is all in the interpreter, as when it starts and ends.
@@ -200,7 +201,7 @@ impl Definitions {
         if stack > MAX_STACKS {
             return Walk { places: vec![Place::named(OTHER_STACKS)], ..Walk::default() };
         }
-        let mut walk = Walk { is_cut: true, ..Walk::default() };
+        let mut walk = Walk { places: Vec::with_capacity(USUAL_DEPTH), is_cut: true, ..Walk::default() };
         let mut callee = "";
         let nodes = std::iter::successors(self.stacks.get(stack), |node| self.stacks.get(node.caller));
         for node in nodes.take(MAX_DEPTH) {

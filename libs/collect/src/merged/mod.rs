@@ -19,7 +19,7 @@ use crate::emitted::Emitted;
 use crate::facts::{Fact, Source, What};
 use crate::sources::procfs::usable_processors;
 use crate::tables::Tables;
-use crossbeam_channel::Receiver;
+use flume::Receiver;
 use jtrace_trace::{LiveSink, MOST_STEPS, RunEnd, Step, Steps};
 use std::sync::Arc;
 

@@ -92,8 +92,10 @@ pub fn given_name(info: &Info, given: &[u8], base: impl FnOnce() -> Arc<str>) ->
         return Some(format!("{}:{}", info.family, readable(given)));
     }
     let base = if given.starts_with(b"/") { Arc::default() } else { base() };
-    let path: PathBuf = Path::new(&*base).join(readable(given)).components().collect();
-    Some(path.to_string_lossy().into())
+    let given = readable(given);
+    let mut path = PathBuf::with_capacity(base.len() + 1 + given.len());
+    path.extend(Path::new(&*base).join(given).components());
+    path.into_os_string().into_string().ok()
 }
 
 /// From the kernel's name for it.

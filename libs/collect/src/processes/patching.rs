@@ -5,7 +5,7 @@ use super::process::Process;
 use crate::shared_memory::Replies;
 use crate::sources::procfs;
 use crate::tables::Tables;
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use flume::{Receiver, Sender, unbounded};
 use jtrace_patch::{Candidate, Host, Occupied, Planner, ProcessPlans, Role, Wanted};
 use jtrace_protocol::message::WantsPlan;
 use jtrace_trace::{Function, FunctionId, ProcessId};

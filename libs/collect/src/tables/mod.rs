@@ -16,7 +16,7 @@ mod stacks;
 mod texts;
 
 use crate::emitted::Emitted;
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use flume::{Receiver, Sender, unbounded};
 pub use functions::Functions;
 use jtrace_symbols::debug_files::DebugFiles;
 use jtrace_trace::Event;

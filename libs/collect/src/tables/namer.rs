@@ -2,7 +2,7 @@
 
 use super::perf_maps::{GeneratedAddress, PerfMaps};
 use super::{Definitions, Notes, lock};
-use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use flume::{Receiver, Sender, bounded, unbounded};
 use jtrace_symbols::{Binary, Names};
 use jtrace_trace::{
     Build, CodeKind, Frame, Location, LocationId, ProcessId, Text, TextId, Variable, readable,

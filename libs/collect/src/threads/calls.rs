@@ -176,21 +176,33 @@ impl CallTracker {
             self.ended.push(call);
             in_calls_ns += duration;
             cursor.advance_call();
+            let mut fold = None;
             if info.is_step || context.tables().channels.traced(file.ends).is_some() {
-                self.steps.take_plain_call(whole.site, file, &call, account, context);
-                continue;
+                // A reference to `call` would force it out of its registers, which doubles the cost of this loop.
+                let stored = &self.ended[self.ended.len() - 1];
+                self.steps.take_plain_call(whole.site, file, stored, account, context);
+                fold = self.steps.fold_for(whole.site, stored);
+                if fold.is_none() {
+                    continue;
+                }
+            } else {
+                self.steps.note_file(info, file);
             }
-            self.steps.note_file(info, file);
             // A tight loop repeats one call, and is where speed matters.
+            let before_repeats = self.ended.len();
             while let Some(next) = cursor.peek_call()
                 && next.repeats(&whole)
                 && next.start < file_until
                 && self.ended.len() < BATCH
                 && let Some((start, duration)) = times_of(next.start, next.end)
+                && fold.is_none_or(|fold| fold.takes(start, duration))
             {
                 self.ended.push(Call { start, duration, ..call });
                 in_calls_ns += duration;
                 cursor.advance_call();
+            }
+            if let Some(fold) = fold {
+                self.steps.add_folded(fold, self.ended.len() - before_repeats);
             }
         }
         *records = cursor;

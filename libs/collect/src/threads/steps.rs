@@ -36,6 +36,20 @@ struct Recent {
     call: (CallSite, u64),
 }
 
+/// One of the recent steps, into which quick repeats of its call are folded.
+#[derive(Clone, Copy)]
+pub struct Fold {
+    index: usize,
+    until: u64,
+}
+
+impl Fold {
+    #[inline(always)]
+    pub fn takes(self, start: u64, duration: u64) -> bool {
+        duration < QUICK_NS && start < self.until
+    }
+}
+
 /// What is known of the calls from one site on one object.
 #[derive(Clone, Copy, Default)]
 struct Known {
@@ -145,6 +159,24 @@ impl StepTracker {
         }
     }
 
+    /// The recent step that such a call only repeats.
+    #[inline(always)]
+    pub fn fold_for(&self, site: CallSite, call: &Call) -> Option<Fold> {
+        if call.failed {
+            return None;
+        }
+        let mut folds =
+            self.recent.iter().enumerate().filter(|(_, recent)| recent.call == (site, call.subject));
+        folds.find_map(|(index, recent)| {
+            Some(Fold { index, until: recent.time + FOLDED_FOR_NS })
+                .filter(|fold| fold.takes(call.start, call.duration))
+        })
+    }
+
+    pub fn add_folded(&mut self, fold: Fold, calls: usize) {
+        self.recent[fold.index].folded_amount += calls as u64;
+    }
+
     /// For a short call that came with no message.
     #[inline(never)]
     pub fn take_plain_call(
@@ -155,14 +187,8 @@ impl StepTracker {
         account: &Account,
         context: &mut Context,
     ) {
-        if call.duration < QUICK_NS && !call.failed {
-            let is_repeat = |recent: &&mut Recent| {
-                recent.call == (site, call.subject) && call.start < recent.time + FOLDED_FOR_NS
-            };
-            if let Some(recent) = self.recent.iter_mut().find(is_repeat) {
-                recent.folded_amount += 1;
-                return;
-            }
+        if let Some(fold) = self.fold_for(site, call) {
+            return self.add_folded(fold, 1);
         }
         let mut open = OpenCall {
             site,
