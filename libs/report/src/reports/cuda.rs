@@ -141,8 +141,13 @@ pub struct WorkRow<'run> {
 impl WorkRow<'_> {
     /// Whether its pieces are long enough for their error not to matter.
     pub fn is_resolved(&self) -> bool {
+        self.resolves(self.stats.mean)
+    }
+
+    /// Whether its error would not matter in a time of this length.
+    pub fn resolves(&self, ns: f64) -> bool {
         const LEAST_ERRORS_IN_TIME: f64 = 3.0;
-        self.stats.mean >= LEAST_ERRORS_IN_TIME * self.error_ns as f64
+        ns >= LEAST_ERRORS_IN_TIME * self.error_ns as f64
     }
 
     fn doubt(&self) -> Option<String> {

@@ -77,6 +77,16 @@ impl<'run> Replayed<'run, '_> {
         })
     }
 
+    fn length_of_each(&self, mean_ns: u64) -> String {
+        let kernels = cuda::work_rows(self.evidence.runs, self.evidence.view, cuda::KERNELS);
+        let most_frequent = kernels.iter().max_by_key(|row| row.stats.calls);
+        if most_frequent.is_none_or(|row| row.resolves(mean_ns as f64)) {
+            format!("{} each", duration(mean_ns))
+        } else {
+            "too short for CUDA events to time".into()
+        }
+    }
+
     fn on_calls(&self, fix: Subject<Name<'run>>, sum: &FixSum) -> Option<Finding<'run>> {
         let Saving { gain_ns, .. } = self.verdict.saving(fix)?;
         let by_line: Tally<_> = sum.stacks.iter().map(|(stack, ns)| (self.users_place(stack), ns)).collect();
@@ -90,9 +100,9 @@ impl<'run> Replayed<'run, '_> {
             Subject::Launching(_) if sum.calls >= LEAST_LAUNCHES => (
                 "launch",
                 format!(
-                    "{who} spent {host} on {} of small GPU work, {} each",
+                    "{who} spent {host} on {} of small GPU work, {}",
                     counted(sum.calls, "piece"),
-                    duration(sum.gpu_ns / sum.calls)
+                    self.length_of_each(sum.gpu_ns / sum.calls)
                 ),
                 if is_python {
                     "Use larger batches, or fuse the launches with a compiler or a CUDA graph."
