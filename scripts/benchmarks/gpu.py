@@ -14,7 +14,7 @@ from .measure import HERE, ROOT, ROUNDS, Command, best, jtrace, printed, report,
 TESTS = ROOT / "tests/gpu"
 # The most that each may add to a launch in microseconds, and to the model's step in percent.
 MODES = {"cupti": (3.5, 25.0), "events": (8.0, 30.0)}
-TURNS = 8
+TURNS = 16
 STEPS_IN_TURN = "7"
 # Each problem of the pipeline, with the kind and the function of its finding.
 PROBLEMS = {
