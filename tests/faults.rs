@@ -137,6 +137,15 @@ fn confined_programs_run_as_they_do_untraced() {
 }
 
 #[test]
+fn a_seccomp_filter_that_cannot_be_read_is_refused_as_untraced_and_limits_nothing() {
+    let sandbox = sandbox();
+    let reports = sandbox.trace(&[], &["./mishaps", "wild_filter"]);
+    assert_eq!(reports.stdout, "done\n");
+    assert_eq!(reports.calls("osrt_sum", "getuid"), 3);
+    assert!(!reports.info()["notes"].to_string().contains("seccomp"), "{}", reports.info());
+}
+
+#[test]
 fn a_program_that_gives_up_root_is_followed() {
     if !is_root() {
         return not_tested("a change of user, which needs root");

@@ -43,6 +43,21 @@ fn frames_beyond_a_megabyte_of_locals_are_found() {
 }
 
 #[test]
+fn by_default_stacks_under_a_megabyte_of_locals_are_whole_however_late_the_collector_comes() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("programs/deeds.c");
+    for naps in ["2", "10"] {
+        let reports = sandbox.trace(&[], &[&program, "large", naps]);
+        let cpu = |name| number(&reports.row("wall_sum", name)["cpu_ns"]);
+        assert!(cpu("main") > 0.8 * cpu("churn"), "{}", reports.json["wall_sum"]);
+        assert!(number(&reports.info()["whole_stacks_pct"]) >= 80.0, "{}", reports.info());
+        if reports.info()["sampler"] == "perf" {
+            reports.notes_say("too deep for perf events");
+        }
+    }
+}
+
+#[test]
 fn code_with_no_eh_frame_has_its_true_callers_and_no_others() {
     let sandbox = Sandbox::with_program("programs/untabled.c");
     for sampler in samplers(&sandbox) {

@@ -97,6 +97,8 @@ def stacks() -> None:
         shares = [(100 * ours[each] / ours.total(), 100 * theirs[each] / theirs.total()) for each in shared]
         tops = ", ".join(f"{each[:40]} {a:.0f}/{b:.0f}" for each, (a, b) in zip(shared, shares, strict=True))
         row(f"{name}: widest gap in the top {TOP}", max(abs(a - b) for a, b in shares), "points", None, tops)
+        usual = jtrace("-o", "run.jtrace", "--force")
+        run([*usual, *command] if command else ["sh", "-c", REDIS, "sh", *usual])
         row("  stacks that are cut", 100 - report("run.jtrace", "run_info")[0]["whole_stacks_pct"], "%", 1)
 
 

@@ -13,6 +13,7 @@
 
 pub mod arch;
 pub mod cuda_calls;
+mod deep_stacks;
 mod entry;
 mod frame;
 mod functions;
@@ -21,6 +22,7 @@ pub mod loader;
 pub mod memory;
 pub mod modules;
 mod patcher;
+mod probed;
 mod python;
 mod recorder;
 mod requests;

@@ -132,6 +132,7 @@ impl Thread {
         if !self.stacks.try_spend(ticks)
             // SAFETY: the registers are those of the stub's caller.
             && !unsafe { self.take_call_stack(caller_registers(frame), ticks, SiteStack::MayDiffer) }
+            && self.python.is_read()
         {
             self.take_caller_stack(frame, ticks);
         }

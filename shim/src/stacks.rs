@@ -2,7 +2,7 @@
 //!
 //! A long call gives its own stack. Short calls add up their durations, and the one that completes an
 //! interval gives a stack that stands for the whole interval. So stacks are in proportion to time, and cost
-//! a fixed share of it.
+//! a small share of it. Once a thread has given many such stacks, each stands for several intervals.
 //!
 //! A call's site says nothing of the Python code that made it. So in a Python process every call gives its stack, as
 //! far as an allowance lasts.
@@ -21,7 +21,9 @@ use jtrace_table::Subject;
 
 /// The interval is stretched by one `stack_interval` for each of these that the latest stack held.
 const BYTES_PER_INTERVAL: usize = 8 << 10;
-const STRETCH_WITHOUT_COPY: u64 = 2;
+/// A short call's stack stands for one more `stack_interval` after every so many, up to [`MOST_INTERVALS`].
+const STACKS_PER_STEP: u64 = 100;
+const MOST_INTERVALS: u64 = 8;
 /// Reading a Python frame costs about as much as copying this many bytes.
 const BYTES_PER_PYTHON_FRAME: usize = 512;
 /// So many calls from Python give their stacks at once, and after that one in so many intervals.
@@ -49,6 +51,9 @@ pub(crate) struct Stacks {
     callers_paid_until: Cell<u64>,
     /// The interval's length, or 0 if no stacks are taken.
     interval: Cell<u64>,
+    /// The intervals that short calls have completed since they last gave a stack, in ticks.
+    unsampled_ticks: Cell<u64>,
+    short_call_stacks: Cell<u64>,
     last_holder_stack: Cell<u64>,
     last_waker_stack: Cell<u64>,
     bounds: Cell<Bounds>,
@@ -66,6 +71,8 @@ impl Stacks {
     pub fn begin(&self, session: &Session) {
         self.interval.set(session.control.stack_interval.load(Relaxed));
         self.credit.set(if self.interval.get() == 0 { i64::MAX } else { self.interval.get() as i64 });
+        self.unsampled_ticks.set(0);
+        self.short_call_stacks.set(0);
         // A forked child is on the same stack as before.
         if (self.interval.get() != 0 || session.traces_memory()) && self.bounds.get().high == 0 {
             let bounds =
@@ -74,10 +81,34 @@ impl Stacks {
         }
     }
 
+    /// For a thread whose start function is about to be called from `sp`. Above that are only glibc's few frames, and
+    /// then the thread's variables, which may be large and are not worth copying.
+    pub fn leave_out_variables(&self, sp: usize) {
+        const ROOM_FOR_STARTING_FRAMES: usize = 4 << 10;
+        if let Some(in_use) = self.in_use_from(sp) {
+            let high = in_use.end.min(sp.saturating_add(ROOM_FOR_STARTING_FRAMES));
+            self.bounds.set(Bounds { high, ..self.bounds.get() });
+        }
+    }
+
     /// Returns false, having spent nothing, if a stack is due.
     #[inline(always)]
     pub fn try_spend(&self, ticks: u64) -> bool {
         try_spend(&self.credit, ticks)
+    }
+
+    /// For a short call that completes an interval. Returns the ticks that its stack stands for, if one is due.
+    fn complete_interval(&self, session: &Session) -> Option<u64> {
+        let taken = self.short_call_stacks.get();
+        let intervals = (1 + taken / STACKS_PER_STEP).min(MOST_INTERVALS);
+        let ticks = self.unsampled_ticks.get().wrapping_add(self.interval.get());
+        if ticks < intervals.wrapping_mul(session.control.stack_interval.load(Relaxed)) {
+            self.unsampled_ticks.set(ticks);
+            return None;
+        }
+        self.unsampled_ticks.set(0);
+        self.short_call_stacks.set(taken.wrapping_add(1));
+        Some(ticks)
     }
 
     pub fn look_at_every_call(&self) {
@@ -166,11 +197,13 @@ impl Thread {
     ) -> Option<usize> {
         let bytes = self.stacks.readable_from(sp as usize);
         // SAFETY: the caller's promise.
+        let outer_bytes = unsafe { self.push_outer_stack(session, sp) };
+        // SAFETY: the caller's promise.
         let python_frames = unsafe { self.push_python_stack(session, sp) };
         let cost = python_frames.and_then(|python_frames| {
             // SAFETY: the caller's promise, and see `readable_from`.
             unsafe { self.push_unless_full(session, message, sp, bytes) }?;
-            Some(bytes + python_frames * BYTES_PER_PYTHON_FRAME)
+            Some(bytes + outer_bytes + python_frames * BYTES_PER_PYTHON_FRAME)
         });
         if cost.is_none() {
             session.control.lost_stacks.fetch_add(1, Relaxed);
@@ -197,7 +230,7 @@ impl Thread {
         Some(())
     }
 
-    /// Returns false if no stack was due after all, as happens in a Python process.
+    /// Returns false if no stack was due after all.
     ///
     /// # Safety
     /// The registers must be those of a live frame of this thread.
@@ -217,12 +250,15 @@ impl Thread {
             }
         }
         let is_long = ticks >= interval;
+        let renew_credit =
+            || credit.set(credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
+        let due = if is_long { Some(0) } else { stacks.complete_interval(session) };
+        let Some(stands_for_ticks) = due else {
+            renew_credit();
+            return false;
+        };
         let usage = sys::thread_usage();
-        let message = &mut Encoded::new(&CallStack {
-            registers,
-            usage,
-            stands_for_ticks: if is_long { 0 } else { interval },
-        });
+        let message = &mut Encoded::new(&CallStack { registers, usage, stands_for_ticks });
         let needs_copy = is_long || site == SiteStack::MayDiffer;
         // SAFETY: the caller's promise.
         let bytes =
@@ -232,9 +268,9 @@ impl Thread {
             self.push_message(message, b"");
         }
         if !is_long {
-            let stretch = bytes.map_or(STRETCH_WITHOUT_COPY, |bytes| (1 + bytes / BYTES_PER_INTERVAL) as u64);
+            let stretch = (1 + bytes.unwrap_or(0) / BYTES_PER_INTERVAL) as u64;
             stacks.interval.set(session.control.stack_interval.load(Relaxed) * stretch);
-            credit.set(credit.get().wrapping_add(stacks.interval.get().wrapping_sub(ticks) as i64));
+            renew_credit();
         }
         self.timer.check_handler(usage.cpu_ns);
         true

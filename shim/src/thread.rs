@@ -73,6 +73,7 @@ pub struct Thread {
     pub(crate) errno: Cell<*mut i32>,
     pub(crate) rwlocks: crate::hooks::rwlock::Rwlocks,
     pub(crate) stacks: Stacks,
+    pub(crate) deep_stacks: crate::deep_stacks::DeepStacks,
     pub(crate) sampler: crate::memory::sampler::Sampler,
     pub(crate) timer: Timer,
     pub(crate) cuda_calls: crate::cuda_calls::CudaCalls,

@@ -7,7 +7,8 @@
 //! Perf events give a thread no sample in its first period, so beside them the timer fires once, to cover that.
 //!
 //! A thread that may run Python keeps the timer even then, since its frames must be read at the instant of the sample.
-//! On kernels that cannot signal inside a system call, that timer counts kernel time too.
+//! On kernels that cannot signal inside a system call, that timer counts kernel time too. A thread whose stack is too
+//! deep for perf events keeps its timer as well.
 //!
 //! The signal is glibc's own 33, which a program can neither block, catch nor reset through glibc.
 
@@ -186,7 +187,7 @@ impl Timer {
         true
     }
 
-    fn fires_once(&self, session: &Session) -> bool {
+    pub fn fires_once(&self, session: &Session) -> bool {
         session.control.timer_fires_once.load(Relaxed) != 0 && !self.has_taken_over.get()
     }
 
@@ -241,6 +242,14 @@ impl Timer {
         // User time moves in whole ticks. Where it lands exactly on an expiry, the kernel may leave the timer due,
         // and fire it at a tick inside a system call. The extra nanosecond keeps the two from meeting.
         self.set(ticks_before_first * tick_ns + 1, if fires_once { 0 } else { period_ns });
+    }
+
+    /// For a timer that fires once.
+    pub fn fire_again(&self, session: &Session) {
+        let current = alternate_stack();
+        if current.ss_flags & libc::SS_DISABLE == 0 && current.ss_size >= LEAST_STACK_BYTES {
+            self.arm(session);
+        }
     }
 
     pub fn disarm(&self) {

@@ -80,8 +80,9 @@ NOINLINE void churn(volatile char *buffer) {
         for (int i = 0; i < 3000000; i++) buffer[i % 64]++;
 }
 
-NOINLINE int with_large_frame(void) {
+NOINLINE int with_large_frame(int naps) {
     volatile char buffer[1 << 20];
+    for (int i = 0; i < naps; i++) usleep(10000);
     churn(buffer);
     return buffer[0] & 0;
 }
@@ -169,7 +170,7 @@ int main(int argc, char **argv) {
         }
         write_table();
     } else if (!strcmp(what, "large")) {
-        if (with_large_frame()) abort();
+        if (with_large_frame(number)) abort();
     } else if (!strcmp(what, "buffers")) {
         use_buffers();
     } else if (!strcmp(what, "files")) {

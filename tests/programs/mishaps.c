@@ -94,6 +94,12 @@ int main(int argc, char **argv) {
         scribble(number);
     } else if (!strcmp(what, "seccomp")) {
         confine();
+    } else if (!strcmp(what, "wild_filter")) {
+        struct sock_fprog filters[] = {{1, (void *)4096}, {0, (void *)filters}};
+        MUST(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+        MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, 4096) && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filters));
+        MUST(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filters[1]));
+        start_threads(3, 0);
     } else if (!strcmp(what, "strict")) {
         if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)) return NOT_PERMITTED;
         syscall(SYS_exit, write(1, "done\n", 5) != 5);

@@ -13,8 +13,7 @@ use crate::sources::procfs;
 use crate::sources::rings::Rings;
 use crate::sources::stops::JobStops;
 use anyhow::Context;
-use jtrace_protocol::layout::Control;
-use jtrace_protocol::python;
+use jtrace_protocol::layout::{Control, OwnTimer};
 use jtrace_protocol::ring::WAKE_AT;
 use jtrace_trace::{LiveSink, ProcessId, Run, RunEnd};
 use nix::sys::signal::Signal;
@@ -62,17 +61,17 @@ fn open_perf(settings: &Settings, root: &Root, period_ns: u64) -> anyhow::Result
     })
 }
 
-fn python_timer(settings: &Settings) -> python::Timer {
+fn own_timer(settings: &Settings) -> OwnTimer {
     match settings.sampler {
-        Sampler::Perf | Sampler::Off => python::Timer::Unchanged,
-        _ if timers_spare_system_calls() => python::Timer::OfAllTime,
-        _ => python::Timer::OfUserTime,
+        Sampler::Perf | Sampler::Off => OwnTimer::Forbidden,
+        _ if timers_spare_system_calls() => OwnTimer::OfAllTime,
+        _ => OwnTimer::OfUserTime,
     }
 }
 
 fn tell_library(control: &Control, settings: &Settings, sampling: Sampling, clock: &Clock) {
     control.reads_python.store((settings.reads_python && sampling != Sampling::Off).into(), Relaxed);
-    control.python_timer.store(python_timer(settings) as u32, Relaxed);
+    control.own_timer.store(own_timer(settings) as u32, Relaxed);
     control.clock.store(clock.switch().into(), Relaxed);
     control.kernel_tick_ns.store(kernel_tick_ns(), Relaxed);
     control.timer_period_ns.store(sampling.timer_period_ns(), Relaxed);

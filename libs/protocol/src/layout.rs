@@ -82,8 +82,8 @@ pub struct Control {
     /// 1 if the timer gives only a thread's first sample, and perf events the rest.
     pub timer_fires_once: AtomicU32,
     pub reads_python: AtomicU32,
-    /// A `python::Timer`.
-    pub python_timer: AtomicU32,
+    /// An [`OwnTimer`].
+    pub own_timer: AtomicU32,
     /// The least time in calls, in ticks, between two stacks of one thread, or 0 for no stacks.
     pub stack_interval: AtomicU64,
     /// Unlocks of read-write locks that follow each other within so many ticks are a flood.
@@ -146,6 +146,17 @@ impl Owner {
 
     pub fn unpack(word: u64) -> Self {
         Self { pid: (word >> 32) as u32, tid: word as u32 }
+    }
+}
+
+numbered! {
+    /// How a thread is sampled if perf events will not do for it, as in a Python process.
+    pub enum OwnTimer {
+        /// The run's sampler stays, since the user asked for it.
+        Forbidden,
+        OfUserTime,
+        /// Its time in the kernel may be sampled too, where the kernel returns to the program.
+        OfAllTime,
     }
 }
 

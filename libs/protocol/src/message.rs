@@ -227,8 +227,10 @@ messages! {
         TimerSample { registers: Registers, usage: Usage, periods: u32 }
         /// The open call is about to return. The text is the stack, which stands for no time.
         CallerStack { registers: Registers }
+        /// The text is the thread's stack from `start` on. It comes before the message with the stack from `sp` on.
+        OuterStack { sp: u64, start: u64 }
         /// From now on the thread's samples are the timer's, whatever perf events give.
-        TimerTakesOver { counts_kernel_time: bool }
+        TimerTakesOver { counts_kernel_time: bool, is_for_depth: bool }
         /// The text is the characters of a `str`, of `width` bytes each.
         PythonText { part: python::Part, width: u32, is_cut: bool }
         /// The text is its line table.

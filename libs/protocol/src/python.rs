@@ -45,14 +45,3 @@ numbered! {
         NoSafeReads,
     }
 }
-
-numbered! {
-    /// How a thread in a Python process is sampled.
-    pub enum Timer {
-        /// Like any other.
-        Unchanged,
-        OfUserTime,
-        /// Its time in the kernel is sampled too, where the kernel returns to the program.
-        OfAllTime,
-    }
-}

@@ -31,8 +31,10 @@ pub const MAX_FIELDS: usize = 10;
 pub const MAX_MESSAGE_WORDS: usize = 2 + MAX_FIELDS;
 /// Longer paths and command lines are cut.
 pub const MAX_TEXT: usize = 4096;
-/// The most text that any message carries. A deeper stack loses its outermost frames.
+/// The most text that any message carries. Of a deeper stack, only the two ends are copied.
 pub const MAX_STACK: usize = 128 << 10;
+/// The most of a stack that the kernel copies for a sample by perf events.
+pub const MAX_PERF_STACK: usize = 63 << 10;
 /// The bits of a token that an exit record keeps.
 pub const TOKEN_MASK: u64 = (1 << 48) - 1;
 

@@ -24,8 +24,11 @@ pub extern "C" fn pre_close(frame: &mut Frame, entry: &Entry) -> usize {
     let first = timed::subject(frame, entry) as u32;
     let last = match entry.effect {
         Effect::ClosesRange(None) => Some(u32::MAX),
-        // With a flag, `close_range` may leave them open.
-        Effect::ClosesRange(Some(at)) => (frame.arg(at + 1) as u32 == 0).then(|| frame.arg(at) as u32),
+        // With another flag, `close_range` leaves them open.
+        Effect::ClosesRange(Some(at)) => {
+            let other_flags = frame.arg(at + 1) as u32 & !libc::CLOSE_RANGE_UNSHARE;
+            (other_flags == 0).then(|| frame.arg(at) as u32)
+        }
         _ => Some(first),
     };
     if let Some(last) = last.filter(|_| follows_descriptors(thread)) {

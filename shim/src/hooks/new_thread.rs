@@ -56,6 +56,7 @@ pub extern "C" fn begin_thread(start: &Start) -> Pair {
     let argument = start.argument.load(Relaxed);
     let function = start.function.swap(0, Release);
     if thread::current().session().is_some() {
+        thread::current().stacks.leave_out_variables(arch::registers().sp as usize);
         let token = &raw const *start as u64;
         let handle = stacks::pthread_self().unwrap_or(0) as u64;
         thread::current().send(StartFunction { address: function as u64, token, handle });

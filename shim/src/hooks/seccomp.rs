@@ -4,6 +4,7 @@
 use super::timed;
 use crate::entry::Entry;
 use crate::frame::Frame;
+use crate::probed::Probed;
 use crate::{sys, thread};
 use core::sync::atomic::Ordering::Relaxed;
 use libc::{sock_filter, sock_fprog};
@@ -66,20 +67,35 @@ fn verdict(filter: &[sock_filter], number: u32) -> Option<u32> {
     }
 }
 
+/// `None` for one that the kernel will refuse, because it cannot be read or has an impossible length.
+///
 /// # Safety
-/// Unless the mode is strict, `program` must be null or what the kernel is about to read.
+/// Whatever is mapped at `program` must stay so until the kernel has read it.
+unsafe fn filter_at<'call>(program: usize) -> Option<&'call [sock_filter]> {
+    // SAFETY: no stack is taken on trust.
+    let mut memory = unsafe { Probed::new(None) };
+    let can_probe = Probed::works();
+    let mut is_readable =
+        |start: usize, bytes: usize| start != 0 && (!can_probe || memory.has_all(start as u64, bytes as u64));
+    if !is_readable(program, size_of::<sock_fprog>()) {
+        return None;
+    }
+    // SAFETY: it has just been probed.
+    let sock_fprog { len, filter } = unsafe { (program as *const sock_fprog).read_unaligned() };
+    let length = usize::from(len);
+    let is_possible = (1..=libc::BPF_MAXINSNS as usize).contains(&length);
+    // SAFETY: likewise.
+    (is_possible && is_readable(filter as usize, length * size_of::<sock_filter>()))
+        .then(|| unsafe { core::slice::from_raw_parts(filter, length) })
+}
+
+/// # Safety
+/// Unless the mode is strict, `program` must be what the kernel is about to be given.
 pub unsafe fn before_install(is_strict: bool, program: usize) {
     // An empty filter gives no verdict, so every call is barred.
-    let filter = if is_strict {
-        &[]
-    } else {
-        // SAFETY: the caller's promise.
-        let Some(program) = (unsafe { (program as *const sock_fprog).as_ref() }) else { return };
-        if program.filter.is_null() {
-            return;
-        }
-        // SAFETY: likewise.
-        unsafe { core::slice::from_raw_parts(program.filter, program.len.into()) }
+    // SAFETY: the caller's promise.
+    let Some(filter) = (if is_strict { Some(&[][..]) } else { unsafe { filter_at(program) } }) else {
+        return;
     };
     let is_harmless = |number: libc::c_long| {
         matches!(

@@ -1,8 +1,8 @@
 //! Keeps what is known of the process's Python interpreter.
 
 use super::gil_signals;
-use super::probed::Probed;
 use crate::loader::{self, Object};
+use crate::probed::Probed;
 use crate::thread::Thread;
 use crate::{Unshared, session};
 use core::ops::Range;

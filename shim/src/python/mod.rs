@@ -2,9 +2,9 @@
 
 mod gil_signals;
 mod interpreter;
-mod probed;
 mod sender;
 
+use crate::probed::Probed;
 use crate::session::{self, Session};
 use crate::thread::Thread;
 use crate::{loader, stacks, sys};
@@ -12,11 +12,10 @@ use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering::*, compiler_fence};
 use gil_signals::GilSignals;
 pub use interpreter::{is_finalizing, is_part_of_gil, look_for_interpreter, notice_wait};
+use jtrace_protocol::layout::OwnTimer;
 use jtrace_protocol::message::{PythonStack, TimerTakesOver};
-use jtrace_protocol::python::Timer;
 use jtrace_protocol::record::Encoded;
 use jtrace_python::Interpreter;
-use probed::Probed;
 use sender::{Scratch, Sender};
 
 /// A reading that began this many stack intervals ago was left by `longjmp`.
@@ -107,10 +106,10 @@ impl Thread {
         }
         self.python.is_read.set(true);
         self.stacks.look_at_every_call();
-        let timer = Timer::from_number(session.control.python_timer.load(Relaxed).into()).unwrap_or_default();
-        let counts_kernel_time = timer == Timer::OfAllTime;
-        if timer != Timer::Unchanged && self.timer.take_over(counts_kernel_time) {
-            self.send(TimerTakesOver { counts_kernel_time });
+        let timer = OwnTimer::from_number(session.control.own_timer.load(Relaxed).into()).unwrap_or_default();
+        let counts_kernel_time = timer == OwnTimer::OfAllTime;
+        if timer != OwnTimer::Forbidden && self.timer.take_over(counts_kernel_time) {
+            self.send(TimerTakesOver { counts_kernel_time, is_for_depth: false });
         }
     }
 

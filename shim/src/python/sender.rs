@@ -1,6 +1,6 @@
 //! Walks the thread's frames and sends them, with any code that the collector has not had from this thread.
 
-use super::probed::Probed;
+use crate::probed::Probed;
 use crate::session::Session;
 use crate::thread::Thread;
 use jtrace_protocol::message::{PythonCode, PythonStack, PythonText};

@@ -10,7 +10,7 @@ use super::inbox::Input;
 use super::meetings::{Detail, Futex};
 use super::python::PythonFrames;
 use super::samples::{take_cpu_sample, take_fault_sample, unwind_copy, unwind_sample};
-use super::stack_memory::StackCopy;
+use super::stack_memory::{OuterCopy, StackCopy};
 use super::unwind::{Start, Unwound};
 use crate::cost::Effort;
 use crate::facts::{EventTimes, GpuFact, LockFact, MemoryFact, NvtxFact, Origin, What};
@@ -48,6 +48,7 @@ pub struct Trackers {
     pub account: Account,
     pub counts: Counts,
     pub python: PythonFrames,
+    pub outer_stack: Option<OuterCopy>,
     pub info: ThreadInfo,
 }
 
@@ -163,9 +164,16 @@ impl Trackers {
             }
             Message::CallStack(taken) => self.take_call_stack(taken, text, time, context),
             Message::TimerSample(sample) => self.take_timer_sample(sample, text, time, context),
+            Message::OuterStack(outer) => {
+                effort.stack_bytes += text.length() as u64;
+                self.outer_stack = Some(OuterCopy { sp: outer.sp, start: outer.start, bytes: bytes() });
+            }
             Message::TimerTakesOver(timer) => {
                 self.info.own_timer = Some(*timer);
                 context.sampling = self.sampling(context.run);
+                if timer.is_for_depth {
+                    context.tables().notes.say("a stack was too deep for perf events, so the timer sampled its thread, whose page faults have no function. --sample perf avoids that.");
+                }
             }
             Message::PythonText(part) => self.python.take_text(part, &bytes()),
             Message::PythonCode(code) => self.python.take_code(code, bytes()),
@@ -276,6 +284,10 @@ impl Trackers {
         }
     }
 
+    fn copy_at<'ring>(&mut self, sp: u64, top: Text<'ring>) -> StackCopy<'ring> {
+        StackCopy::InRing(top, self.outer_stack.take().filter(|outer| outer.sp == sp))
+    }
+
     fn count_stack(&mut self, bytes: usize) {
         self.info.effort.stacks += 1;
         self.info.effort.stack_bytes += bytes as u64;
@@ -291,8 +303,9 @@ impl Trackers {
     ) -> Option<Unwound> {
         self.count_stack(stack.length());
         let python = self.python.take_stack_at(registers.sp);
-        (stack.length() != 0)
-            .then(|| unwind_copy(registers, Start::InCall, StackCopy::InRing(stack), python, time, context))
+        let has_stack = stack.length() != 0;
+        let copy = self.copy_at(registers.sp, stack);
+        has_stack.then(|| unwind_copy(registers, Start::InCall, copy, python, time, context))
     }
 
     fn take_stack_of_open_call(
@@ -320,6 +333,7 @@ impl Trackers {
         self.count_stack(stack.length());
         self.info.effort.interruptions += 1;
         let python = self.python.take_stack_at(sample.registers.sp);
+        let copy = self.copy_at(sample.registers.sp, stack);
         let is_left_to_perf = match context.sampling {
             Sampling::Perf { period_ns, .. } => {
                 sample.usage.cpu_ns.saturating_sub(self.info.first_cpu_ns) > period_ns
@@ -338,7 +352,6 @@ impl Trackers {
         {
             context.tables().notes.say("the timer's signal was held back, as it is in a handler on a small alternate stack, so some CPU time goes to the function that ran next. --sample perf avoids that.");
         }
-        let copy = StackCopy::InRing(stack);
         let unwound = unwind_copy(sample.registers, Start::Interrupted, copy, python, time, context);
         let ns = u64::from(sample.periods) * context.sampling.timer_period_ns();
         take_cpu_sample(&unwound, ns, time, &mut self.calls, &mut self.account, context);

@@ -91,6 +91,7 @@ impl ThreadWork {
             account: Account::new(run.sampling, first),
             counts: Default::default(),
             python: Default::default(),
+            outer_stack: None,
             info: ThreadInfo { first_cpu_ns: thread.usage.cpu_ns, ..ThreadInfo::default() },
         };
         Self {

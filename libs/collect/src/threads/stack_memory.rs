@@ -1,4 +1,4 @@
-//! The words of a stack: from a copy of its top, and beyond that from the live thread.
+//! The words of a stack: from a copy of its top and perhaps its outer end, and beyond that from the live thread.
 
 use crate::sources::procfs;
 use jtrace_protocol::record::Text;
@@ -8,8 +8,16 @@ const BLOCK_BYTES: usize = 16 << 10;
 /// Bounds what one stack may cost.
 const MOST_BLOCKS: u32 = 16;
 
+/// The outer end of a stack that is too deep to be copied whole.
+pub struct OuterCopy {
+    /// That of the stack which it is a part of.
+    pub sp: u64,
+    pub start: u64,
+    pub bytes: Vec<u8>,
+}
+
 pub enum StackCopy<'bytes> {
-    InRing(Text<'bytes>),
+    InRing(Text<'bytes>, Option<OuterCopy>),
     Bytes(&'bytes [u8]),
     /// The thread stands still, so all of its stack can be read from it.
     None,
@@ -34,6 +42,12 @@ fn word_in(bytes: &[u8], offset: u64) -> Option<u64> {
     Some(u64::from_ne_bytes(*bytes.get(offset as usize..)?.first_chunk()?))
 }
 
+impl OuterCopy {
+    fn word(&self, address: u64) -> Option<u64> {
+        word_in(&self.bytes, address.checked_sub(self.start)?)
+    }
+}
+
 impl<'bytes> StackMemory<'bytes> {
     pub fn new(sp: u64, copy: StackCopy<'bytes>, live_tid: Option<u32>) -> Self {
         Self {
@@ -52,7 +66,7 @@ impl<'bytes> StackMemory<'bytes> {
     pub fn word(&mut self, address: u64) -> Option<u64> {
         let offset = address.checked_sub(self.sp)?;
         let copied = match &self.copy {
-            StackCopy::InRing(text) => text.word_at(offset),
+            StackCopy::InRing(text, outer) => text.word_at(offset).or_else(|| outer.as_ref()?.word(address)),
             StackCopy::Bytes(bytes) => word_in(bytes, offset),
             StackCopy::None => return self.live_word(address),
         };

@@ -19,8 +19,7 @@ pub use records::{CodeMapping, CopiedStack, PerfRecord, RecordBody, Switch, Task
 use rustc_hash::FxHashSet;
 use std::io;
 
-/// The most that the kernel allows in one sample.
-const STACK_BYTES: u32 = 63 << 10;
+const STACK_BYTES: u32 = jtrace_protocol::record::MAX_PERF_STACK as u32;
 /// A sample takes its full size in the buffer, however little of the stack is in use, and faults can come fast.
 const FAULT_STACK_BYTES: u32 = 32 << 10;
 /// A prime, so that no loop keeps in step with it.

@@ -1,6 +1,6 @@
 //! Reads this process's memory without faulting, by asking the kernel about each page first.
 //!
-//! The interpreter publishes pointers before it has filled in what they point to, and unmaps frames that are still
+//! Python's interpreter publishes pointers before it has filled in what they point to, and unmaps frames that are still
 //! current. A fault handler would not do, since the timer's handler blocks all signals.
 
 use crate::sys;
