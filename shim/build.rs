@@ -1,17 +1,28 @@
 //! Turns the table into one assembly export and one `Entry` for each symbol version.
 
-use jtrace_table::{Export, FUNCTIONS, Hook, Launch, symbols};
+use jtrace_table::{Effect, Export, FUNCTIONS, Function, Hook, Launch, Returns, Subject, symbols};
 use std::{env, error::Error, fmt::Write, fs, path::PathBuf};
 
-fn stub(hook: Hook) -> &'static str {
-    match hook {
+fn buffered_stub(row: &Function, locks: bool) -> String {
+    let kind = match (row.subject, row.returns, row.effect) {
+        (Subject::Stream(3), Returns::Items(1), Effect::Reads) => "read_items",
+        (Subject::Stream(3), Returns::Items(1), Effect::Writes) => "write_items",
+        (Subject::Stream(0), Returns::Char, Effect::Reads) => "read_char",
+        (Subject::Stream(1), Returns::Char, Effect::Writes) => "write_char",
+        _ => return "either".into(),
+    };
+    format!("{kind}_{}", u8::from(locks))
+}
+
+fn stub(row: &Function) -> String {
+    let name = match row.hook {
         Hook::Variadic(..) | Hook::Launch(Launch::Execl | Launch::Execlp | Launch::Execle, _) => "variadic",
         Hook::MutexLock => "lock",
         Hook::MutexUnlock => "unlock",
         Hook::ReadLock => "read_lock",
         Hook::WriteLock => "write_lock",
         Hook::RwlockUnlock => "rwlock_unlock",
-        Hook::Buffered { .. } => "either",
+        Hook::Buffered { locks } => return buffered_stub(row, locks),
         Hook::Vfork => "vfork",
         Hook::Dlopen
         | Hook::Dlsym
@@ -21,7 +32,8 @@ fn stub(hook: Hook) -> &'static str {
         | Hook::Exit
         | Hook::QuickExit => "jump",
         _ => "call",
-    }
+    };
+    name.into()
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -30,9 +42,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut count = 0;
     for export in symbols(&env::var("CARGO_CFG_TARGET_ARCH")?) {
         let Export { function, symbol, version } = export;
-        let hook = FUNCTIONS[function].hook;
-        if hook.is_exported() {
-            let stub = stub(hook);
+        let row = &FUNCTIONS[function];
+        if row.hook.is_exported() {
+            let stub = stub(row);
             match version {
                 None => writeln!(assembly, "jtrace_export {symbol}, {count}, {stub}")?,
                 Some(version) => {

@@ -1,4 +1,7 @@
-"""Measures jtrace beside its peers and a control. ROUNDS sets the repeats, and JTRACE the binary."""
+"""Measures jtrace beside its peers and a control.
+
+ROUNDS sets the repeats, OTHERS_ROUNDS those of the peers in `slowdown`, and JTRACE the binary.
+"""
 
 import argparse
 import contextlib

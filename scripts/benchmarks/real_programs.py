@@ -18,7 +18,9 @@ from .measure import Command, build, jtrace, printed, row, run, uftrace
 
 ROUNDS = int(os.environ.get("ROUNDS", "41"))
 # Each of the others takes part until it has had so many rounds or seconds with a program.
-OTHERS_ROUNDS, OTHERS_SECONDS = 9, 30
+OTHERS_ROUNDS = int(os.environ.get("OTHERS_ROUNDS", "9"))
+OTHERS_SECONDS = 30
+CPU_ROUNDS = 5
 OTHERS = {
     "timer": jtrace("--sample", "timer"),
     "control": ["env"],
@@ -71,8 +73,14 @@ def timed(command: Command) -> Callable[[Command], float]:
     return lambda prefix: run([*prefix, shutil.which(command[0]) or command[0], *command[1:]]).seconds
 
 
-def ratios(time_under: Callable[[Command], float]) -> dict[str, list[float]]:
+def ratios(time_once: Callable[[Command], float]) -> dict[str, list[float]]:
     """A tracer that fails has no ratios."""
+
+    def time_under(prefix: Command) -> float:
+        # What one run wrote must not be flushed during the next.
+        os.sync()
+        return time_once(prefix)
+
     tracers = {
         "jtrace": jtrace(),
         **{name: prefix for name, prefix in OTHERS.items() if shutil.which(prefix[0])},
@@ -93,8 +101,6 @@ def ratios(time_under: Callable[[Command], float]) -> dict[str, list[float]]:
                 found[name], seconds_left[name] = [], 0
                 continue
             seconds_left[name] -= time.monotonic() - began
-            # What a tracer wrote must not be flushed during the next run.
-            os.sync()
             after = time_under(["env"])
             found[name].append(2 * traced / (before + after))
             before = after
@@ -124,7 +130,7 @@ def cpu_ms(command: Command) -> tuple[float, float]:
 
 
 def print_cpu_times(command: Command) -> None:
-    pairs = [(sum(cpu_ms(command)), *cpu_ms([*jtrace(), *command])) for _ in range(OTHERS_ROUNDS)]
+    pairs = [(sum(cpu_ms(command)), *cpu_ms([*jtrace(), *command])) for _ in range(CPU_ROUNDS)]
     plain, collector, program = (statistics.median(column) for column in zip(*pairs, strict=True))
     print(
         f"    CPU time: {plain:.0f} ms untraced, {program:.0f} traced, and {collector:.0f} in the collector"

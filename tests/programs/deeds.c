@@ -102,6 +102,8 @@ NOINLINE void use_buffers(void) {
     }
     FILE *stream = fopen("first", "r");
     while (getc(stream) != EOF) continue;
+    char items[10];
+    for (stream = fopen("second", "r"); fread(items, 2, 5, stream);) continue;
     if (!fork()) write_bytes(fopen("forked", "w"), 777), raise(SIGKILL);
     wait(NULL);
 }

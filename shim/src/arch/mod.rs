@@ -10,6 +10,7 @@
 //! | `read_lock`, `write_lock`, `rwlock_unlock` | the same for a read-write lock, during a flood of such calls |
 //! | `jump` | calls the pre hook, then jumps to the real function, which sees the real caller |
 //! | `either` | as `call` if the pre hook gave the frame a token, else as `jump` |
+//! | `read_items`, `write_items`, `read_char`, `write_char` | count a stdio call inside its buffer, and go on to `either` for any other |
 //! | `vfork` | keeps nothing on the stack, which the child overwrites |
 //! | `allocate`, `resize`, `free` | jump to the real function unless the block is sampled; see `memory` |
 
@@ -20,7 +21,7 @@ mod processor;
 use crate::entry::{ENTRIES, Entry};
 use crate::frame::Frame;
 use crate::functions;
-use crate::hooks::{fork, mutex, new_thread, rwlock, signals};
+use crate::hooks::{buffered, fork, mutex, new_thread, rwlock, signals, stream};
 use crate::memory::{sampled_blocks, sampler::Sampler};
 use crate::thread::Thread;
 use core::mem::offset_of;
@@ -48,6 +49,7 @@ macro_rules! assemble {
             ".endm",
             ".pushsection .text.jtrace_stubs, \"ax\", @progbits",
             include_str!(concat!($processor, "/stubs.s")),
+            include_str!(concat!($processor, "/buffered.s")),
             include_str!(concat!($processor, "/builtins.s")),
             ".cfi_startproc",
             include_str!(concat!(env!("OUT_DIR"), "/exports.s")),
@@ -82,6 +84,20 @@ macro_rules! assemble {
             one_reader = const rwlock::ONE_READER,
             writers = const rwlock::WRITERS_OFFSET,
             writers_wait = const rwlock::WRITERS_WAIT,
+            function = const offset_of!(Entry, function),
+            tallies = const offset_of!(jtrace_protocol::layout::Slot, tallies),
+            tally_multiplier = const buffered::TALLY_MULTIPLIER,
+            tally_shift = const buffered::TALLY_SHIFT,
+            bindings = const offset_of!(Thread, bindings.tallies),
+            binding_size = const size_of::<buffered::Binding>(),
+            key_site = const offset_of!(buffered::Key, site),
+            key_stream = const offset_of!(buffered::Key, stream),
+            key_epoch = const offset_of!(buffered::Key, epoch),
+            calls_left = const offset_of!(buffered::Binding, calls_left),
+            epoch = sym buffered::EPOCH,
+            file_unread = const offset_of!(stream::File, unread),
+            file_room = const offset_of!(stream::File, room),
+            file_lock = const offset_of!(stream::File, lock),
             pre_vfork = sym fork::pre_vfork,
             post_vfork = sym fork::post_vfork,
             dispatch = sym signals::dispatch,

@@ -2,6 +2,9 @@
 //! such calls are counted, with their bytes, and not timed.
 //!
 //! A thread has a few tallies in its slot. A message binds one to a call site and a stream.
+//!
+//! For the commonest functions, the stubs in `arch/*/buffered.s` do the counting themselves. A frame and a hook are so
+//! many instructions that the processor could no longer overlap the cache misses of one line of output with the next's.
 
 use super::stream::{self, File};
 use super::{descriptors, timed};
@@ -20,29 +23,34 @@ const TIMED_FIRST: u32 = 10_000;
 /// After this many calls one is timed, and the tally may go to another site.
 const TURN: u32 = 1000;
 
+/// These two hash a call site to one of the tallies.
+pub const TALLY_MULTIPLIER: u32 = 0x61c8_8647;
+pub const TALLY_SHIFT: u32 = u32::BITS - TALLIES.ilog2();
+
 /// Raised whenever a stream may have come to stand for another file.
-static EPOCH: AtomicU32 = AtomicU32::new(0);
+pub static EPOCH: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Copy, PartialEq, Default)]
 #[repr(C)]
-struct Key {
-    site: usize,
-    stream: usize,
-    epoch: u32,
+pub struct Key {
+    pub site: usize,
+    pub stream: usize,
+    pub epoch: u32,
 }
 
 /// What one of the slot's tallies counts.
 #[repr(C)]
-struct Binding {
+pub struct Binding {
+    /// The stubs expect it first.
     key: Cell<Key>,
     /// The calls that are left of its turn.
-    calls_left: Cell<u32>,
+    pub calls_left: Cell<u32>,
 }
 
 #[repr(C)]
 pub(crate) struct Bindings {
     timed: Cell<u32>,
-    tallies: [Binding; TALLIES],
+    pub tallies: [Binding; TALLIES],
 }
 
 impl Bindings {
@@ -55,7 +63,7 @@ impl Bindings {
 /// Which tally a call may use.
 #[inline(always)]
 fn tally_of(frame: &Frame) -> usize {
-    (frame.return_address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % TALLIES
+    ((frame.return_address as u32).wrapping_mul(TALLY_MULTIPLIER) >> TALLY_SHIFT) as usize
 }
 
 #[inline(always)]

@@ -23,7 +23,7 @@ pub(crate) mod rwlock;
 pub(crate) mod seccomp;
 mod shell;
 pub mod signals;
-mod stream;
+pub(crate) mod stream;
 mod syscall;
 mod timed;
 mod timeout;

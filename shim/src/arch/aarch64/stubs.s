@@ -154,9 +154,9 @@ jtrace_private jtrace_stub_variadic
 .endm
 
 // A signal in between makes the store fail.
-.macro jtrace_count
+.macro jtrace_count amount=1
 2:  ldxr x10, [x9]
-    add x10, x10, 1
+    add x10, x10, \amount
     stxr w11, x10, [x9]
     cbnz w11, 2b
 .endm
