@@ -46,7 +46,7 @@ impl Thread {
     unsafe fn push_deep_stack(&self, session: &Session, sp: u64, end: usize) -> usize {
         let in_a_row = self.deep_stacks.in_a_row.get().saturating_add(1);
         self.deep_stacks.in_a_row.set(in_a_row);
-        if in_a_row <= DEEP_IN_A_ROW && self.may_leave_perf(session) {
+        if self.may_leave_perf(session) {
             if in_a_row < DEEP_IN_A_ROW {
                 // The thread may make no further call, so the timer has another look.
                 self.timer.fire_again(session);

@@ -261,8 +261,8 @@ impl Thread {
         let message = &mut Encoded::new(&CallStack { registers, usage, stands_for_ticks });
         let needs_copy = is_long || site == SiteStack::MayDiffer;
         // SAFETY: the caller's promise.
-        let bytes =
-            if needs_copy { unsafe { self.push_stack(session, message, registers.sp) } } else { None };
+        let mut copy = || unsafe { self.push_stack(session, message, registers.sp) };
+        let bytes = if needs_copy { copy() } else { None };
         if bytes.is_none() {
             // The time goes to the latest stack of this call site.
             self.push_message(message, b"");

@@ -84,19 +84,23 @@ unsafe fn filter_at<'call>(program: usize) -> Option<&'call [sock_filter]> {
     let sock_fprog { len, filter } = unsafe { (program as *const sock_fprog).read_unaligned() };
     let length = usize::from(len);
     let is_possible = (1..=libc::BPF_MAXINSNS as usize).contains(&length);
+    if !is_possible || !is_readable(filter as usize, length * size_of::<sock_filter>()) {
+        return None;
+    }
     // SAFETY: likewise.
-    (is_possible && is_readable(filter as usize, length * size_of::<sock_filter>()))
-        .then(|| unsafe { core::slice::from_raw_parts(filter, length) })
+    Some(unsafe { core::slice::from_raw_parts(filter, length) })
 }
 
 /// # Safety
 /// Unless the mode is strict, `program` must be what the kernel is about to be given.
 pub unsafe fn before_install(is_strict: bool, program: usize) {
     // An empty filter gives no verdict, so every call is barred.
-    // SAFETY: the caller's promise.
-    let Some(filter) = (if is_strict { Some(&[][..]) } else { unsafe { filter_at(program) } }) else {
-        return;
-    };
+    let mut filter: &[sock_filter] = &[];
+    if !is_strict {
+        // SAFETY: the caller's promise.
+        let Some(given) = (unsafe { filter_at(program) }) else { return };
+        filter = given;
+    }
     let is_harmless = |number: libc::c_long| {
         matches!(
             verdict(filter, number as u32),

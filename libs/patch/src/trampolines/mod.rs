@@ -7,6 +7,7 @@
 mod code;
 #[cfg(target_arch = "x86_64")]
 mod long_branches;
+#[cfg_attr(target_arch = "aarch64", allow(dead_code, reason = "there it is quicker to decode all code"))]
 mod patched_starts;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
