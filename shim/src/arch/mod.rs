@@ -86,7 +86,7 @@ macro_rules! assemble {
             writers_wait = const rwlock::WRITERS_WAIT,
             function = const offset_of!(Entry, function),
             tallies = const offset_of!(jtrace_protocol::layout::Slot, tallies),
-            tally_multiplier = const buffered::TALLY_MULTIPLIER,
+            tally_mask = const jtrace_protocol::layout::TALLIES - 1,
             tally_shift = const buffered::TALLY_SHIFT,
             bindings = const offset_of!(Thread, bindings.tallies),
             binding_size = const size_of::<buffered::Binding>(),

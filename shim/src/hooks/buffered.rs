@@ -23,9 +23,8 @@ const TIMED_FIRST: u32 = 10_000;
 /// After this many calls one is timed, and the tally may go to another site.
 const TURN: u32 = 1000;
 
-/// These two hash a call site to one of the tallies.
-pub const TALLY_MULTIPLIER: u32 = 0x61c8_8647;
-pub const TALLY_SHIFT: u32 = u32::BITS - TALLIES.ilog2();
+/// A call site's tally follows from the bits of its address above these, so that the calls of one short loop share none.
+pub const TALLY_SHIFT: u32 = 3;
 
 /// Raised whenever a stream may have come to stand for another file.
 pub static EPOCH: AtomicU32 = AtomicU32::new(0);
@@ -63,7 +62,7 @@ impl Bindings {
 /// Which tally a call may use.
 #[inline(always)]
 fn tally_of(frame: &Frame) -> usize {
-    ((frame.return_address as u32).wrapping_mul(TALLY_MULTIPLIER) >> TALLY_SHIFT) as usize
+    (frame.return_address >> TALLY_SHIFT) % TALLIES
 }
 
 #[inline(always)]

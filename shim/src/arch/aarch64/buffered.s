@@ -12,10 +12,8 @@ jtrace_private jtrace_stub_\name
     ldrb w10, [x10, x12]
     cbz w10, jtrace_stub_either
 
-    movz w13, ({tally_multiplier} & 0xffff)
-    movk w13, ({tally_multiplier} >> 16), lsl 16
-    mul w13, w13, w30
-    lsr w13, w13, {tally_shift} // The tally's index.
+    lsr w13, w30, {tally_shift}
+    and w13, w13, {tally_mask} // The tally's index.
     orr x12, x12, x30, lsl 16 // The key's site.
     mov x10, {binding_size}
     madd x11, x13, x10, x11

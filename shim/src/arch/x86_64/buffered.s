@@ -14,8 +14,9 @@ jtrace_private jtrace_stub_\name
     je jtrace_stub_either
 
     mov r8, [rsp]
-    imul eax, r8d, {tally_multiplier}
-    shr eax, {tally_shift} // The tally's index.
+    mov eax, r8d
+    shr eax, {tally_shift}
+    and eax, {tally_mask} // The tally's index.
     shl r8, 16
     or r8, r9 // The key's site.
     imul r9d, eax, {binding_size}
