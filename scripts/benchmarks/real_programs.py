@@ -83,7 +83,7 @@ def ratios(time_once: Callable[[Command], float]) -> dict[str, list[float]]:
 
     tracers = {
         "jtrace": jtrace(),
-        **{name: prefix for name, prefix in OTHERS.items() if shutil.which(prefix[0])},
+        **{name: prefix for name, prefix in OTHERS.items() if OTHERS_ROUNDS and shutil.which(prefix[0])},
     }
     found: dict[str, list[float]] = {name: [] for name in tracers}
     seconds_left = {name: float(OTHERS_SECONDS) for name in tracers}
