@@ -3,8 +3,8 @@
 //!
 //! A thread has a few tallies in its slot. A message binds one to a call site and a stream.
 //!
-//! For the commonest functions, the stubs in `arch/*/buffered.s` do the counting themselves. A frame and a hook are so
-//! many instructions that the processor could no longer overlap the cache misses of one line of output with the next's.
+//! For the commonest functions, the stubs in `arch/*/buffered.s` do the counting themselves. A hook takes about a hundred
+//! instructions, which keeps the processor from overlapping the program's cache misses before and after the call.
 
 use super::stream::{self, File};
 use super::{descriptors, timed};
@@ -23,7 +23,7 @@ const TIMED_FIRST: u32 = 10_000;
 /// After this many calls one is timed, and the tally may go to another site.
 const TURN: u32 = 1000;
 
-/// A call site's tally follows from the bits of its address above these, so that the calls of one short loop share none.
+/// Each 8 bytes of code get the next tally in turn, so the calls of one short loop get different tallies.
 pub const TALLY_SHIFT: u32 = 3;
 
 /// Raised whenever a stream may have come to stand for another file.

@@ -1,8 +1,8 @@
 //! The interpreter signals one condition as it takes the GIL and another as it lets go, which a framework may do every
 //! few microseconds. A thread counts such a flood instead of timing it, for as long as nobody waits for the GIL.
 //!
-//! The collector then takes the thread to hold the GIL throughout. So each stack that the thread gives ends the counting,
-//! and with it any doubt about a long call or a long computation.
+//! The collector then takes the thread to hold the GIL throughout. That would be wrong for a long call or a long
+//! computation without the GIL. Either makes the thread give a stack, so each stack ends the counting.
 
 use crate::session::Session;
 use core::cell::Cell;
