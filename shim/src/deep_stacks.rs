@@ -50,8 +50,8 @@ impl Thread {
             if in_a_row < DEEP_IN_A_ROW {
                 // The thread may make no further call, so the timer has another look.
                 self.timer.fire_again(session);
-            } else if self.timer.take_over(false) {
-                self.send(TimerTakesOver { counts_kernel_time: false, is_for_depth: true });
+            } else {
+                self.sample_by_timer(TimerTakesOver { counts_kernel_time: false, is_for_depth: true });
             }
         }
         let start = (sp as usize).saturating_add(MAX_STACK).max(end.saturating_sub(OUTER_BYTES));

@@ -15,11 +15,12 @@
 use crate::hooks::signals::restart_commit;
 use crate::session::{self, Session};
 use crate::sys::{self, KernelSigaction};
+use crate::thread::Thread;
 use crate::{arch, thread};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use jtrace_protocol::arch::CONTEXT_REGISTERS;
-use jtrace_protocol::message::{Registers, TimerSample};
+use jtrace_protocol::message::{Registers, TimerSample, TimerTakesOver};
 use jtrace_protocol::record::Encoded;
 
 const SIGNAL: i32 = 33;
@@ -138,6 +139,15 @@ unsafe extern "C" fn handler(signal: i32, info: &Info, context: *mut usize) {
     }
 }
 
+impl Thread {
+    /// Makes the timer this thread's sampler if it has one, and tells the collector.
+    pub(crate) fn sample_by_timer(&self, change: TimerTakesOver) {
+        if self.timer.take_over(change.counts_kernel_time) {
+            self.send(change);
+        }
+    }
+}
+
 impl Timer {
     /// In a new thread, or in a forked child, which has inherited the stack but no timer.
     pub fn start(&self, session: &Session) {
@@ -178,7 +188,7 @@ impl Timer {
     }
 
     /// Makes it the thread's sampler. Returns false if it has no timer.
-    pub fn take_over(&self, counts_kernel_time: bool) -> bool {
+    fn take_over(&self, counts_kernel_time: bool) -> bool {
         if self.id.get() == 0 || (counts_kernel_time && !self.create(USER_AND_KERNEL_CLOCK)) {
             return false;
         }

@@ -108,8 +108,8 @@ impl Thread {
         self.stacks.look_at_every_call();
         let timer = OwnTimer::from_number(session.control.own_timer.load(Relaxed).into()).unwrap_or_default();
         let counts_kernel_time = timer == OwnTimer::OfAllTime;
-        if timer != OwnTimer::Forbidden && self.timer.take_over(counts_kernel_time) {
-            self.send(TimerTakesOver { counts_kernel_time, is_for_depth: false });
+        if timer != OwnTimer::Forbidden {
+            self.sample_by_timer(TimerTakesOver { counts_kernel_time, is_for_depth: false });
         }
     }
 

@@ -180,8 +180,7 @@ impl CallTracker {
             if info.is_step || context.tables().channels.traced(file.ends).is_some() {
                 // A reference to `call` would force it out of its registers, which doubles the cost of this loop.
                 let stored = &self.ended[self.ended.len() - 1];
-                self.steps.take_plain_call(whole.site, file, stored, account, context);
-                fold = self.steps.fold_for(whole.site, stored);
+                fold = self.steps.take_plain_call(whole.site, file, stored, account, context);
                 if fold.is_none() {
                     continue;
                 }

@@ -161,7 +161,7 @@ impl StepTracker {
 
     /// The recent step that such a call only repeats.
     #[inline(always)]
-    pub fn fold_for(&self, site: CallSite, call: &Call) -> Option<Fold> {
+    fn fold_for(&self, site: CallSite, call: &Call) -> Option<Fold> {
         if call.failed {
             return None;
         }
@@ -177,7 +177,7 @@ impl StepTracker {
         self.recent[fold.index].folded_amount += calls as u64;
     }
 
-    /// For a short call that came with no message.
+    /// For a short call that came with no message. Returns the step that repeats of it would join.
     #[inline(never)]
     pub fn take_plain_call(
         &mut self,
@@ -186,9 +186,10 @@ impl StepTracker {
         call: &Call,
         account: &Account,
         context: &mut Context,
-    ) {
+    ) -> Option<Fold> {
         if let Some(fold) = self.fold_for(site, call) {
-            return self.add_folded(fold, 1);
+            self.add_folded(fold, 1);
+            return Some(fold);
         }
         let mut open = OpenCall {
             site,
@@ -200,6 +201,7 @@ impl StepTracker {
             ..OpenCall::default()
         };
         self.take_call(&mut open, call, 0, account, context);
+        self.fold_for(site, call)
     }
 
     pub fn take_call(
