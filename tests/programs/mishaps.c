@@ -63,13 +63,20 @@ static void scribble(unsigned seed) {
     }
 }
 
+// Gives the pointer a tag in its top byte, where the kernel accepts that.
+static void *tagged(void *pointer) {
+    enum { SET_TAGGED_ADDRESS_CONTROL = 55, ENABLE = 1 };
+    if (prctl(SET_TAGGED_ADDRESS_CONTROL, ENABLE, 0, 0, 0)) return pointer;
+    return (void *)((unsigned long)pointer | 0x2aUL << 56);
+}
+
 static void confine(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(write), ALLOW(getppid), ALLOW(clock_nanosleep), ALLOW(nanosleep),
         ALLOW(exit_group), BPF_STMT(BPF_RET, SECCOMP_RET_TRAP),
     };
-    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
-    MUST(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter));
+    struct sock_fprog filter = {sizeof rules / sizeof *rules, tagged(rules)};
+    MUST(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, tagged(&filter)));
     for (volatile long i = 0; i < 30000000; i++) continue;
     usleep(20000);
 }

@@ -67,11 +67,17 @@ fn verdict(filter: &[sock_filter], number: u32) -> Option<u32> {
     }
 }
 
+/// On AArch64, a program may keep a tag in a pointer's top byte, which the kernel then ignores.
+fn untagged(address: usize) -> usize {
+    address & (usize::MAX >> 8)
+}
+
 /// `None` for one that the kernel will refuse, because it cannot be read or has an impossible length.
 ///
 /// # Safety
 /// Whatever is mapped at `program` must stay so until the kernel has read it.
 unsafe fn filter_at<'call>(program: usize) -> Option<&'call [sock_filter]> {
+    let program = untagged(program);
     // SAFETY: no stack is taken on trust.
     let mut memory = unsafe { Probed::new(None) };
     let can_probe = Probed::works();
@@ -82,6 +88,7 @@ unsafe fn filter_at<'call>(program: usize) -> Option<&'call [sock_filter]> {
     }
     // SAFETY: it has just been probed.
     let sock_fprog { len, filter } = unsafe { (program as *const sock_fprog).read_unaligned() };
+    let filter = filter.map_addr(untagged);
     let length = usize::from(len);
     let is_possible = (1..=libc::BPF_MAXINSNS as usize).contains(&length);
     if !is_possible || !is_readable(filter as usize, length * size_of::<sock_filter>()) {
