@@ -76,6 +76,16 @@ fn a_child_has_the_files_that_its_parent_had_at_the_fork() {
 }
 
 #[test]
+fn a_file_that_was_closed_in_a_rare_way_gets_no_later_bytes() {
+    let sandbox = Sandbox::new();
+    let reports = sandbox.trace(&[], &[&sandbox.build("programs/tallies.cpp"), "close"]);
+    if reports.stdout.contains("absent") {
+        not_tested("close_range, which needs glibc 2.34 and Linux 5.9");
+    }
+    assert_eq!(["/raw", "/raw_range", "/unshared"].map(|file| bytes_of(&reports, file)), [[0.0, 3.0]; 3]);
+}
+
+#[test]
 fn a_stream_in_memory_is_no_file() {
     let sandbox = Sandbox::new();
     let reports = sandbox.trace(&[], &[&sandbox.build("programs/tallies.cpp"), "memory"]);

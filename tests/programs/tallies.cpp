@@ -8,6 +8,7 @@
 #include <string>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,6 +40,24 @@ static void fork_and_close() {
         file = create("for_parent");
         wait(nullptr), close(file);
     }
+}
+
+// A copy of stderr gets the closed descriptor's number, by a call that jtrace does not follow.
+static void write_and_close(const char *name, int (*close_file)(int)) {
+    int file = create(name);
+    if (write(file, bytes, 3) != 3) abort();
+    if (close_file(file)) return (void)puts("absent");
+    if (syscall(SYS_dup, STDERR_FILENO) != file || write(file, "\n", 1) != 1) abort();
+}
+
+static void close_in_rare_ways() {
+    enum { CLOSE_RANGE = 436, UNSHARE = 2 };
+    write_and_close("raw", [](int file) { return (int)syscall(SYS_close, file); });
+    write_and_close("raw_range", [](int file) { return (int)syscall(CLOSE_RANGE, file, file, 0); });
+    write_and_close("unshared", [](int file) {
+        auto close_range = (int (*)(int, int, int))dlvsym(RTLD_DEFAULT, "close_range", "GLIBC_2.34");
+        return close_range ? close_range(file, file, UNSHARE) : -1;
+    });
 }
 
 static void write_to_memory() {
@@ -90,6 +109,7 @@ int main(int, char **argv) {
     std::string scene = argv[1];
     if (scene == "copy") copy_in_kernel();
     else if (scene == "fork") fork_and_close();
+    else if (scene == "close") close_in_rare_ways();
     else if (scene == "memory") write_to_memory();
     else if (scene == "prepare") prepare_then_write();
     else if (scene == "allocate") allocate();

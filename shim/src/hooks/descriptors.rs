@@ -18,21 +18,23 @@ fn follows_descriptors(thread: &Thread) -> bool {
     session.is_some_and(|session| session.control.follows_descriptors.load(Relaxed) != 0)
 }
 
-/// Reports before the call, since another thread may be given the number again before the call has returned.
-pub extern "C" fn pre_close(frame: &mut Frame, entry: &Entry) -> usize {
+/// Call it before the real function, since another thread may be given the number again before that has returned.
+pub fn report_closing(first: u32, last: u32, close_range_flags: u32) {
     let thread = thread::current();
-    let first = timed::subject(frame, entry) as u32;
-    let last = match entry.effect {
-        Effect::ClosesRange(None) => Some(u32::MAX),
-        // With another flag, `close_range` leaves them open.
-        Effect::ClosesRange(Some(at)) => {
-            let other_flags = frame.arg(at + 1) as u32 & !libc::CLOSE_RANGE_UNSHARE;
-            (other_flags == 0).then(|| frame.arg(at) as u32)
-        }
-        _ => Some(first),
-    };
-    if let Some(last) = last.filter(|_| follows_descriptors(thread)) {
+    // With another flag, `close_range` leaves them open.
+    if close_range_flags & !libc::CLOSE_RANGE_UNSHARE == 0 && follows_descriptors(thread) {
         thread.send(DescriptorsClosing { first, last });
+    }
+}
+
+pub extern "C" fn pre_close(frame: &mut Frame, entry: &Entry) -> usize {
+    let first = timed::subject(frame, entry) as u32;
+    match entry.effect {
+        Effect::ClosesRange(None) => report_closing(first, u32::MAX, 0),
+        Effect::ClosesRange(Some(at)) => {
+            report_closing(first, frame.arg(at) as u32, frame.arg(at + 1) as u32)
+        }
+        _ => report_closing(first, first, 0),
     }
     timed::pre_any(frame, entry)
 }

@@ -1,6 +1,6 @@
 //! `syscall`, recorded under its number. Some numbers need what their named functions get.
 
-use super::{fork, launch, seccomp, timed, timeout, wakes};
+use super::{descriptors, fork, launch, seccomp, timed, timeout, wakes};
 use crate::entry::Entry;
 use crate::frame::Frame;
 use crate::{HOST, arch, thread};
@@ -33,8 +33,12 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
         libc::SYS_exit_group => (HOST.ending)((frame.args[1] as i32 & 0xff) << 8),
         libc::SYS_execve => launch::enter(frame, function, launch::SYSCALL_EXECVE),
         number => {
-            if number == libc::SYS_futex {
-                wakes::before_futex(frame, function);
+            let [_, first, last, flags, ..] = frame.args.map(|argument| argument as u32);
+            match number {
+                libc::SYS_futex => wakes::before_futex(frame, function),
+                libc::SYS_close => descriptors::report_closing(first, first, 0),
+                libc::SYS_close_range => descriptors::report_closing(first, last, flags),
+                _ => {}
             }
             thread::current().enter(frame, function, |frame| frame.args[1] as u64);
             if forks(number) {
