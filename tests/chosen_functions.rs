@@ -14,11 +14,16 @@ fn trace(options: &[&str], scene: &str) -> Reports {
 #[test]
 fn calls_are_timed_rightly_however_they_are_left() {
     for clock in ["counter", "system"] {
-        let reports = trace(&["-f", "leaves_*", "--clock", clock], "leave");
+        let sandbox = Sandbox::new();
+        let program = sandbox.build("programs/chosen.cpp");
+        let reports = sandbox.trace(&["-f", "leaves_*", "--clock", clock], &[&program, "leave"]);
         assert_eq!(reports.rows("func_sum").len(), 4);
-        for row in reports.rows("func_sum") {
-            // No pause follows a thread's exit, which takes long on a slow machine.
-            let longest_ns = if row["name"] == "leaves_by_thread_exit" { f64::MAX } else { 200e6 };
+        let own_times = sandbox.read("own_times");
+        assert_eq!(own_times.lines().count(), 4);
+        for (function, own_ns) in own_times.lines().filter_map(|line| line.split_once(' ')) {
+            let row = reports.row("func_sum", function);
+            // A call that ran on into the pause after it would be 200 ms too long.
+            let longest_ns = own_ns.parse::<f64>().unwrap() + 150e6;
             assert_eq!(row["timed_calls"], 1, "{row}");
             assert!((50e6..longest_ns).contains(&number(&row["total_ns"])), "{row}");
             assert!(number(&row["self_ns"]) < number(&row["total_ns"]) - 49e6, "{row}");

@@ -70,7 +70,9 @@ fn ctrl_c_ends_the_program_and_still_prints() {
     for mut command in [launcher, preloaded(&sandbox)] {
         let child = command.arg("hang").spawn().unwrap();
         sandbox.wait_for_file("ready");
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        wait_until("the pid", || !sandbox.read("ready").is_empty());
+        let status = format!("/proc/{}/status", sandbox.read("ready"));
+        wait_until("the pause", || std::fs::read_to_string(&status).unwrap().contains("S (sleeping)"));
         send(-(child.id() as i32), SIGINT);
         let outcome = Outcome::of(child);
         outcome.says("killed by SIGINT").says("pause: 1 call never returned");

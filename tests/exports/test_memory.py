@@ -28,7 +28,7 @@ def test_pprof_gives_the_bytes_of_memory_sum(keepers, tmp_path, kind, column):
     options = ["-top", "-unit=B", "-nodefraction=0", "-nodecount=0", f"-sample_index={kind}"]
     text = run("go", "tool", "pprof", *options, keepers.export(tmp_path / "run.pprof")).stdout
     rows = re.findall(r"^ *(\d+)B +\S+% +\S+% +\d+B +\S+% +(.*)$", text, re.MULTILINE)
-    assert {name: int(size) for size, name in rows} == by_caller(keepers, column)
+    assert rows and {name: int(size) for size, name in rows} == by_caller(keepers, column)
 
 
 @pytest.mark.parametrize("weight", ["live", "peak", "allocated"])
@@ -47,7 +47,7 @@ def test_the_tables_add_up_to_what_was_never_freed(keepers, tmp_path):
     database = sqlite3.connect(keepers.export(tmp_path / "run.sqlite"))
     assert database.execute("SELECT sum(bytes) FROM JTRACE_ALLOCATIONS").fetchone() == (never_freed,)
     readings = database.execute("SELECT bytes FROM JTRACE_RESIDENT ORDER BY time, bytes").fetchall()
-    assert all(0 < size <= peak for (size,) in readings)
+    assert readings and all(0 < size <= peak for (size,) in readings)
 
     folder = keepers.export(tmp_path / "run.parquet")
     query = f"SELECT sum(bytes) FROM '{folder}/allocations/**/*.parquet'"

@@ -1,4 +1,5 @@
 // Functions for -f whose calls end in every way. Each `leaves_*` takes 50 ms; each pause after it, 200 ms.
+#include <chrono>
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
@@ -10,7 +11,17 @@
 #define CHOSEN __attribute__((noinline, noipa))
 
 static jmp_buf back;
-static void pause_untraced() { usleep(200000); }
+static std::chrono::steady_clock::time_point called_at;
+
+// Notes in the file `own_times` how long the call took.
+static void pause_after(const char *function) {
+    std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - called_at;
+    usleep(200000);
+    FILE *file = fopen("own_times", "a");
+    fprintf(file, "%s %lld\n", function, (long long)taken.count());
+    fclose(file);
+    called_at = std::chrono::steady_clock::now();
+}
 
 CHOSEN void leaves_by_exception() { usleep(50000), throw 1; }
 CHOSEN void leaves_by_longjmp() { usleep(50000), longjmp(back, 1); }
@@ -57,14 +68,16 @@ CHOSEN void allocate_blocks() {
 
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "leave")) {
-        try { leaves_by_exception(); } catch (int) { pause_untraced(); }
+        called_at = std::chrono::steady_clock::now();
+        try { leaves_by_exception(); } catch (int) { pause_after("leaves_by_exception"); }
         if (!setjmp(back)) leaves_by_longjmp();
-        pause_untraced();
+        pause_after("leaves_by_longjmp");
         leaves_by_tail_call();
-        pause_untraced();
+        pause_after("leaves_by_tail_call");
         pthread_t thread;
         pthread_create(&thread, nullptr, leaves_by_thread_exit, nullptr);
         pthread_join(thread, nullptr);
+        pause_after("leaves_by_thread_exit");
     } else if (!strcmp(argv[1], "maths")) {
         long double x = 1;
         double y = 0;

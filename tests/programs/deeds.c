@@ -16,7 +16,12 @@
 
 #define NOINLINE __attribute__((noinline, noipa))
 
-static void ready(void) { close(open("ready", O_CREAT | O_WRONLY, 0644)); }
+// The file `ready` holds the pid.
+static void ready(void) {
+    int file = open("ready", O_CREAT | O_WRONLY, 0644);
+    dprintf(file, "%d", getpid());
+    close(file);
+}
 
 static volatile sig_atomic_t received;
 static void count_signal(int number) { received++; }

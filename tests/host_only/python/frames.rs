@@ -48,10 +48,13 @@ fn a_call_that_hangs_has_its_own_python_frames() {
     let mut child = sandbox.start_jtrace(&arguments);
     let mut pid = String::new();
     std::io::BufReader::new(child.stdout.take().unwrap()).read_line(&mut pid).unwrap();
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    send(pid.trim().parse().unwrap(), libc::SIGKILL);
     let line = line_marked(&sandbox, "planted.py", "hang");
-    Outcome::of(child).says(&format!("in read, from await_reply ({line}) < hang"));
+    let stack = format!("in read, from await_reply ({line}) < hang");
+    wait_until("the call in the file", || {
+        on_one_line(&sandbox.jtrace(&["stats", "run.jtrace"]).stdout).contains(&stack)
+    });
+    send(pid.trim().parse().unwrap(), libc::SIGKILL);
+    Outcome::of(child).says(&stack);
 }
 
 #[test]
