@@ -12,10 +12,9 @@ use jtrace_trace::Wait;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
-/// One thread's samples in one stack. Several slices may have the same path.
+/// Samples in one stack. Several slices may have the same path.
 pub struct Slice<'run> {
     pub path: Path<'run>,
-    pub thread: u32,
     /// The ids that `path` was made from.
     pub stack: u32,
     pub function: u32,
@@ -27,42 +26,63 @@ pub struct Slice<'run> {
     pub is_borrowed: bool,
 }
 
-fn slices_at<'run>(
-    run: &'run Summary,
-    indexes: impl Iterator<Item = usize>,
-    view: &View,
-) -> impl Iterator<Item = Slice<'run>> {
-    let kinds = WaitKinds::of(run);
-    let slices = indexes.map(move |index| {
-        let (key, sum) = run.samples.sums.at(index);
-        Slice {
-            path: run.definitions.path(key.stack, key.function, view),
-            thread: key.thread,
-            stack: key.stack,
-            function: key.function,
-            call: (key.function != 0).then_some(key.wait()),
-            times: kinds.times_of_sum(key, sum),
-            samples: sum.count,
-            is_borrowed: key.is_borrowed,
-        }
-    });
-    slices.filter(|slice| view.keeps(&slice.path))
+fn slice_at<'run>(run: &'run Summary, index: u32, kinds: &WaitKinds, view: &View) -> Slice<'run> {
+    let (key, sum) = run.samples.sums.at(index as usize);
+    Slice {
+        path: run.definitions.path(key.stack, key.function, view),
+        stack: key.stack,
+        function: key.function,
+        call: (key.function != 0).then_some(key.wait()),
+        times: kinds.times_of_sum(key, sum),
+        samples: sum.count,
+        is_borrowed: key.is_borrowed,
+    }
 }
 
+/// Each comes with its thread.
+pub fn slices_by_thread<'run>(run: &'run Summary, view: &View) -> impl Iterator<Item = (u32, Slice<'run>)> {
+    let kinds = WaitKinds::of(run);
+    let threads = run.samples.sums.iter().map(|(key, _)| key.thread);
+    let slices = threads.zip(0..).map(move |(thread, index)| (thread, slice_at(run, index, &kinds, view)));
+    slices.filter(|(_, slice)| view.keeps(&slice.path))
+}
+
+/// Threads are added up, since a build has the same stacks in hundreds of processes and a path takes time to make.
 pub fn slices<'run>(runs: &'run [Summary], view: &View) -> impl Iterator<Item = Slice<'run>> {
-    runs.iter().flat_map(|run| slices_at(run, 0..run.samples.sums.len(), view))
+    runs.iter().flat_map(|run| slices_of_all_threads(run, view)).filter(|slice| view.keeps(&slice.path))
+}
+
+fn slices_of_all_threads<'run>(run: &'run Summary, view: &View) -> impl Iterator<Item = Slice<'run>> {
+    let kinds = WaitKinds::of(run);
+    let sums = &run.samples.sums;
+    let key_at = |index: &u32| sums.at(*index as usize).0.without_thread();
+    let mut indexes = Vec::from_iter(0..sums.len() as u32);
+    indexes.sort_unstable_by_key(key_at);
+    let mut indexes = indexes.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let first = indexes.next()?;
+        let mut slice = slice_at(run, first, &kinds, view);
+        while let Some(index) = indexes.next_if(|index| key_at(index) == key_at(&first)) {
+            let (key, sum) = sums.at(index as usize);
+            slice.times += kinds.times_of_sum(key, sum);
+            grow(&mut slice.samples, sum.count);
+        }
+        Some(slice)
+    })
 }
 
 /// For a reader with room for only some. The order holds within each run.
 pub fn longest_slices_first<'run>(runs: &'run [Summary], view: &View) -> impl Iterator<Item = Slice<'run>> {
-    runs.iter().flat_map(|run| {
+    runs.iter().flat_map(move |run| {
         let sums = &run.samples.sums;
         let mut indexes = Vec::from_iter(0..sums.len() as u32);
         indexes.sort_unstable_by_key(|index| {
             let (_, sum) = sums.at(*index as usize);
             (Reverse(sum.cpu_ns.saturating_add(sum.wait_ns)), *index)
         });
-        slices_at(run, indexes.into_iter().map(|index| index as usize), view)
+        let kinds = WaitKinds::of(run);
+        let slices = indexes.into_iter().map(move |index| slice_at(run, index, &kinds, view));
+        slices.filter(|slice| view.keeps(&slice.path))
     })
 }
 

@@ -11,7 +11,6 @@ use crate::view::View;
 use jtrace_trace::Wait;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::slice::from_ref;
 
 /// Two threads of one group spend at least this part of their time in the same way, and in the same functions.
 const LEAST_LIKE_STATES: f64 = 0.6;
@@ -48,7 +47,7 @@ struct Activity<'run> {
 
 fn activity_by_thread(summary: &Summary) -> FxHashMap<u32, Activity<'_>> {
     let mut threads = FxHashMap::<u32, Activity>::default();
-    for Slice { path, thread, times, .. } in profile::slices(from_ref(summary), &View::default()) {
+    for (thread, Slice { path, times, .. }) in profile::slices_by_thread(summary, &View::default()) {
         if path.leaf().is_made_up() {
             continue;
         }

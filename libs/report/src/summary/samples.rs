@@ -6,7 +6,7 @@ use crate::tally::grow;
 use jtrace_trace::{Sample, Totals, Wait};
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SampleKey {
     pub thread: u32,
     pub stack: u32,
@@ -19,6 +19,10 @@ pub struct SampleKey {
 impl SampleKey {
     pub fn wait(&self) -> Wait {
         Wait::try_from(i32::from(self.wait)).unwrap_or_default()
+    }
+
+    pub fn without_thread(&self) -> Self {
+        Self { thread: 0, ..*self }
     }
 }
 
