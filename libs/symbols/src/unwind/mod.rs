@@ -84,11 +84,16 @@ impl Unwinder {
         let header = EhFrameHdr::new(&self.header, LittleEndian).parse(&self.bases, 8).ok()?;
         let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
         let mut read_record = |start: u64| {
-            let length = u32::from_le_bytes(binary.bytes_at(start..start.checked_add(4)?)?.try_into().ok()?);
-            let record = binary.bytes_at(start..start.checked_add(4 + u64::from(length))?)?;
-            let offset = start.checked_sub(section_start)? as usize;
-            self.frames.get_mut(offset..)?.get_mut(..record.len())?.copy_from_slice(&record);
-            Some(u32::from_le_bytes(*record.get(4..)?.first_chunk()?))
+            let place = self.frames.get_mut(start.checked_sub(section_start)? as usize..)?;
+            // A record starts with its length, which is never 0.
+            let is_unread = place.first_chunk() == Some(&[0; 4]);
+            if is_unread {
+                let length = binary.bytes_at(start..start.checked_add(4)?)?;
+                let length = u32::from_le_bytes(length.try_into().ok()?);
+                let record = binary.bytes_at(start..start.checked_add(4 + u64::from(length))?)?;
+                place.get_mut(..record.len())?.copy_from_slice(&record);
+            }
+            Some(u32::from_le_bytes(*place.get(4..)?.first_chunk()?))
         };
         let distance_back = read_record(entry)?;
         read_record((entry + 4).checked_sub(distance_back.into())?).map(drop)
