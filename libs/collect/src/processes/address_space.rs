@@ -145,6 +145,7 @@ impl AddressSpace {
     /// Looks for code that the library did not announce. Returns false if it has looked too recently.
     pub fn rescan(&self, pid: u32, now: u64, tables: &Tables) -> bool {
         let is_due = |next| (now >= next).then_some(now + RESCAN_NS);
+        #[allow(deprecated, reason = "its successor needs Rust 1.95")]
         if self.next_rescan.fetch_update(Relaxed, Relaxed, is_due).is_err() {
             return false;
         }

@@ -76,6 +76,7 @@ pub fn give_room(slot: &Slot, position: u64) {
     // Either the thread sees the room, or we see that it waits.
     fence(SeqCst);
     let announce_room = |value: u32| waits_for_room(value).then_some(value.wrapping_add(2));
+    #[allow(deprecated, reason = "its successor needs Rust 1.95")]
     if slot.wants_room.fetch_update(SeqCst, SeqCst, announce_room).is_ok() {
         wake_all(&slot.wants_room);
     }

@@ -57,6 +57,7 @@ impl Stacks {
     /// The same for code that is in no file, unless there has been too much of that.
     pub fn new_generated_location(&self) -> Option<LocationId> {
         let count_one = |count| (count < MOST_GENERATED).then_some(count + 1);
+        #[allow(deprecated, reason = "its successor needs Rust 1.95")]
         let counted = self.generated_locations.fetch_update(Relaxed, Relaxed, count_one);
         if counted == Ok(MOST_GENERATED - 1) {
             self.notes
