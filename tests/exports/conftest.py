@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import HOSTILE, ROOT, Saved, build, made_up, record
+from support import HOSTILE, ROOT, Saved, build, find_browser, made_up, record
 
 pytest.register_assert_rewrite("page_reading", "perfetto_reading")
 
@@ -77,8 +77,7 @@ def ranks(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser():
-    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-    assert program, "no Chromium; run scripts/setup"
+    program = find_browser("chromium-headless-shell", "chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 

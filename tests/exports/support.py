@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
@@ -32,6 +35,16 @@ HOSTILE = [
 
 def printable(name):
     return name.replace("\n", "\\n").replace("\x1b", "\\u{1b}").replace("\x07", "\\u{7}")
+
+
+def find_browser(*names):
+    """A snap will not do, since it cannot read the tests' folders. Ubuntu's /usr/bin/firefox only starts one."""
+    installed = (shutil.which(name) for name in names if not Path("/snap/bin", name).exists())
+    program = next(filter(None, installed), None)
+    if not program:
+        stop = pytest.fail if os.environ.get("JTRACE_TEST_ALL") else pytest.skip
+        stop(f"NOT TESTED: needs {' or '.join(names)}, which scripts/setup installs on Debian")
+    return program
 
 
 def run(*command, status=0, **options):

@@ -1,7 +1,6 @@
 """The page's main paths in Firefox."""
 
 import json
-import shutil
 from collections import namedtuple
 
 from page_reading import (
@@ -14,7 +13,7 @@ from page_reading import (
     exact,
     stats_by,
 )
-from support import HERE, ROOT, run
+from support import HERE, ROOT, find_browser, run
 
 # What the `read` steps of `main_paths` give, in their order.
 Readings = namedtuple("Readings", "whole late figures wait command selected overflow")
@@ -52,8 +51,7 @@ def main_paths(address, width):
 
 
 def test_the_main_paths_work_at_each_width_and_agree_with_stats(address_of, scenes):
-    firefox = shutil.which("firefox-esr") or shutil.which("firefox")
-    assert firefox, "no Firefox; run scripts/setup"
+    firefox = find_browser("firefox-esr", "firefox")
     saved = scenes("jobs")
     steps = [step for width in WIDTHS for step in main_paths(address_of(saved), width)]
     done = run("node", HERE / "firefox.mjs", ROOT / "target/node", firefox, input=json.dumps(steps))
