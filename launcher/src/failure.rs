@@ -32,7 +32,7 @@ pub fn note_program_ended(status: ExitStatus) {
 }
 
 pub fn install_handlers() {
-    // Rust and glibc both abort when an allocation fails.
+    // glibc's own calls of `abort` do not reach ours.
     extern "C" fn aborted(_: i32) {
         give_up()
     }
@@ -45,6 +45,13 @@ pub fn install_handlers() {
         cause.set();
         give_up()
     }));
+}
+
+/// Takes the place of glibc's, which Rust calls when an allocation fails. Since 2.41, that runs no handler while
+/// `SIGABRT` is blocked, as it is during a run.
+#[unsafe(no_mangle)]
+extern "C" fn abort() -> ! {
+    give_up()
 }
 
 fn give_up() -> ! {
