@@ -143,6 +143,9 @@ OWN_FRAME void take_second(pthread_mutex_t *lock, int bytes) {
 
 OWN_FRAME void *update_map(void *unused) {
   pthread_mutex_lock(&map_lock);
+  // This leaves libc's return addresses where the next frame will be.
+  static char text[32];
+  snprintf(text, sizeof text, "%p", unused);
   take_second(&pose_lock, 300);
   return unused;
 }

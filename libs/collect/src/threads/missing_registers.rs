@@ -3,7 +3,7 @@
 //! Most frames need neither, and a frame that has saved its caller's frame pointer makes that known again. Otherwise
 //! the stack is searched for a frame record: a saved frame pointer, followed by a return address.
 
-use crate::processes::address_space::{Layout, Mapped};
+use crate::processes::address_space::Layout;
 use jtrace_symbols::{ADDRESS_MASK, Memory, Registers, Step, StepRule};
 
 /// Stands for the value of such a register. No frame and no code is at this address.
@@ -23,9 +23,7 @@ pub fn step(rule: StepRule, from: &Registers, memory: &mut impl Memory, layout: 
     });
     let by_code = distance.map(|distance| from.sp.wrapping_add(distance));
     // A function that was reached by a jump has no such call, so its own code comes first.
-    let may_be_caller = |record, pc| {
-        by_code == Some(record) || mapped.is_none_or(|mapped| may_have_called(pc, from.address(), mapped))
-    };
+    let may_be_caller = |record, pc| by_code == Some(record) || may_have_called(pc, from.address(), layout);
     let Some(fp) = find_record(by_code.unwrap_or(from.sp), memory, may_be_caller) else {
         return rule.step(from, memory);
     };
@@ -44,14 +42,13 @@ fn step_past_caller(from: &Registers, memory: &mut impl Memory) -> Step {
 }
 
 /// The unused parts of a frame hold the records of calls that are long over, most of them of other functions.
-fn may_have_called(return_address: u64, callee: u64, mapped: &Mapped) -> bool {
-    let Mapped { module, .. } = mapped;
-    let is_in_file = mapped.addresses.contains(&return_address);
-    let target = is_in_file.then(|| module.direct_call_before(mapped.in_file(return_address))).flatten();
-    let Some((target, start)) = target.zip(module.function_start(mapped.in_file(callee))) else {
-        return true;
-    };
-    target == start || module.binary.is_in_plt(target)
+fn may_have_called(return_address: u64, callee: u64, layout: &Layout) -> bool {
+    let Some(caller) = layout.find(return_address) else { return true };
+    let target = caller.module.direct_call_before(caller.in_file(return_address));
+    let Some(target) = target.filter(|target| !caller.module.binary.is_in_plt(*target)) else { return true };
+    // A direct call stays in its file.
+    caller.addresses.contains(&callee)
+        && caller.module.function_start(caller.in_file(callee)).is_none_or(|start| start == target)
 }
 
 fn find_record(
