@@ -9,7 +9,10 @@ static volatile long unguarded;
 
 void add() {
     unguarded = 1;
-    for (int i = 0; i < 200000; i++) std::lock_guard<std::mutex>{guard}, sum++;
+    for (int i = 0; i < 200000; i++) {
+        std::lock_guard<std::mutex> held(guard);
+        sum++;
+    }
     static thread_local int *volatile leaked;
     leaked = new int[100], leaked = nullptr;
 }
