@@ -89,7 +89,9 @@ def test_narrow_frames_share_a_box_that_zooms(open_page, scenes):
     expect(rest).to_have_attribute("aria-label", re.compile(r"^\d+ smaller functions"))
     before = frame(page, "all").locator("..").locator("[aria-label^=small_]").count()
     rest.click()
-    assert page.locator("#flame [aria-label^=small_]").count() >= max(20, before + 1)
+    assert page.locator("#flame [aria-label^=small_]").count() > before
+    # Another function of the scene may be among them.
+    assert page.locator("#flame .frame:not(.rest)[aria-level='3']").count() >= 20
 
 
 @pytest.mark.parametrize("width", WIDTHS)

@@ -1,9 +1,10 @@
-"""SQLite files, read by the sqlite3 program with the queries that users of Nsight Systems have."""
+"""SQLite files, read by SQLite's own library with the queries that users of Nsight Systems have."""
 
-import json
+import sqlite3
+from contextlib import closing
 
 import pytest
-from support import HOSTILE, run, totals
+from support import HOSTILE, totals
 
 TIMING = "count(end) AS timed_calls, sum(end - start) AS total_ns, min(end - start) AS min_ns, max(end - start) AS max_ns"
 CHOSEN = """SELECT value AS name, count(end) AS timed_calls, sum(iif(isRecursive, 0, netNs)) AS total_ns,
@@ -20,7 +21,9 @@ QUERIES = {
 
 
 def ask(database, query):
-    return json.loads(run("sqlite3", "-readonly", "-json", database, query).stdout or "[]")
+    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+        connection.row_factory = sqlite3.Row
+        return [dict(row) for row in connection.execute(query)]
 
 
 def test_queries_give_the_reports(saved, tmp_path):
