@@ -36,6 +36,14 @@ struct Batch {
     is_out_of_order: bool,
 }
 
+/// A job is known only from its first step, so one that has been launched already may yet join this batch.
+#[derive(Clone)]
+struct EmptiedBatch {
+    starter: u32,
+    time: u64,
+    batch: Batch,
+}
+
 #[derive(Clone, Default)]
 pub struct Jobs {
     /// By the thread that starts them.
@@ -43,11 +51,13 @@ pub struct Jobs {
     /// By pid: the batch, and the place in it.
     running: FxHashMap<u32, (u32, usize)>,
     count: usize,
+    last_emptied: Option<EmptiedBatch>,
 }
 
 impl Jobs {
     pub fn clear_lane(&mut self, lane: usize) {
-        for batch in self.batches.values_mut() {
+        let emptied = self.last_emptied.as_mut().map(|emptied| &mut emptied.batch);
+        for batch in self.batches.values_mut().chain(emptied) {
             batch.first_gain[lane] = 0.0;
             batch.jobs.iter_mut().for_each(|job| job.gain[lane] = 0.0);
         }
@@ -56,6 +66,12 @@ impl Jobs {
     pub fn start(&mut self, launch: &Source, pid: u32, gain: &Lanes, capacity: &Lanes) {
         if self.count >= MOST_JOBS {
             *self = Self::default();
+        }
+        let is_joined =
+            |emptied: &mut EmptiedBatch| emptied.starter == launch.thread && launch.time < emptied.time;
+        if let Some(EmptiedBatch { batch, .. }) = self.last_emptied.take_if(is_joined) {
+            self.count += batch.jobs.len();
+            self.batches.insert(launch.thread, batch);
         }
         let batch = self.batches.entry(launch.thread).or_insert_with(|| Batch {
             jobs: Vec::new(),
@@ -85,7 +101,14 @@ impl Jobs {
     }
 
     /// Returns the thread's gain if this ends a job server's batch.
-    pub fn reap(&mut self, thread: u32, pid: u32, capacity: &Lanes, run: &Definitions) -> Option<Lanes> {
+    pub fn reap(
+        &mut self,
+        thread: u32,
+        pid: u32,
+        time: u64,
+        capacity: &Lanes,
+        run: &Definitions,
+    ) -> Option<Lanes> {
         let (starter, place) = self.running.remove(&pid)?;
         let batch = self.batches.get_mut(&starter)?;
         batch.running = batch.running.saturating_sub(1);
@@ -101,7 +124,11 @@ impl Jobs {
         let is_shell = program.is_some_and(|name| SHELLS.contains(&name));
         let has_slots =
             batch.slots > 1 && batch.jobs.len() > batch.slots && (batch.is_out_of_order || !is_shell);
-        if has_slots { batch.gain(capacity) } else { None }
+        let gain = if has_slots { batch.gain(capacity) } else { None };
+        if batch.slots > 1 {
+            self.last_emptied = Some(EmptiedBatch { starter, time, batch });
+        }
+        gain
     }
 }
 
@@ -138,5 +165,38 @@ impl Batch {
             }
         }
         free_at.into_iter().fold(0.0, f64::max)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_begins_after_the_others_were_collected_is_of_their_batch_if_it_was_launched_before() {
+        const SERVER: u32 = 1;
+        const WITHOUT_LONG_JOB: usize = LANES - 1;
+        let no_gain = Lanes::default();
+        let capacity = Lanes::from_fn(|_| 1e9);
+        let run = Definitions::default();
+        for (launched_at, expected) in [(199, Some(100.0)), (201, None)] {
+            let mut jobs = Jobs::default();
+            let start = |jobs: &mut Jobs, pid, time| {
+                jobs.start(&Source { thread: SERVER, time, node: 0, stack: 0 }, pid, &no_gain, &no_gain)
+            };
+            let collect = |jobs: &mut Jobs, pid, time, gained| {
+                let gain = Lanes::from_fn(|lane| if lane == WITHOUT_LONG_JOB { gained } else { 0.0 });
+                jobs.end(pid, time, &gain);
+                jobs.reap(SERVER, pid, time, &capacity, &run).map(|gain| gain[WITHOUT_LONG_JOB].round())
+            };
+            start(&mut jobs, 10, 0);
+            start(&mut jobs, 11, 0);
+            collect(&mut jobs, 11, 100, 0.0);
+            start(&mut jobs, 12, 100);
+            collect(&mut jobs, 12, 199, 0.0);
+            collect(&mut jobs, 10, 200, 200.0);
+            start(&mut jobs, 13, launched_at);
+            assert_eq!(collect(&mut jobs, 13, 300, 0.0), expected);
+        }
     }
 }

@@ -231,7 +231,8 @@ impl Replay {
 
     fn after_wait(&mut self, replayed: &mut ReplayedThread, step: &Step, link: &Link, window: &Window) {
         if let Some(pid) = link.reaped
-            && let Some(gain) = self.jobs.reap(step.thread, pid, &self.machine.capacity, window.run)
+            && let Some(gain) =
+                self.jobs.reap(step.thread, pid, step.time, &self.machine.capacity, window.run)
         {
             replayed.now.gain.raise_to(&gain);
         }
