@@ -39,7 +39,7 @@ fn slice_at<'run>(run: &'run Summary, index: u32, kinds: &WaitKinds, view: &View
     }
 }
 
-/// Each comes with its thread.
+/// The slices of each thread apart, with its id.
 pub fn slices_by_thread<'run>(run: &'run Summary, view: &View) -> impl Iterator<Item = (u32, Slice<'run>)> {
     let kinds = WaitKinds::of(run);
     let threads = run.samples.sums.iter().map(|(key, _)| key.thread);

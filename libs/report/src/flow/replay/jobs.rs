@@ -36,7 +36,8 @@ struct Batch {
     is_out_of_order: bool,
 }
 
-/// A job is known only from its first step, so one that has been launched already may yet join this batch.
+/// A batch whose known jobs have all been collected. A job is known only from its first step, so one that has been
+/// launched already may yet join it.
 #[derive(Clone)]
 struct EmptiedBatch {
     starter: u32,
@@ -67,12 +68,7 @@ impl Jobs {
         if self.count >= MOST_JOBS {
             *self = Self::default();
         }
-        let is_joined =
-            |emptied: &mut EmptiedBatch| emptied.starter == launch.thread && launch.time < emptied.time;
-        if let Some(EmptiedBatch { batch, .. }) = self.last_emptied.take_if(is_joined) {
-            self.count += batch.jobs.len();
-            self.batches.insert(launch.thread, batch);
-        }
+        self.reopen_batch_of(launch);
         let batch = self.batches.entry(launch.thread).or_insert_with(|| Batch {
             jobs: Vec::new(),
             first_gain: *gain,
@@ -87,6 +83,16 @@ impl Jobs {
         batch.running += 1;
         let unended = batch.jobs.iter().rev().take(JOBS_SEARCHED).filter(|job| job.end.is_none()).count();
         batch.slots = batch.slots.max(unended);
+    }
+
+    /// Does nothing unless the batch was emptied after this launch.
+    fn reopen_batch_of(&mut self, launch: &Source) {
+        let was_open_at_launch =
+            |emptied: &mut EmptiedBatch| emptied.starter == launch.thread && launch.time < emptied.time;
+        if let Some(EmptiedBatch { batch, .. }) = self.last_emptied.take_if(was_open_at_launch) {
+            self.count += batch.jobs.len();
+            self.batches.insert(launch.thread, batch);
+        }
     }
 
     pub fn end(&mut self, pid: u32, time: u64, gain: &Lanes) {
@@ -125,6 +131,7 @@ impl Jobs {
         let has_slots =
             batch.slots > 1 && batch.jobs.len() > batch.slots && (batch.is_out_of_order || !is_shell);
         let gain = if has_slots { batch.gain(capacity) } else { None };
+        // A job that collects its own child, as gcc does, must not displace its server's batch.
         if batch.slots > 1 {
             self.last_emptied = Some(EmptiedBatch { starter, time, batch });
         }
