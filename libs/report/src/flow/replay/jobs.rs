@@ -8,6 +8,7 @@ use crate::definitions::Definitions;
 use crate::flow::links::Source;
 use crate::text::program_name;
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// The cap on the jobs of all batches together. A longer batch keeps its real order.
 const MOST_JOBS: usize = 20_000;
@@ -15,6 +16,8 @@ const MOST_JOBS: usize = 20_000;
 const LEAST_FIT: f64 = 0.85;
 /// Only so many of the latest jobs are searched for those that still run.
 const JOBS_SEARCHED: usize = 1024;
+/// Nested servers each empty their own batch, so several are kept.
+const MOST_EMPTIED_BATCHES: usize = 16;
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "busybox"];
 
 #[derive(Clone)]
@@ -52,12 +55,13 @@ pub struct Jobs {
     /// By pid: the batch, and the place in it.
     running: FxHashMap<u32, (u32, usize)>,
     count: usize,
-    last_emptied: Option<EmptiedBatch>,
+    /// The latest comes last.
+    emptied: VecDeque<EmptiedBatch>,
 }
 
 impl Jobs {
     pub fn clear_lane(&mut self, lane: usize) {
-        let emptied = self.last_emptied.as_mut().map(|emptied| &mut emptied.batch);
+        let emptied = self.emptied.iter_mut().map(|emptied| &mut emptied.batch);
         for batch in self.batches.values_mut().chain(emptied) {
             batch.first_gain[lane] = 0.0;
             batch.jobs.iter_mut().for_each(|job| job.gain[lane] = 0.0);
@@ -88,11 +92,25 @@ impl Jobs {
     /// Does nothing unless the batch was emptied after this launch.
     fn reopen_batch_of(&mut self, launch: &Source) {
         let was_open_at_launch =
-            |emptied: &mut EmptiedBatch| emptied.starter == launch.thread && launch.time < emptied.time;
-        if let Some(EmptiedBatch { batch, .. }) = self.last_emptied.take_if(was_open_at_launch) {
+            |emptied: &EmptiedBatch| emptied.starter == launch.thread && launch.time < emptied.time;
+        if let Some(place) = self.emptied.iter().position(was_open_at_launch)
+            && let Some(EmptiedBatch { batch, .. }) = self.emptied.remove(place)
+        {
             self.count += batch.jobs.len();
             self.batches.insert(launch.thread, batch);
         }
+    }
+
+    fn keep_emptied(&mut self, latest: EmptiedBatch) {
+        self.emptied.retain(|emptied| emptied.starter != latest.starter);
+        self.emptied.push_back(latest);
+        while self.emptied.len() > MOST_EMPTIED_BATCHES || self.emptied_jobs() > MOST_JOBS {
+            self.emptied.pop_front();
+        }
+    }
+
+    fn emptied_jobs(&self) -> usize {
+        self.emptied.iter().map(|emptied| emptied.batch.jobs.len()).sum()
     }
 
     pub fn end(&mut self, pid: u32, time: u64, gain: &Lanes) {
@@ -133,7 +151,7 @@ impl Jobs {
         let gain = if has_slots { batch.gain(capacity) } else { None };
         // A job that collects its own child, as gcc does, must not displace its server's batch.
         if batch.slots > 1 {
-            self.last_emptied = Some(EmptiedBatch { starter, time, batch });
+            self.keep_emptied(EmptiedBatch { starter, time, batch });
         }
         gain
     }
@@ -182,6 +200,7 @@ mod tests {
     #[test]
     fn a_job_that_begins_after_the_others_were_collected_is_of_their_batch_if_it_was_launched_before() {
         const SERVER: u32 = 1;
+        const OTHER_SERVER: u32 = 2;
         const WITHOUT_LONG_JOB: usize = LANES - 1;
         let no_gain = Lanes::default();
         let capacity = Lanes::from_fn(|_| 1e9);
@@ -202,6 +221,14 @@ mod tests {
             start(&mut jobs, 12, 100);
             collect(&mut jobs, 12, 199, 0.0);
             collect(&mut jobs, 10, 200, 200.0);
+            for pid in [20, 21] {
+                let launch = Source { thread: OTHER_SERVER, time: 150, node: 0, stack: 0 };
+                jobs.start(&launch, pid, &no_gain, &no_gain);
+            }
+            for pid in [20, 21] {
+                jobs.end(pid, 200, &no_gain);
+                jobs.reap(OTHER_SERVER, pid, 200, &capacity, &run);
+            }
             start(&mut jobs, 13, launched_at);
             assert_eq!(collect(&mut jobs, 13, 300, 0.0), expected);
         }
