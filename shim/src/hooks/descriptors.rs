@@ -19,22 +19,28 @@ fn follows_descriptors(thread: &Thread) -> bool {
 }
 
 /// Call it before the real function, since another thread may be given the number again before that has returned.
-pub fn report_closing(first: u32, last: u32, close_range_flags: u32) {
+pub fn report_closing(first: u32, last: u32) {
     let thread = thread::current();
-    // With another flag, `close_range` leaves them open.
-    if close_range_flags & !libc::CLOSE_RANGE_UNSHARE == 0 && follows_descriptors(thread) {
+    if follows_descriptors(thread) {
         thread.send(DescriptorsClosing { first, last });
+    }
+}
+
+pub fn report_close_range(first: u32, last: u32, flags: u32) {
+    // With another flag, it leaves them open.
+    if flags & !libc::CLOSE_RANGE_UNSHARE == 0 {
+        report_closing(first, last);
     }
 }
 
 pub extern "C" fn pre_close(frame: &mut Frame, entry: &Entry) -> usize {
     let first = timed::subject(frame, entry) as u32;
     match entry.effect {
-        Effect::ClosesRange(None) => report_closing(first, u32::MAX, 0),
+        Effect::ClosesRange(None) => report_closing(first, u32::MAX),
         Effect::ClosesRange(Some(at)) => {
-            report_closing(first, frame.arg(at) as u32, frame.arg(at + 1) as u32)
+            report_close_range(first, frame.arg(at) as u32, frame.arg(at + 1) as u32)
         }
-        _ => report_closing(first, first, 0),
+        _ => report_closing(first, first),
     }
     timed::pre_any(frame, entry)
 }

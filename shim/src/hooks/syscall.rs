@@ -36,8 +36,8 @@ pub extern "C" fn pre(frame: &mut Frame, entry: &Entry) -> usize {
             let [_, first, last, flags, ..] = frame.args.map(|argument| argument as u32);
             match number {
                 libc::SYS_futex => wakes::before_futex(frame, function),
-                libc::SYS_close => descriptors::report_closing(first, first, 0),
-                libc::SYS_close_range => descriptors::report_closing(first, last, flags),
+                libc::SYS_close => descriptors::report_closing(first, first),
+                libc::SYS_close_range => descriptors::report_close_range(first, last, flags),
                 _ => {}
             }
             thread::current().enter(frame, function, |frame| frame.args[1] as u64);
