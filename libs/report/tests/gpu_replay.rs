@@ -235,6 +235,14 @@ fn kernel(name: &'static str, us: u64, stream: u32) -> Op {
     Kernel { name, us, stream }
 }
 
+fn time_by_cuda_events(events: &mut [Event]) {
+    for event in events {
+        if let Event::GpuWork(work) = event {
+            work.error_ns = 3 * US;
+        }
+    }
+}
+
 #[test]
 fn each_planted_problem_is_one_finding_with_its_true_saving_whatever_tracing_cost() {
     let round = vec![
@@ -294,14 +302,20 @@ fn a_kernel_too_short_for_its_error_is_marked_and_is_no_finding() {
     let program = Program { round: vec![("step", kernel("blink", 8, 1))], rounds: 20_000, tracing_ns: 0 };
     let (_, mut events) = program.run("", 0);
     assert_eq!(reports(&summary(&events))["findings"][0]["function"], "blink");
-    for event in &mut events {
-        if let Event::GpuWork(work) = event {
-            work.error_ns = 3 * US;
-        }
-    }
+    time_by_cuda_events(&mut events);
     let summary = summary(&events);
     assert!(!reports(&summary)["findings"].to_string().contains("blink"));
     assert_says(&first_screen(&summary), "blink: too short for CUDA events to time well.");
+}
+
+#[test]
+fn a_finding_on_launches_gives_their_length_only_if_it_could_be_timed() {
+    let program = Program { round: vec![("normalise", TinyKernels(600))], rounds: 80, tracing_ns: 0 };
+    let (_, mut events) = program.run("", 0);
+    let text_of = |events: &[Event]| reports(&summary(events))["findings"][0]["text"].to_string();
+    assert_says(&text_of(&events), "pieces of small GPU work, 1.00 us each");
+    time_by_cuda_events(&mut events);
+    assert_says(&text_of(&events), "pieces of small GPU work, too short for CUDA events to time");
 }
 
 #[test]
