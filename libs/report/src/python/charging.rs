@@ -35,12 +35,20 @@ fn owner(places: &[Place]) -> Option<usize> {
     };
     innermost(&is_users)
         .or_else(|| {
-            // A package may be compiled, as by mypyc or Cython.
-            let is_programs = |place: &&Place| place.origin == Origin::Generated || is_in_package(place.path);
-            let program = places[first_python..].iter().find(is_programs)?;
-            innermost(&|place| is_programs(&place) && home_of(place.path) == home_of(program.path))
+            let program = places[first_python..].iter().find(|place| may_be_the_program(place))?;
+            let package = home_of(program.path);
+            innermost(&|place| may_be_the_program(place) && home_of(place.path) == package)
         })
         .or_else(|| innermost(&|place| place.origin.is_python()))
+}
+
+fn may_be_the_program(place: &Place) -> bool {
+    match place.origin {
+        Origin::Generated | Origin::Package => true,
+        // A package may be compiled, as by mypyc or Cython.
+        Origin::InstalledNative => is_in_package(place.path),
+        Origin::Native | Origin::UserPython | Origin::StandardLibrary | Origin::Importer => false,
+    }
 }
 
 fn is_importer(place: &Place) -> bool {
