@@ -26,11 +26,18 @@ struct Node {
     is_cut: bool,
 }
 
+#[derive(Default)]
+struct Tree {
+    ids: FxHashMap<Node, StackId>,
+    /// The stack that was looked up last, outermost first. The next usually shares most of it, and this is quicker to search.
+    latest: Vec<(Node, StackId)>,
+}
+
 pub struct Stacks {
     definitions: Definitions,
     notes: Notes,
     most_nodes: usize,
-    nodes: Mutex<FxHashMap<Node, StackId>>,
+    tree: Mutex<Tree>,
     last_location: AtomicU32,
     generated_locations: AtomicU32,
     made_up: Mutex<FxHashMap<&'static str, LocationId>>,
@@ -42,7 +49,7 @@ impl Stacks {
             definitions,
             notes,
             most_nodes: MOST_NODES,
-            nodes: Mutex::default(),
+            tree: Mutex::default(),
             last_location: AtomicU32::new(0),
             generated_locations: AtomicU32::new(0),
             made_up: Mutex::default(),
@@ -78,19 +85,19 @@ impl Stacks {
 
     /// `locations` are innermost first. A cut stack is not known to reach its thread's start.
     pub fn id(&self, locations: &[LocationId], is_cut: bool) -> StackId {
-        let nodes = &mut lock(&self.nodes);
-        if let Some(id) = self.find_or_add(nodes, StackId::NONE, locations, is_cut, self.most_nodes) {
+        let tree = &mut lock(&self.tree);
+        if let Some(id) = self.find_or_add(tree, StackId::NONE, locations, is_cut, self.most_nodes) {
             return id;
         }
         let root = [self.made_up_location(FOLDED)];
-        let known = nodes.len();
-        let root = self.find_or_add(nodes, StackId::NONE, &root, true, usize::MAX).unwrap_or_default();
-        if nodes.len() != known {
+        let known = tree.ids.len();
+        let root = self.find_or_add(tree, StackId::NONE, &root, true, usize::MAX).unwrap_or_default();
+        if tree.ids.len() != known {
             self.notes.say(format!("there are too many different stacks to keep apart, so later ones keep only their innermost {FRAMES_KEPT} frames, under {FOLDED}."));
         }
         let limit = self.most_nodes + SPARE_NODES;
         let mut innermost = |frames: usize, limit| {
-            self.find_or_add(nodes, root, &locations[..frames.min(locations.len())], true, limit)
+            self.find_or_add(tree, root, &locations[..frames.min(locations.len())], true, limit)
         };
         // The last quarter of the spare room is kept for stacks of one frame.
         innermost(FRAMES_KEPT, limit - SPARE_NODES / 4).or_else(|| innermost(1, limit)).unwrap_or(root)
@@ -99,26 +106,35 @@ impl Stacks {
     /// `None` if the tree would have to grow past `limit`.
     fn find_or_add(
         &self,
-        nodes: &mut FxHashMap<Node, StackId>,
+        Tree { ids, latest }: &mut Tree,
         root: StackId,
         locations: &[LocationId],
         is_cut: bool,
         limit: usize,
     ) -> Option<StackId> {
         let mut caller = root;
-        for (inner_frames, &location) in locations.iter().enumerate().rev() {
+        for (depth, &location) in locations.iter().rev().enumerate() {
             let node = Node { caller, location, is_cut };
-            caller = match nodes.get(&node) {
+            if let Some(&(same, id)) = latest.get(depth)
+                && same == node
+            {
+                caller = id;
+                continue;
+            }
+            let inner_frames = locations.len() - 1 - depth;
+            caller = match ids.get(&node) {
                 Some(known) => *known,
-                None if nodes.len() + inner_frames >= limit => return None,
+                None if ids.len() + inner_frames >= limit => return None,
                 None => {
-                    let id = StackId(nodes.len() as u32 + 1);
-                    nodes.insert(node, id);
+                    let id = StackId(ids.len() as u32 + 1);
+                    ids.insert(node, id);
                     let stack = Stack { id: id.0, caller: caller.0, location: location.0, cut: is_cut };
                     self.definitions.send_bare(Emitted::Stack(stack));
                     id
                 }
             };
+            latest.truncate(depth);
+            latest.push((node, caller));
         }
         Some(caller)
     }
