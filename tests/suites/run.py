@@ -1,6 +1,10 @@
 """Runs other people's software plain, under each sampler and with memory tracing, and compares the results.
 
 Usage: run.py [quick | SUITE...]. JTRACE names the binary. Started by root, it runs all but nginx as `nobody`.
+These variables are for a slow machine:
+  MOST_SECONDS  A suite that takes longer untraced is not tested.
+  PROGRESS      If it is set, each traced run prints a line.
+  TOKIO_APP     It names tokio.rs already built.
 """
 
 import concurrent.futures
@@ -12,10 +16,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
+MOST_SECONDS = int(os.environ.get("MOST_SECONDS", "900"))
+TOKIO_BUILD = 'install -D "$TOKIO_APP" bin/app' if "TOKIO_APP" in os.environ else f"{HERE}/build-tokio.sh"
+
+
+class Outcome(NamedTuple):
+    status: int
+    results: list[str]
+    seconds: float
 
 
 class Suite(NamedTuple):
@@ -29,7 +42,7 @@ class Suite(NamedTuple):
 
 def cpython(name, quick=False):
     # A result may follow other output, and so stand on a line of its own.
-    results = r"(?:^|(?<= \.\.\. ))(?:ok|skipped|FAIL|ERROR|expected failure)\b|^(?:FAIL|ERROR): .*"
+    results = r"^(?:FAIL|ERROR): .*|(?:^|(?<= \.\.\. ))(?:ok|skipped|FAIL|ERROR|expected failure)\b"
     # Where the kernel lacks UDP-Lite, those tests fail in threads, whose output mingles by chance.
     return Suite(f"/usr/bin/python3 -m test -v -i '*UDPLITE*' test_{name}", results=results, quick=quick)
 
@@ -57,11 +70,7 @@ SUITES = {
     "go": Suite("./app", f"GOCACHE=$PWD/cache go build -o app {HERE}/cgo.go"),
     "java": Suite("java Threads.java", f"cp {HERE}/Threads.java ."),
     "node": Suite("node workers.js", f"cp {HERE}/workers.js ."),
-    "tokio": Suite(
-        "./app/target/release/app",
-        f"cargo new -q --vcs none app; cd app; cp {HERE}/tokio.rs src/main.rs; cargo add -q tokio -F full;"
-        " cargo build -q --release",
-    ),
+    "tokio": Suite("bin/app", TOKIO_BUILD),
     "openmp": Suite("./app", f"cc -O2 -fopenmp {HERE}/openmp.c -o app", quick=True),
     "nginx": Suite("sh nginx.sh", f"cp {HERE}/nginx.sh .", as_root=True),
     "bash": Suite("/usr/bin/python3 job_control.py", f"cp {HERE}/job_control.py .", quick=True),
@@ -76,11 +85,12 @@ SUITES = {
 }
 
 
-def outcome(suite, folder, prefix):
+def outcome(suite, folder, prefix, most_seconds):
     is_root = os.getuid() == 0 and not suite.as_root
     user = {"user": 65534, "group": 65534, "extra_groups": []} if is_root else {}
+    start = time.monotonic()
     done = subprocess.run(
-        ["timeout", "-k", "5", "900", *prefix, "sh", "-c", f"exec {suite.command}"],
+        ["timeout", "-k", "5", str(most_seconds), *prefix, "sh", "-c", f"exec {suite.command}"],
         cwd=folder,
         check=False,
         env={"PATH": os.environ["PATH"], "HOME": folder, "LANG": "C.UTF-8"},
@@ -91,26 +101,44 @@ def outcome(suite, folder, prefix):
         errors="replace",
         **user,
     )
-    return done.returncode, [line for line in re.findall(suite.results, done.stdout, re.MULTILINE) if line]
+    results = [line for line in re.findall(suite.results, done.stdout, re.MULTILINE) if line]
+    return Outcome(done.returncode, results, time.monotonic() - start)
+
+
+def difference(plain, traced, summary):
+    if (traced.status, traced.results) != (plain.status, plain.results):
+        changed = sorted(set(traced.results) ^ set(plain.results))[:6]
+        return f"status {traced.status} for {plain.status}; {changed}"
+    if not json.loads(summary.read_text())["osrt_sum"]:
+        return "nothing was recorded"
+    return None
 
 
 def compare(name):
-    """Returns the number of results, and what differed."""
+    """Returns the number of results and what differed, or None if the suite is too slow."""
     suite, faults = SUITES[name], []
     with tempfile.TemporaryDirectory(prefix="jtrace-suite-") as folder:
         os.chmod(folder, 0o777)
         subprocess.run(["sh", "-ec", suite.build], cwd=folder, check=True)
-        plain = outcome(suite, folder, [])
+        plain = outcome(suite, folder, [], MOST_SECONDS)
+        # Two runs that are both cut short would agree, and show nothing.
+        if plain.seconds >= MOST_SECONDS:
+            print(f"NOT TESTED: {name}, which takes over {MOST_SECONDS} s untraced", flush=True)
+            return None
+        print(
+            f"{name}: {len(plain.results)} results, status {plain.status}, {plain.seconds:.0f} s", flush=True
+        )
+        # This only ends a hang. Under emulation, tracing can make a suite seven times slower.
+        most_seconds = 120 + 20 * plain.seconds
         for mode, choice in MODES.items():
             options = [*choice, "--wait", "root", "--format", "json", "--log-file", mode]
-            traced = outcome(suite, folder, [JTRACE, *options, "--"])
-            if traced != plain:
-                changed = sorted(set(traced[1]) ^ set(plain[1]))[:6]
-                faults.append(f"{name}, {mode}: status {traced[0]} for {plain[0]}; {changed}")
-            elif not json.loads(Path(folder, mode).read_text())["osrt_sum"]:
-                faults.append(f"{name}, {mode}: nothing was recorded")
-    print(f"{name}: {len(plain[1])} results, status {plain[0]}", *faults, sep="\n  DIFFERS ", flush=True)
-    return len(plain[1]), faults
+            traced = outcome(suite, folder, [JTRACE, *options, "--"], most_seconds)
+            if fault := difference(plain, traced, Path(folder, mode)):
+                print(f"  DIFFERS {name}, {mode}, {traced.seconds:.0f} s: {fault}", flush=True)
+                faults.append(fault)
+            elif os.environ.get("PROGRESS"):
+                print(f"  same {name}, {mode}, {traced.seconds:.0f} s", flush=True)
+    return len(plain.results), faults
 
 
 asked = sys.argv[1:]
@@ -127,10 +155,13 @@ with tempfile.TemporaryDirectory(prefix="jtrace-suites-") as common:
     MODES = {"perf": ["--sample", "perf"], "timer": ["--sample", "timer"]}
     if asked != ["quick"]:
         MODES["memory"] = ["--trace", "memory"]
-    if outcome(Suite("true"), common, [JTRACE, "--sample", "perf", "--"])[0]:
+    if outcome(Suite("true"), common, [JTRACE, "--sample", "perf", "--"], MOST_SECONDS).status:
         print("NOT TESTED: the perf sampler, which this machine bars")
         del MODES["perf"]
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        counts, faults = zip(*pool.map(compare, names), strict=True)
-print(f"{len(names)} suites with {sum(counts)} results; {sum(map(bool, faults))} differ")
-sys.exit(any(faults))
+        compared = [each for each in pool.map(compare, names) if each is not None]
+results = sum(count for count, _ in compared)
+differing = sum(bool(faults) for _, faults in compared)
+too_slow = len(names) - len(compared)
+print(f"{len(compared)} suites with {results} results; {differing} differ; {too_slow} too slow to test")
+sys.exit(bool(differing or too_slow))
