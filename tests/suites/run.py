@@ -31,6 +31,11 @@ class Outcome(NamedTuple):
     seconds: float
 
 
+class Comparison(NamedTuple):
+    result_count: int
+    differs: bool
+
+
 class Suite(NamedTuple):
     command: str
     build: str = ""
@@ -42,6 +47,7 @@ class Suite(NamedTuple):
 
 def cpython(name, quick=False):
     # A result may follow other output, and so stand on a line of its own.
+    # The line that names a failed test comes first in the pattern, or only its first word would match.
     results = r"^(?:FAIL|ERROR): .*|(?:^|(?<= \.\.\. ))(?:ok|skipped|FAIL|ERROR|expected failure)\b"
     # Where the kernel lacks UDP-Lite, those tests fail in threads, whose output mingles by chance.
     return Suite(f"/usr/bin/python3 -m test -v -i '*UDPLITE*' test_{name}", results=results, quick=quick)
@@ -115,8 +121,9 @@ def difference(plain, traced, summary):
 
 
 def compare(name):
-    """Returns the number of results and what differed, or None if the suite is too slow."""
-    suite, faults = SUITES[name], []
+    """Returns None if the suite is too slow."""
+    suite = SUITES[name]
+    differs = False
     with tempfile.TemporaryDirectory(prefix="jtrace-suite-") as folder:
         os.chmod(folder, 0o777)
         subprocess.run(["sh", "-ec", suite.build], cwd=folder, check=True)
@@ -128,17 +135,17 @@ def compare(name):
         print(
             f"{name}: {len(plain.results)} results, status {plain.status}, {plain.seconds:.0f} s", flush=True
         )
-        # This only ends a hang. Under emulation, tracing can make a suite seven times slower.
+        # The limit is only there to end a hang. Under emulation, tracing can make a suite seven times slower.
         most_seconds = 120 + 20 * plain.seconds
         for mode, choice in MODES.items():
             options = [*choice, "--wait", "root", "--format", "json", "--log-file", mode]
             traced = outcome(suite, folder, [JTRACE, *options, "--"], most_seconds)
             if fault := difference(plain, traced, Path(folder, mode)):
                 print(f"  DIFFERS {name}, {mode}, {traced.seconds:.0f} s: {fault}", flush=True)
-                faults.append(fault)
+                differs = True
             elif os.environ.get("PROGRESS"):
                 print(f"  same {name}, {mode}, {traced.seconds:.0f} s", flush=True)
-    return len(plain.results), faults
+    return Comparison(len(plain.results), differs)
 
 
 asked = sys.argv[1:]
@@ -160,8 +167,8 @@ with tempfile.TemporaryDirectory(prefix="jtrace-suites-") as common:
         del MODES["perf"]
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         compared = [each for each in pool.map(compare, names) if each is not None]
-results = sum(count for count, _ in compared)
-differing = sum(bool(faults) for _, faults in compared)
+results = sum(each.result_count for each in compared)
+differing = sum(each.differs for each in compared)
 too_slow = len(names) - len(compared)
 print(f"{len(compared)} suites with {results} results; {differing} differ; {too_slow} too slow to test")
 sys.exit(bool(differing or too_slow))
