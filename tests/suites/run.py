@@ -135,7 +135,7 @@ def compare(name):
         print(
             f"{name}: {len(plain.results)} results, status {plain.status}, {plain.seconds:.0f} s", flush=True
         )
-        # The limit is only there to end a hang. Under emulation, tracing can make a suite seven times slower.
+        # The limit is only there to end a hang. Under emulation, tracing can make a suite several times slower.
         most_seconds = 120 + 20 * plain.seconds
         for mode, choice in MODES.items():
             options = [*choice, "--wait", "root", "--format", "json", "--log-file", mode]
