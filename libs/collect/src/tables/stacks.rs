@@ -33,6 +33,32 @@ struct Tree {
     latest: Vec<(Node, StackId)>,
 }
 
+impl Tree {
+    /// `depth` is the number of the node's callers in the stack that is being looked up.
+    fn find(&mut self, depth: usize, node: Node) -> Option<StackId> {
+        if let Some(&(latest, id)) = self.latest.get(depth)
+            && latest == node
+        {
+            return Some(id);
+        }
+        let id = *self.ids.get(&node)?;
+        self.set_latest(depth, node, id);
+        Some(id)
+    }
+
+    fn add(&mut self, depth: usize, node: Node) -> StackId {
+        let id = StackId(self.ids.len() as u32 + 1);
+        self.ids.insert(node, id);
+        self.set_latest(depth, node, id);
+        id
+    }
+
+    fn set_latest(&mut self, depth: usize, node: Node, id: StackId) {
+        self.latest.truncate(depth);
+        self.latest.push((node, id));
+    }
+}
+
 pub struct Stacks {
     definitions: Definitions,
     notes: Notes,
@@ -106,7 +132,7 @@ impl Stacks {
     /// `None` if the tree would have to grow past `limit`.
     fn find_or_add(
         &self,
-        Tree { ids, latest }: &mut Tree,
+        tree: &mut Tree,
         root: StackId,
         locations: &[LocationId],
         is_cut: bool,
@@ -115,26 +141,17 @@ impl Stacks {
         let mut caller = root;
         for (depth, &location) in locations.iter().rev().enumerate() {
             let node = Node { caller, location, is_cut };
-            if let Some(&(same, id)) = latest.get(depth)
-                && same == node
-            {
-                caller = id;
-                continue;
-            }
             let inner_frames = locations.len() - 1 - depth;
-            caller = match ids.get(&node) {
-                Some(known) => *known,
-                None if ids.len() + inner_frames >= limit => return None,
+            caller = match tree.find(depth, node) {
+                Some(known) => known,
+                None if tree.ids.len() + inner_frames >= limit => return None,
                 None => {
-                    let id = StackId(ids.len() as u32 + 1);
-                    ids.insert(node, id);
+                    let id = tree.add(depth, node);
                     let stack = Stack { id: id.0, caller: caller.0, location: location.0, cut: is_cut };
                     self.definitions.send_bare(Emitted::Stack(stack));
                     id
                 }
             };
-            latest.truncate(depth);
-            latest.push((node, caller));
         }
         Some(caller)
     }
