@@ -66,7 +66,7 @@ PARTS = {
 parser = argparse.ArgumentParser(
     prog="scripts/bench",
     description=__doc__,
-    epilog="parts:\n" + "\n".join(f"  {name:<14}{part.__doc__}" for name, part in PARTS.items()),
+    epilog="parts:\n" + "\n".join(f"  {name:<14} {part.__doc__}" for name, part in PARTS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("parts", nargs="*", metavar="PART", help="the default is all")
