@@ -21,7 +21,7 @@ ROUNDS = int(os.environ.get("ROUNDS", "41"))
 OTHERS_ROUNDS = int(os.environ.get("OTHERS_ROUNDS", "9"))
 OTHERS_SECONDS = 30
 CPU_ROUNDS = 5
-OTHERS = {
+OTHERS: dict[str, Command] = {
     "timer": jtrace("--sample", "timer"),
     "control": ["env"],
     "perf": ["perf", "record", "-q", "-F", "250", "--call-graph", "dwarf", "-o", "perf.data"],
@@ -73,7 +73,15 @@ def timed(command: Command) -> Callable[[Command], float]:
     return lambda prefix: run([*prefix, shutil.which(command[0]) or command[0], *command[1:]]).seconds
 
 
-def ratios(time_once: Callable[[Command], float]) -> dict[str, list[float]]:
+def others_for(program: str) -> dict[str, Command]:
+    others = {name: prefix for name, prefix in OTHERS.items() if OTHERS_ROUNDS and shutil.which(prefix[0])}
+    if program == "sort":
+        # uftrace records every comparison, which writes more than 7 GB in one run.
+        others.pop("uftrace", None)
+    return others
+
+
+def ratios(time_once: Callable[[Command], float], others: dict[str, Command]) -> dict[str, list[float]]:
     """A tracer that fails has no ratios."""
 
     def time_under(prefix: Command) -> float:
@@ -81,10 +89,7 @@ def ratios(time_once: Callable[[Command], float]) -> dict[str, list[float]]:
         os.sync()
         return time_once(prefix)
 
-    tracers = {
-        "jtrace": jtrace(),
-        **{name: prefix for name, prefix in OTHERS.items() if OTHERS_ROUNDS and shutil.which(prefix[0])},
-    }
+    tracers = {"jtrace": jtrace(), **others}
     found: dict[str, list[float]] = {name: [] for name in tracers}
     seconds_left = {name: float(OTHERS_SECONDS) for name in tracers}
     before = time_under(["env"])
@@ -167,7 +172,7 @@ def slowdown() -> None:
     """how much slower real programs run, with default options"""
     medians = {}
     for name, command in workloads().items():
-        found = ratios(timed(command))
+        found = ratios(timed(command), others_for(name))
         own = found.pop("jtrace")
         medians[name] = statistics.median(own)
         others = (
