@@ -74,7 +74,10 @@ def timed(command: Command) -> Callable[[Command], float]:
 
 
 def others_for(program: str) -> dict[str, Command]:
-    others = {name: prefix for name, prefix in OTHERS.items() if OTHERS_ROUNDS and shutil.which(prefix[0])}
+    """The installed tracers to run beside jtrace."""
+    if OTHERS_ROUNDS == 0:
+        return {}
+    others = {name: prefix for name, prefix in OTHERS.items() if shutil.which(prefix[0])}
     if program == "sort":
         # uftrace records every comparison, which writes more than 7 GB in one run.
         others.pop("uftrace", None)
